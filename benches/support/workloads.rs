@@ -65,20 +65,7 @@ pub fn stream() -> Workload {
     let exchange = |mut writer: Writer| {
         let conversation =
             Conversation { system: writer.prose(200), turns: vec![writer.prose(600)], tools: Vec::new() };
-        let request = conversation.json(r#","stream":true,"stream_options":{"include_usage":true}"#);
-        let reply = Reply::new(&mut writer, request.len(), 997);
-        let head = reply.head("chat.completion.chunk");
-        let event = |delta: &str, finish: &str| {
-            let choice = format!(r#"{{"index":0,"delta":{delta},"logprobs":null,"finish_reason":{finish}}}"#);
-            format!("data: {{{head},\"choices\":[{choice}],\"usage\":null}}\n\n")
-        };
-        let mut events = vec![event(r#"{"role":"assistant","content":"","refusal":null}"#, "null")];
-        events.extend((0..997).map(|_| event(&format!(r#"{{"content":{}}}"#, quoted(&writer.prose(1))), "null")));
-        events.push(event("{}", r#""stop""#));
-        events.push(format!("data: {{{head},\"choices\":[],\"usage\":{}}}\n\n", reply.usage()));
-        events.push("data: [DONE]\n\n".to_owned());
-        let exchange = Exchange::new(CHAT_URL, request, "text/event-stream; charset=utf-8", Frames::chunked(events));
-        Exchange { expected: reply.expected(), ..exchange }
+        streamed_completion(&mut writer, &conversation, 997)
     };
     (0..16).map(Writer::new).map(exchange).collect()
 }
@@ -125,7 +112,7 @@ pub fn embeddings() -> Workload {
 }
 
 impl Conversation {
-    fn json(&self, more_fields: &str) -> String {
+    pub fn json(&self, more_fields: &str) -> String {
         let turns = ["user", "assistant"].into_iter().cycle().zip(&self.turns);
         let messages = [("system", &self.system)].into_iter().chain(turns);
         let messages = list(messages.map(|(role, text)| format!(r#"{{"role":"{role}","content":{}}}"#, quoted(text))));
@@ -149,7 +136,25 @@ fn tool(writer: &mut Writer) -> Tool {
     Tool { name: writer.name(), description: writer.prose(150), schema }
 }
 
-fn completion(writer: &mut Writer, request: String, text_size: usize) -> Exchange {
+/// A stream with one event for each word, and four more.
+pub fn streamed_completion(writer: &mut Writer, conversation: &Conversation, words: usize) -> Exchange {
+    let request = conversation.json(r#","stream":true,"stream_options":{"include_usage":true}"#);
+    let reply = Reply::new(writer, request.len(), words);
+    let head = reply.head("chat.completion.chunk");
+    let event = |delta: &str, finish: &str| {
+        let choice = format!(r#"{{"index":0,"delta":{delta},"logprobs":null,"finish_reason":{finish}}}"#);
+        format!("data: {{{head},\"choices\":[{choice}],\"usage\":null}}\n\n")
+    };
+    let mut events = vec![event(r#"{"role":"assistant","content":"","refusal":null}"#, "null")];
+    events.extend((0..words).map(|_| event(&format!(r#"{{"content":{}}}"#, quoted(&writer.prose(1))), "null")));
+    events.push(event("{}", r#""stop""#));
+    events.push(format!("data: {{{head},\"choices\":[],\"usage\":{}}}\n\n", reply.usage()));
+    events.push("data: [DONE]\n\n".to_owned());
+    let exchange = Exchange::new(CHAT_URL, request, "text/event-stream; charset=utf-8", Frames::chunked(events));
+    Exchange { expected: reply.expected(), ..exchange }
+}
+
+pub fn completion(writer: &mut Writer, request: String, text_size: usize) -> Exchange {
     let text = writer.prose(text_size) + "end.";
     let reply = Reply::new(writer, request.len(), text.len() / 4);
     let message = format!(r#"{{"role":"assistant","content":{},"refusal":null,"annotations":[]}}"#, quoted(&text));

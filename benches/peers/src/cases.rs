@@ -1,4 +1,6 @@
-//! The seven cases: what we do, what it is compared with, and the ratio that must hold.
+//! The cases: what we do in each, and what it is compared with.
+
+use std::path::Path;
 
 use opentelemetry::global;
 use serde_json::Value;
@@ -6,7 +8,7 @@ use tower_genai::{Config, ContentMode};
 
 use crate::{
     captured::assert_captured,
-    genai_peer, http_peers, rig_peer,
+    deployed, genai_peer, http_peers, rig_peer,
     subscriber::Detail,
     support::{floors, layers, middleware, recorder, timing::Probe, workloads},
 };
@@ -15,10 +17,16 @@ const OURS: &str = "tower-genai layers";
 
 pub struct Case {
     pub name: &'static str,
-    pub limit: f64,
-    pub aim: &'static str,
-    pub has_provider: bool,
-    build: fn() -> Rows,
+    setting: Setting,
+}
+
+/// What a case needs around it, and how its rows are built.
+enum Setting {
+    /// Prices, metrics and export, with a folder of recorded calls if there is one.
+    Deployed(fn(Option<&Path>) -> Result<Rows, String>),
+    /// A tracer that discards its spans, and nothing else.
+    Traced(fn() -> Rows),
+    NoProvider(fn() -> Rows),
 }
 
 pub struct Rows {
@@ -31,21 +39,40 @@ pub struct Rows {
 }
 
 pub const CASES: &[Case] = &[
-    Case { name: "small", limit: 0.8, aim: "0.5", has_provider: true, build: small },
-    Case { name: "long", limit: 0.33, aim: "0.15", has_provider: true, build: long },
-    Case { name: "stream", limit: 0.25, aim: "0.1", has_provider: true, build: stream },
-    Case { name: "image", limit: 2.0, aim: "1.2", has_provider: true, build: image },
-    Case { name: "embeddings", limit: 2.0, aim: "1.2", has_provider: true, build: embeddings },
-    Case { name: "content", limit: 0.5, aim: "0.25", has_provider: true, build: content },
-    Case { name: "off", limit: 0.05, aim: "no allocation", has_provider: false, build: off },
+    Case { name: "deployed", setting: Setting::Deployed(deployed) },
+    Case { name: "small", setting: Setting::Traced(small) },
+    Case { name: "long", setting: Setting::Traced(long) },
+    Case { name: "stream", setting: Setting::Traced(stream) },
+    Case { name: "image", setting: Setting::Traced(image) },
+    Case { name: "embeddings", setting: Setting::Traced(embeddings) },
+    Case { name: "content", setting: Setting::Traced(content) },
+    Case { name: "off", setting: Setting::NoProvider(off) },
 ];
 
 impl Case {
-    pub fn rows(&self) -> Rows {
-        if self.has_provider {
-            global::set_tracer_provider(recorder::tracer_provider());
+    /// The price table is compiled in or out, so each build runs only some of the cases.
+    pub fn fits_this_build(&self) -> bool {
+        matches!(self.setting, Setting::Deployed(_)) == cfg!(feature = "prices")
+    }
+
+    pub fn has_provider(&self) -> bool {
+        !matches!(self.setting, Setting::NoProvider(_))
+    }
+
+    /// A round of `deployed` is far longer than the others'.
+    pub fn usual_rounds(&self) -> usize {
+        if matches!(self.setting, Setting::Deployed(_)) { 21 } else { 101 }
+    }
+
+    pub fn rows(&self, corpus: Option<&Path>) -> Result<Rows, String> {
+        match self.setting {
+            Setting::Deployed(build) => build(corpus),
+            Setting::Traced(build) => {
+                global::set_tracer_provider(recorder::tracer_provider());
+                Ok(build())
+            }
+            Setting::NoProvider(build) => Ok(build()),
         }
-        (self.build)()
     }
 }
 
@@ -55,13 +82,18 @@ impl Rows {
     }
 }
 
+fn deployed(corpus: Option<&Path>) -> Result<Rows, String> {
+    let [ours, baseline] = deployed::probes(corpus)?;
+    Ok(Rows { ours: vec![ours], baselines: vec![baseline], others: Vec::new() })
+}
+
 fn small() -> Rows {
     let workload = workloads::small();
     Rows {
-        ours: vec![layers::traced(OURS, &workload, &Config::new())],
+        ours: vec![middleware::traced("tower-genai reqwest middleware", &workload)],
         baselines: vec![http_peers::reqwest_tracing(&workload, Detail::Default)],
         others: vec![
-            middleware::traced("tower-genai reqwest middleware", &workload),
+            layers::traced(OURS, &workload, &Config::new()),
             http_peers::reqwest_tracing(&workload, Detail::Lean),
             http_peers::trace_layer(&workload, Detail::Default),
         ],

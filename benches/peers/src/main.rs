@@ -2,27 +2,35 @@
 
 mod captured;
 mod cases;
+#[allow(dead_code, reason = "the formats are not told apart here")]
+#[path = "../../wide/corpus.rs"]
+mod corpus;
+mod deployed;
 mod genai_peer;
 mod http_peers;
+mod loopback;
 mod report;
 mod rig_peer;
 mod subscriber;
 #[path = "../../support/mod.rs"]
 mod support;
+mod worker;
 
-use std::{env, process::ExitCode, time::Duration};
+use std::{env, path::PathBuf, process::ExitCode, time::Duration};
 
 use cases::{CASES, Case};
 use report::Outcome;
 use support::timing::Batch;
 
 const USAGE: &str = "\
-usage: tower-genai-peers [--json] [--rounds N] [CASE...]
-       tower-genai-peers --loop CALLS [--row N] CASE
+usage: tower-genai-peers [--json] [--rounds N] [--corpus FOLDER] [CASE...]
+       tower-genai-peers --loop CALLS [--row N] [--corpus FOLDER] CASE
 
 CASE       small, long, stream, image, embeddings, content or off; all by default
+           A build with `--features prices` runs the case deployed, and no other
+--corpus   recorded calls for deployed, in place of seeded ones
 --json     one line a case, in place of the tables
---rounds   interleaved rounds; 101 by default
+--rounds   interleaved rounds; 101 by default, and 21 for deployed
 --loop     makes that many calls of one row and nothing else, for a profiler
 --row      which of the case's rows in the second table, from 0; by default the first, which is ours";
 
@@ -32,6 +40,7 @@ struct Options {
     rounds: Option<usize>,
     calls: Option<usize>,
     row: usize,
+    corpus: Option<PathBuf>,
     cases: Vec<&'static Case>,
 }
 
@@ -48,45 +57,57 @@ impl Options {
                 "--rounds" => options.rounds = Some(number(1)?),
                 "--loop" => options.calls = Some(number(1)?),
                 "--row" => options.row = number(0)?,
+                "--corpus" => options.corpus = Some(args.next().ok_or("--corpus needs a folder")?.into()),
                 name => {
                     let case = CASES.iter().find(|case| case.name == name);
                     options.cases.push(case.ok_or(format!("unknown case or option `{name}`"))?);
                 }
             }
         }
+        if let Some(case) = options.cases.iter().find(|case| !case.fits_this_build()) {
+            let with = if cfg!(feature = "prices") { "without" } else { "with" };
+            return Err(format!("`{}` needs a build {with} `--features prices`", case.name));
+        }
         if options.calls.is_some() && options.cases.len() != 1 {
             return Err("--loop needs exactly one case".to_owned());
         }
         if options.cases.is_empty() {
-            options.cases.extend(CASES);
+            options.cases.extend(CASES.iter().filter(|case| case.fits_this_build()));
         }
         Ok(options)
     }
 }
 
 fn main() -> ExitCode {
-    if env::args().nth(1).as_deref() == Some(genai_peer::WORKER_FLAG) {
-        genai_peer::work();
-    } else if let Err(error) = Options::parse(env::args().skip(1)).and_then(run) {
-        eprintln!("{error}\n\n{USAGE}");
-        return ExitCode::from(2);
+    match env::args().nth(1).as_deref() {
+        Some(genai_peer::WORKER_FLAG) => genai_peer::work(),
+        Some(deployed::WORKER_FLAG) => deployed::work(),
+        _ => {
+            if let Err(error) = Options::parse(env::args().skip(1)).and_then(run) {
+                eprintln!("{error}\n\n{USAGE}");
+                return ExitCode::from(2);
+            }
+        }
     }
     ExitCode::SUCCESS
 }
 
 fn run(mut options: Options) -> Result<(), String> {
+    let corpus = options.corpus.as_deref();
     if let Some(calls) = options.calls {
-        let mut probes = options.cases[0].rows().into_probes();
+        let mut probes = options.cases[0].rows(corpus)?.into_probes();
         let probe = probes.get_mut(options.row).ok_or("the case has no such row")?;
         let time = profiled_calls(&mut probe.with, calls);
         println!("{}: {} ns a call, with the harness", probe.label, time.as_nanos() / calls as u128);
         return Ok(());
     }
     // The global provider cannot be taken back, so the case that has none goes first.
-    options.cases.sort_by_key(|case| case.has_provider);
-    let rounds = options.rounds.unwrap_or(101);
-    let mut outcomes: Vec<_> = options.cases.iter().map(|case| Outcome::measure(case, rounds)).collect();
-    outcomes.sort_by_key(|outcome| !outcome.case.has_provider);
+    options.cases.sort_by_key(|case| case.has_provider());
+    let mut outcomes = Vec::new();
+    for case in options.cases {
+        outcomes.push(Outcome::measure(case, case.rows(corpus)?, options.rounds.unwrap_or(case.usual_rounds())));
+    }
+    outcomes.sort_by_key(|outcome| !outcome.case.has_provider());
     if options.json {
         report::print_json(&outcomes);
     } else {

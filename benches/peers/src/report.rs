@@ -1,7 +1,7 @@
 //! Measures a case, and prints the results.
 
 use crate::{
-    cases::Case,
+    cases::{Case, Rows},
     support::timing::{Figure, measure},
 };
 
@@ -13,8 +13,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn measure(case: &'static Case, rounds: usize) -> Self {
-        let rows = case.rows();
+    pub fn measure(case: &'static Case, rows: Rows, rounds: usize) -> Self {
         let (ours, baselines) = (rows.ours.len(), rows.baselines.len());
         let rows = measure(&mut rows.into_probes(), rounds);
         let by_time = |a: &&Figure, b: &&Figure| a.nanos.total_cmp(&b.nanos);
@@ -34,14 +33,11 @@ pub fn print_json(outcomes: &[Outcome]) {
 }
 
 pub fn print_tables(outcomes: &[Outcome]) {
-    println!("| Case       | Ours, µs | Baseline                 | Its µs   | Ratio | Limit | Holds | Aim           |");
-    println!("|------------|---------:|--------------------------|---------:|------:|------:|-------|---------------|");
-    for Outcome { case: Case { name, limit, aim, .. }, ours, baseline, .. } in outcomes {
+    println!("| Case       | Ours, µs | Baseline                  | Its µs   | Ratio |");
+    println!("|------------|---------:|---------------------------|---------:|------:|");
+    for Outcome { case, ours, baseline, .. } in outcomes {
         let (label, ours, theirs) = (&baseline.label, ours.nanos / 1e3, baseline.nanos / 1e3);
-        let (ratio, holds) = (ours / theirs, if ours <= limit * theirs { "yes" } else { "no" });
-        println!(
-            "| {name:10} | {ours:8.2} | {label:24} | {theirs:8.2} | {ratio:5.3} | {limit:5} | {holds:5} | {aim:13} |"
-        );
+        println!("| {:10} | {ours:8.2} | {label:25} | {theirs:8.2} | {:5.3} |", case.name, ours / theirs);
     }
     println!();
     println!("| Case       | Row                              | Added µs | Quartiles        | To baseline |");

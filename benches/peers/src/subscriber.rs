@@ -1,4 +1,4 @@
-//! The `tracing` subscribers through which the peers reach the same discarding tracer as we do.
+//! The `tracing` subscribers through which the peers reach the SDK.
 
 use std::time::Duration;
 
@@ -32,29 +32,35 @@ impl Detail {
 }
 
 /// A macro, since the two versions' layers share no trait.
-macro_rules! subscribed {
-    ($batch:expr, $layer:expr, $detail:expr) => {{
+macro_rules! dispatch {
+    ($layer:expr, $detail:expr) => {{
         let layer = match $detail {
             Detail::Default => $layer,
             Detail::Lean => {
                 $layer.with_location(false).with_threads(false).with_target(false).with_tracked_inactivity(false)
             }
         };
-        let dispatch = Dispatch::new(registry().with(layer).with(LevelFilter::INFO));
-        $batch.within(move || dispatcher::set_default(&dispatch))
+        Dispatch::new(registry().with(layer).with(LevelFilter::INFO))
     }};
 }
 
 pub fn traced(batch: Batch, detail: Detail) -> Batch {
     let tracer = recorder::tracer_provider().tracer("peer");
-    subscribed!(batch, tracing_opentelemetry::layer().with_tracer(tracer), detail)
+    subscribed(batch, dispatch!(tracing_opentelemetry::layer().with_tracer(tracer), detail))
+}
+
+pub fn traced_with_0_32(batch: Batch, detail: Detail) -> Batch {
+    subscribed(batch, dispatch_with_0_32(&SdkTracerProvider::builder().with_span_processor(Discard).build(), detail))
 }
 
 /// OpenTelemetry 0.32 has globals of its own, so its propagator does not reach our layers.
-pub fn traced_with_0_32(batch: Batch, detail: Detail) -> Batch {
+pub fn dispatch_with_0_32(provider: &SdkTracerProvider, detail: Detail) -> Dispatch {
     global::set_text_map_propagator(TraceContextPropagator::new());
-    let tracer = SdkTracerProvider::builder().with_span_processor(Discard).build().tracer("peer");
-    subscribed!(batch, tracing_opentelemetry_0_33::layer().with_tracer(tracer), detail)
+    dispatch!(tracing_opentelemetry_0_33::layer().with_tracer(provider.tracer("peer")), detail)
+}
+
+fn subscribed(batch: Batch, dispatch: Dispatch) -> Batch {
+    batch.within(move || dispatcher::set_default(&dispatch))
 }
 
 impl SpanProcessor for Discard {
