@@ -10,10 +10,11 @@ use super::{
 use crate::{
     config::Config,
     layer::{
-        budget::BudgetLayer, chat::ChatLayer, dedup::UsageDedupLayer, http_span::HttpSpanLayer,
+        budget::BudgetLayer, chat::ChatLayer, dedup::UsageDedupLayer, http_span::{HttpSpanCall, HttpSpanLayer},
         propagate::PropagateLayer,
     },
     model::Hosts,
+    span::{CallerKnown, InFlight, ResponseFuture, current_context},
 };
 
 /// [`UsageDedupLayer`], [`BudgetLayer`], [`ChatLayer`], [`HttpSpanLayer`] and [`PropagateLayer`] as one reqwest middleware.
@@ -97,6 +98,26 @@ impl GenAiMiddleware {
         Ok(ClientBuilder::new(client.build()?).with(self).build())
     }
 
+    /// Applies the chat, HTTP span and propagation layers to a call.
+    ///
+    /// The future is awaited where it is made. So the caller is known, and each layer is given the context of the one
+    /// above in place of looking for it.
+    #[inline]
+    fn traced<F: Future<Output = Result<Response>>>(
+        &self,
+        mut request: Request,
+        send: impl FnOnce(Request) -> F,
+    ) -> impl Future<Output = Result<Response>> {
+        let caller = current_context();
+        let _known = CallerKnown::new();
+        let chat = self.chat.open(&mut request, &caller);
+        let parent = chat.context().unwrap_or(&caller);
+        let plain = self.http_spans.as_ref().map_or(HttpSpanCall::NONE, |layer| layer.open(&mut request, parent));
+        let propagate = self.propagate.open(&mut request, plain.context().unwrap_or(parent));
+        let sent = ResponseFuture::new(async { send(request).await }, propagate);
+        ResponseFuture::new(ResponseFuture::new(sent, plain), chat)
+    }
+
     fn configured(self) -> Self {
         let Some(config) = self.config.clone() else { return self };
         Self {
@@ -119,10 +140,8 @@ impl Middleware for GenAiMiddleware {
     async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
         // Taken out while the call runs, so that a second middleware beneath nests under this one's span.
         let explicit = extensions.remove::<Context>();
-        let send = |request| self.propagate.call_with(request, |request| next.run(request, extensions));
-        let http_span = |request| HttpSpanLayer::call_with(self.http_spans.as_ref(), request, send);
-        let chat = || self.chat.call_with(request, http_span);
-        let result = self.dedup.call_with(explicit.clone(), || BudgetLayer::call_with(Error::middleware, chat)).await;
+        let traced = || self.traced(request, |request| next.run(request, extensions));
+        let result = self.dedup.call_with(explicit.clone(), || BudgetLayer::call_with(Error::middleware, traced)).await;
         explicit.map(|context| extensions.insert(context));
         result
     }

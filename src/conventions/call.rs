@@ -1,6 +1,6 @@
 //! The attributes of an inference, embeddings or rerank span.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, mem};
 
 use opentelemetry::trace::SpanKind;
 
@@ -145,7 +145,7 @@ pub(crate) fn put_response(attributes: &mut Attributes, call: &FinishedCall<'_>,
 }
 
 pub(super) fn gen_ai_response(attributes: &mut Attributes, call: &FinishedCall<'_>) {
-    let FinishedCall { facts, response, record, ending, .. } = call;
+    let FinishedCall { facts, response, ending, .. } = call;
     let reported_by = match call.owner {
         UsageOwner::ThisSpan => None,
         UsageOwner::InnerLayer => Some("inner_layer"),
@@ -158,18 +158,27 @@ pub(super) fn gen_ai_response(attributes: &mut Attributes, call: &FinishedCall<'
         (Some(owner), item) if item.tokens.is_reported() => put_observed_usage(attributes, &item.tokens, owner),
         (Some(_), _) => {}
     }
-    attributes.put_some(RESPONSE_MODEL, response.model.clone());
-    attributes.put_some(RESPONSE_ID, record.response_id.clone());
-    attributes.put_list(RESPONSE_FINISH_REASONS, response.finish_reasons.iter().cloned().map(Cow::from));
     attributes.put_flag(REQUEST_STREAM, ending.streamed && !facts.request.stream);
     attributes.put_some(TIME_TO_FIRST_CHUNK, ending.time_to_first_chunk.map(|time| time.as_secs_f64()));
     attributes.put_count(EMBEDDINGS_DIMENSION_COUNT, response.dimensions.or(facts.request.dimensions));
     attributes.put_flag(CONVERSATION_COMPACTED, response.compacted);
     attributes.put_flag(RESPONSE_PENDING, response.pending);
-    attributes.put_some(OPENAI_RESPONSE_SERVICE_TIER, facts.request.openai_api_type.and(response.service_tier.clone()));
-    attributes.put_some(OPENAI_SYSTEM_FINGERPRINT, response.system_fingerprint.clone());
     attributes.put_some(HTTP_STATUS_CODE, ending.error_status.map(i64::from));
     attributes.put_some(UNREAD, ending.gap);
+}
+
+/// The response's attributes that are text, which [`put_response`] leaves out. They are moved out of `response`.
+pub(crate) fn put_response_texts(
+    attributes: &mut Attributes,
+    facts: &CallFacts,
+    response: &mut ModelResponse,
+    id: Option<String>,
+) {
+    attributes.put_some(RESPONSE_MODEL, response.model.take());
+    attributes.put_some(RESPONSE_ID, id);
+    attributes.put_list(RESPONSE_FINISH_REASONS, mem::take(&mut response.finish_reasons).into_iter().map(Cow::from));
+    attributes.put_some(OPENAI_RESPONSE_SERVICE_TIER, facts.request.openai_api_type.and(response.service_tier.take()));
+    attributes.put_some(OPENAI_SYSTEM_FINGERPRINT, response.system_fingerprint.take());
 }
 
 fn put_item(attributes: &mut Attributes, item: &UsageItem) {

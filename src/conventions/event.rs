@@ -8,7 +8,7 @@ use opentelemetry::{
 
 use super::{
     Attributes, CallContent,
-    call::{FinishedCall, gen_ai_request, gen_ai_response, put_destination},
+    call::{FinishedCall, gen_ai_request, gen_ai_response, put_destination, put_response_texts},
     names, scope,
 };
 use crate::config::{EventLogger, Settings};
@@ -30,6 +30,7 @@ pub(crate) fn emit_details(
     put_destination(&mut attributes, &call.facts.destination);
     gen_ai_request(&mut attributes, call.facts);
     gen_ai_response(&mut attributes, call);
+    put_response_texts(&mut attributes, call.facts, &mut call.response.clone(), call.record.response_id.clone());
     attributes.put_some(names::ERROR_TYPE, call.outcome.error_type().map(str::to_owned));
     attributes.extend_unless_set(scope::all(&call.record.scope));
     let attributes = attributes.named_for(settings.conventions.gen_ai_only());

@@ -8,7 +8,7 @@ use crate::{
     conventions::{Attributes, SpanStart, names},
     http::{RequestHead, ResponseHead, Url, default_port},
     model::Outcome,
-    span::{Complete, Enclosing, Finish, Guard, Listeners, OpenSpan, Origin, ResponseFuture, TracedError},
+    span::{CallSite, Complete, Enclosing, Finish, Guard, Listeners, OpenSpan, ResponseFuture, TracedError},
 };
 
 const KNOWN_METHODS: [&str; 9] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
@@ -44,30 +44,21 @@ impl HttpSpanLayer {
         Self { config, ..self }
     }
 
-    /// Applies a layer, if there is one, to a single call.
-    #[inline]
-    pub(crate) fn call_with<R: RequestHead, F>(
-        layer: Option<&Self>,
-        mut request: R,
-        call_inner: impl FnOnce(R) -> F,
-    ) -> ResponseFuture<F, HttpSpanCall> {
-        let guard = layer.map_or(Guard::NONE, |layer| layer.open(&mut request));
-        ResponseFuture::calling(HttpSpanCall(guard), || call_inner(request))
-    }
-
-    fn open(&self, request: &mut impl RequestHead) -> Guard<PlainCall> {
-        let is_model_call = |context: &Context, url: Url<'_>| {
-            Enclosing::of(context).call.as_ref().is_some_and(|call| call.is_to(url.host, url.port))
-        };
-        let (origin, parent) = Origin::here(request.context_mut().cloned());
-        let listeners = (!is_model_call(&parent, request.url())).then(|| Listeners::find(&self.config, &parent));
-        let Some(listeners) = listeners.filter(|listeners| listeners.wants_spans) else { return Guard::NONE };
-        Guard::start(Some(origin), || {
-            let mut span = OpenSpan::new(self.config.clone(), listeners, &parent, Enclosing::of(&parent).clone());
+    /// Starts this layer's part of a call, whether or not the client is a tower service.
+    pub(crate) fn open(&self, request: &mut impl RequestHead, parent: &Context) -> HttpSpanCall {
+        let enclosing = Enclosing::of(parent);
+        let is_model_call = enclosing.call.as_ref().is_some_and(|call| {
+            let url = request.url();
+            call.is_to(url.host, url.port)
+        });
+        let listeners = (!is_model_call).then(|| Listeners::find(&self.config, parent));
+        let Some(listeners) = listeners.filter(|listeners| listeners.wants_spans) else { return HttpSpanCall::NONE };
+        HttpSpanCall(Guard::start(|| {
+            let mut span = OpenSpan::new(self.config.clone(), listeners, parent, enclosing.clone());
             span.start(span_start(request.method(), &request.url(), self.record_path));
             request.replace_context(&span.context);
             Some(PlainCall { span, status: None })
-        })
+        }))
     }
 }
 
@@ -81,8 +72,10 @@ where
 
     forward_poll_ready!();
 
-    fn call(&mut self, request: R) -> Self::Future {
-        HttpSpanLayer::call_with(Some(&self.layer), request, |request| self.inner.call(request))
+    fn call(&mut self, mut request: R) -> Self::Future {
+        let site = CallSite::here(request.context_mut().cloned());
+        let HttpSpanCall(guard) = self.layer.open(&mut request, site.parent());
+        ResponseFuture::calling(HttpSpanCall(guard.made_at(site)), || self.inner.call(request))
     }
 }
 
@@ -107,6 +100,10 @@ pub struct HttpSpanCall(Guard<PlainCall>);
 
 opaque_debug!(HttpSpanCall);
 in_flight_through_guard!(HttpSpanCall);
+
+impl HttpSpanCall {
+    pub(crate) const NONE: Self = Self(Guard::NONE);
+}
 
 struct PlainCall {
     span: OpenSpan,

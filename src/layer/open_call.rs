@@ -239,7 +239,12 @@ impl OpenCall {
             contain(|| conventions::emit_details(logger, &ids, &call, content.as_ref(), settings));
         }
         if span.is_recording {
-            self.end_span(span, &call, duration, was_poll, own_attributes, content);
+            let mut attributes = self.closing_attributes(span, &call, duration, was_poll);
+            call::put_response_texts(&mut attributes, &self.facts, response, record.response_id);
+            span.end(duration, &outcome, attributes, own_attributes, |attributes, room| {
+                let (operation, settings) = (self.facts.request.operation, &span.listeners.settings);
+                content.iter().for_each(|content| content.record(attributes, room, operation, settings));
+            });
         }
     }
 
@@ -374,15 +379,14 @@ impl OpenCall {
         self.claim.close(change);
     }
 
-    fn end_span(
+    /// Records the spans of the call's other charges, and returns what its own span does not have yet.
+    fn closing_attributes(
         &self,
         span: &OpenSpan,
         call: &FinishedCall<'_>,
         duration: Duration,
         was_poll: bool,
-        own_attributes: Vec<KeyValue>,
-        content: Option<CallContent>,
-    ) {
+    ) -> Attributes {
         let (facts, settings) = (&self.facts, &span.listeners.settings);
         for item in call.record.charges().filter(|_| call.owner == UsageOwner::ThisSpan) {
             span.record_child(call::charge_span(facts, item, settings.conventions), duration);
@@ -396,9 +400,7 @@ impl OpenCall {
             call::put_request(&mut attributes, facts, settings);
         }
         call::put_response(&mut attributes, call, settings.conventions);
-        span.end(duration, call.outcome, attributes, own_attributes, |attributes, room| {
-            content.iter().for_each(|content| content.record(attributes, room, facts.request.operation, settings));
-        });
+        attributes
     }
 }
 

@@ -42,19 +42,15 @@ impl PropagateLayer {
         Self { config }
     }
 
-    /// Applies this layer to a single call, whether or not the client is a tower service.
+    /// Writes the headers of a call in `context`, whether or not the client is a tower service.
     #[inline]
-    pub(crate) fn call_with<R: RequestHead, F>(
-        &self,
-        mut request: R,
-        call_inner: impl FnOnce(R) -> F,
-    ) -> ResponseFuture<F, PropagateCall> {
-        let (origin, context) = Origin::here(request.context_mut().cloned());
-        let enclosing = Enclosing::of(&context);
+    pub(crate) fn open(&self, request: &mut impl RequestHead, context: &Context) -> PropagateCall {
+        let enclosing = Enclosing::of(context);
         let settings = self.config.beneath(&enclosing.settings);
         let hosts = &settings.internal_hosts;
-        let is_internal = !hosts.is_empty() && hosts.contains(request.url().host, request.url().port);
-        headers::inject(&context, request.headers_mut(), is_internal);
+        let url = (!hosts.is_empty()).then(|| request.url());
+        let is_internal = url.is_some_and(|url| hosts.contains(url.host, url.port));
+        headers::inject(context, request.headers_mut(), is_internal);
 
         // With no chat layer at work, a gateway still passes the handshake between its caller and the next gateway.
         let relays = enclosing.call.is_none();
@@ -67,8 +63,7 @@ impl PropagateLayer {
                 handshake::offer(request.headers_mut(), None);
             }
         }
-        let call = PropagateCall { origin: Some(origin), settings, is_internal, relays, relays_for };
-        ResponseFuture::new(call_inner(request), call)
+        PropagateCall { origin: None, settings, is_internal, relays, relays_for }
     }
 }
 
@@ -80,8 +75,10 @@ impl<S: Service<R, Response: ResponseHead>, R: RequestHead> Service<R> for Propa
     forward_poll_ready!();
 
     #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        self.layer.call_with(request, |request| self.inner.call(request))
+    fn call(&mut self, mut request: R) -> Self::Future {
+        let (origin, context) = Origin::here(request.context_mut().cloned());
+        let call = PropagateCall { origin: Some(origin), ..self.layer.open(&mut request, &context) };
+        ResponseFuture::new(self.inner.call(request), call)
     }
 }
 

@@ -21,19 +21,23 @@ pub(crate) fn caller_may_differ() -> bool {
     !IS_POLLING.get()
 }
 
-/// Runs `work` as code whose context is certainly its caller's.
-#[inline]
-pub(crate) fn with_caller_known<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
+/// Until this is dropped, the code that runs has its caller's context for certain.
+pub(crate) struct CallerKnown {
+    was_polling: bool,
+}
 
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_POLLING.set(self.0);
-        }
+impl CallerKnown {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self { was_polling: IS_POLLING.replace(true) }
     }
+}
 
-    let _restore = Restore(IS_POLLING.replace(true));
-    work()
+impl Drop for CallerKnown {
+    #[inline]
+    fn drop(&mut self) {
+        IS_POLLING.set(self.was_polling);
+    }
 }
 
 /// What a layer holds while one call runs. Dropping it means that the call was dropped.
@@ -68,8 +72,8 @@ pub(crate) trait InFlight: Sized {
             }
         }
 
-        let Some(context) = self.context() else { return work() };
-        let _attached = tracing::attach(context, self.tracing_span());
+        // `work` is called in one place, so that it is inlined and the request that it holds is not copied.
+        let _attached = self.context().map(|context| tracing::attach(context, self.tracing_span()));
         let unwinding = Unwinding(self);
         let result = work();
         mem::forget(unwinding);
@@ -79,7 +83,8 @@ pub(crate) trait InFlight: Sized {
     /// As [`enter`](Self::enter), for a poll of the call's future, stream or body.
     #[inline]
     fn enter_poll<T>(&mut self, poll: impl FnOnce() -> T) -> T {
-        if self.context().is_some() { with_caller_known(|| self.enter(poll)) } else { poll() }
+        let _known = self.context().is_some().then(CallerKnown::new);
+        self.enter(poll)
     }
 }
 

@@ -1,6 +1,6 @@
 use opentelemetry::Context;
 
-use super::{InFlight, OpenSpan, Origin, TracedError, failure};
+use super::{CallSite, InFlight, OpenSpan, Origin, TracedError, failure};
 use crate::{
     model::{Failure, Outcome},
     unwind::contain,
@@ -36,8 +36,17 @@ impl<T: Finish> Guard<T> {
 
     /// If `start` panics or gives nothing, the call goes on untraced.
     #[inline]
-    pub(crate) fn start(origin: Option<Origin>, start: impl FnOnce() -> Option<T>) -> Self {
-        Self(contain(|| Some(Box::new(Guarded { state: start()?, origin }))).flatten())
+    pub(crate) fn start(start: impl FnOnce() -> Option<T>) -> Self {
+        Self(contain(|| Some(Box::new(Guarded { state: start()?, origin: None }))).flatten())
+    }
+
+    /// For a call whose future is handed out, and so may be polled by another caller than the one at `site`.
+    #[inline]
+    pub(crate) fn made_at(mut self, site: CallSite) -> Self {
+        if let Some(guarded) = &mut self.0 {
+            guarded.origin = Some(site.into_origin().0);
+        }
+        self
     }
 
     pub(crate) fn get(&self) -> Option<&T> {

@@ -15,11 +15,11 @@ pub(crate) use enclosing::{Enclosing, SharedEnclosing};
 pub use failure::TracedError;
 pub(crate) use failure::{causes, opaque_failure};
 pub use future::ResponseFuture;
-pub(crate) use future::{Complete, InFlight, caller_may_differ, with_caller_known};
+pub(crate) use future::{CallerKnown, Complete, InFlight, caller_may_differ};
 pub(crate) use guard::{Finish, Guard};
 pub(crate) use listeners::Listeners;
 pub(crate) use open::OpenSpan;
-pub(crate) use origin::{Origin, warn_of_lost_context, with_baggage_of};
+pub(crate) use origin::{CallSite, Origin, warn_of_lost_context, with_baggage_of};
 pub use origin::{carry_context, current_context};
 
 pub(crate) use self::tracing::TracingSpan;

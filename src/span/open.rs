@@ -10,7 +10,7 @@ use opentelemetry::{
 
 use super::{
     Enclosing, Listeners, SharedEnclosing, TracingSpan, failure,
-    own_first::{OWN_ATTRIBUTES_FOLLOW, OwnAttributesFirst},
+    own_first::{OWN_END, OwnAttributesFirst},
     warn_of_lost_context, with_baggage_of,
 };
 use crate::{
@@ -234,9 +234,13 @@ impl OpenSpan {
             let room = MAX_ATTRIBUTES.saturating_sub(start.attribute_count + attributes.len());
             contain(|| content(&mut attributes, room));
         }
-        let signal = start.has_own_tracer.then(|| KeyValue::new(OWN_ATTRIBUTES_FOLLOW, true));
-        span.set_attributes(signal.into_iter().chain(attributes.named_for(settings.conventions)));
-        span.end_with_timestamp(self.time_after(duration));
+        let (attributes, ended_at) = (attributes.named_for(settings.conventions), self.time_after(duration));
+        if start.has_own_tracer {
+            span.add_event_with_timestamp(OWN_END, ended_at, attributes);
+        } else {
+            span.set_attributes(attributes);
+            span.end_with_timestamp(ended_at);
+        }
     }
 
     /// Records a whole span beneath this one, for the same time and in the same scope.

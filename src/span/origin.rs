@@ -68,6 +68,48 @@ pub(crate) fn warn_of_lost_context(settings: &Settings) {
     );
 }
 
+/// The context in which a layer is being called.
+pub(crate) struct CallSite {
+    current: Context,
+    /// A parent that the user gave, and the parent that results from it.
+    explicit: Option<(Box<Context>, Context)>,
+}
+
+impl CallSite {
+    #[inline]
+    pub(crate) fn here(explicit: Option<Context>) -> Self {
+        let current = current_context();
+        let explicit = explicit.map(|explicit| {
+            let parent = overriding(&explicit, &current);
+            (Box::new(explicit), parent)
+        });
+        Self { current, explicit }
+    }
+
+    /// The parent, as far as it is known now.
+    #[inline]
+    pub(crate) fn parent(&self) -> &Context {
+        self.explicit.as_ref().map_or(&self.current, |(_, parent)| parent)
+    }
+
+    /// Notes the call site, for the first poll to compare with. Also returns the [parent](Self::parent).
+    #[inline]
+    pub(crate) fn into_origin(self) -> (Origin, Context) {
+        let (current, (explicit, parent)) = (self.current, self.explicit.unzip());
+        let (trace, span) = ids(&current);
+        let origin = Origin {
+            enclosing: SharedEnclosing::of(&current),
+            trace,
+            span,
+            has_baggage: !current.baggage().is_empty(),
+            is_suppressed: current.is_telemetry_suppressed(),
+            tracing_span: caller_may_differ().then(tracing::current_span).flatten(),
+            explicit,
+        };
+        (origin, parent.unwrap_or(current))
+    }
+}
+
 /// Where a layer's future was made. It does not keep the span that was current there alive.
 pub(crate) struct Origin {
     enclosing: SharedEnclosing,
@@ -78,26 +120,14 @@ pub(crate) struct Origin {
     /// The current `tracing` span, if the call may have come through a `Buffer`, which carries only that.
     tracing_span: Option<tracing::SpanId>,
     /// A parent that the user gave.
-    explicit: Option<Context>,
+    explicit: Option<Box<Context>>,
 }
 
 impl Origin {
     /// Notes the current context. Also returns the parent, as far as it is known now.
     #[inline]
     pub(crate) fn here(explicit: Option<Context>) -> (Self, Context) {
-        let current = current_context();
-        let (trace, span) = ids(&current);
-        let origin = Self {
-            enclosing: SharedEnclosing::of(&current),
-            trace,
-            span,
-            has_baggage: !current.baggage().is_empty(),
-            is_suppressed: current.is_telemetry_suppressed(),
-            tracing_span: caller_may_differ().then(tracing::current_span).flatten(),
-            explicit,
-        };
-        let parent = origin.parent_in(current);
-        (origin, parent)
+        CallSite::here(explicit).into_origin()
     }
 
     /// At a service's first poll: the parent, if it now proves to be another than at `call`.
@@ -153,19 +183,21 @@ impl Origin {
             || came_through_buffer()
     }
 
-    /// An explicit parent wins over `ambient`. The reporting rules, the budgets and an opt-out of content still apply.
-    #[inline]
     fn parent_in(&self, ambient: Context) -> Context {
-        let Some(explicit) = &self.explicit else { return ambient };
-        let (mut enclosing, mut overridden) = (Enclosing::of(explicit).clone(), Enclosing::of(&ambient).clone());
-        enclosing.reporting = overridden.reporting.clone().or(enclosing.reporting);
-        enclosing.settings = enclosing.settings.with_opt_out_of(&overridden.settings);
-        enclosing.budgets = enclosing.budgets.joined(&overridden.budgets);
-        enclosing.gate = overridden.gate.clone().or(enclosing.gate);
-        overridden.overridden = None;
-        enclosing.overridden = Some(Arc::new((ids(&ambient).0, overridden)));
-        enclosing.enter(explicit)
+        self.explicit.as_ref().map(|explicit| overriding(explicit, &ambient)).unwrap_or(ambient)
     }
+}
+
+/// An explicit parent wins over `ambient`. The reporting rules, the budgets and an opt-out of content still apply.
+fn overriding(explicit: &Context, ambient: &Context) -> Context {
+    let (mut enclosing, mut overridden) = (Enclosing::of(explicit).clone(), Enclosing::of(ambient).clone());
+    enclosing.reporting = overridden.reporting.clone().or(enclosing.reporting);
+    enclosing.settings = enclosing.settings.with_opt_out_of(&overridden.settings);
+    enclosing.budgets = enclosing.budgets.joined(&overridden.budgets);
+    enclosing.gate = overridden.gate.clone().or(enclosing.gate);
+    overridden.overridden = None;
+    enclosing.overridden = Some(Arc::new((ids(ambient).0, overridden)));
+    enclosing.enter(explicit)
 }
 
 #[inline]

@@ -13,9 +13,9 @@ use opentelemetry::{
 
 use crate::{conventions::names, usage::value::bound};
 
-/// A context gives access to its span only through the `Span` trait. So an attribute with this key, which is never
-/// recorded, says that the attributes after it are ours.
-pub(super) const OWN_ATTRIBUTES_FOLLOW: &str = "tower_genai.own_attributes_follow";
+/// A context gives access to its span only through the `Span` trait. So an event with this name, which is never
+/// recorded, brings our last attributes and ends the span at the event's time.
+pub(super) const OWN_END: &str = "tower_genai.own_end";
 
 /// More than a span takes under any usual limit.
 const MAX_WAITING: usize = 1024;
@@ -23,38 +23,34 @@ const MAX_WAITING: usize = 1024;
 pub(super) struct OwnAttributesFirst {
     span: BoxedSpan,
     waiting: Vec<KeyValue>,
-    is_ending: bool,
 }
 
 impl OwnAttributesFirst {
     pub(super) fn new(span: BoxedSpan) -> Self {
-        Self { span, waiting: Vec::new(), is_ending: false }
+        Self { span, waiting: Vec::new() }
     }
 }
 
 impl Span for OwnAttributesFirst {
-    #[inline]
     fn set_attribute(&mut self, mut attribute: KeyValue) {
-        if self.is_ending {
-            self.span.set_attribute(attribute);
-        } else if attribute.key.as_str() == OWN_ATTRIBUTES_FOLLOW {
-            self.is_ending = true;
-        } else if self.waiting.len() < MAX_WAITING && !names::is_reserved(attribute.key.as_str()) {
+        if self.span.is_recording() && self.waiting.len() < MAX_WAITING && !names::is_reserved(attribute.key.as_str()) {
             bound(&mut attribute);
             self.waiting.push(attribute);
         }
     }
 
-    /// Only the layer ends its span, once it has written the usage.
-    fn end_with_timestamp(&mut self, timestamp: SystemTime) {
-        if self.is_ending {
-            self.waiting.drain(..).for_each(|attribute| self.span.set_attribute(attribute));
-            self.span.end_with_timestamp(timestamp);
-        }
-    }
+    /// Only the layer ends its span, once it has the usage.
+    fn end_with_timestamp(&mut self, _: SystemTime) {}
 
     fn add_event_with_timestamp<T: Into<Cow<'static, str>>>(&mut self, name: T, at: SystemTime, values: Vec<KeyValue>) {
-        self.span.add_event_with_timestamp(name, at, values);
+        let name = name.into();
+        if name == OWN_END {
+            self.span.set_attributes(values);
+            self.span.set_attributes(self.waiting.drain(..));
+            self.span.end_with_timestamp(at);
+        } else {
+            self.span.add_event_with_timestamp(name, at, values);
+        }
     }
 
     fn span_context(&self) -> &SpanContext {

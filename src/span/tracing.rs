@@ -145,7 +145,6 @@ impl Drop for Noted {
 }
 
 /// Enters `span`, and then makes `context` the current one.
-#[inline]
 pub(super) fn attach(context: &Context, span: Option<&TracingSpan>) -> Attached {
     let _span = span.map(|span| span.0.clone().entered());
     let _noted = TracingSpan::is_possible().then(|| Noted(ATTACHED.replace(Some((context.clone(), current_span())))));

@@ -19,7 +19,7 @@ use crate::{
         wrapper::{forward_poll_ready, service_of},
     },
     model::Destination,
-    span::{Enclosing, Guard, Listeners, Origin, ResponseFuture, TracedError},
+    span::{CallSite, Enclosing, Guard, Listeners, ResponseFuture, TracedError},
     unwind::contain,
     wire::{BatchSource, Route, Router, Target, takes_stream_usage},
 };
@@ -148,31 +148,21 @@ impl ChatLayer {
         Some(Routed { endpoint, destination, stream_usage, needs_shape, queued })
     }
 
-    /// Applies this layer to a single call, whether or not the client is a tower service.
+    /// Starts this layer's part of a call, whether or not the client is a tower service.
     #[inline]
-    pub(crate) fn call_with<R: Inspect, F>(
-        &self,
-        mut request: R,
-        call_inner: impl FnOnce(R) -> F,
-    ) -> ResponseFuture<F, ChatCall> {
-        ResponseFuture::calling(self.open(&mut request), || call_inner(request))
-    }
-
-    #[inline]
-    fn open(&self, request: &mut impl Inspect) -> ChatCall {
-        let (origin, parent) = Origin::here(request.context_mut().cloned());
-        let listeners = Listeners::find(&self.0.config, &parent);
+    pub(crate) fn open(&self, request: &mut impl Inspect, parent: &Context) -> ChatCall {
+        let listeners = Listeners::find(&self.0.config, parent);
         // A gateway with its telemetry off still hears the next gateway's answer, to pass it on to its own caller.
         let relays = || {
-            let caller = Enclosing::of(&parent).gateway_caller.as_ref();
+            let caller = Enclosing::of(parent).gateway_caller.as_ref();
             caller.is_some_and(|caller| caller.offered.is_some()) && !listeners.settings.internal_hosts.is_empty()
         };
         let routed =
             (listeners.any_possible() || relays()).then(|| contain(|| self.resolve(request.method(), &request.url()))?);
         let Some(routed) = routed else { return ChatCall::UNREAD };
-        ChatCall(Guard::start(Some(origin), || match routed {
-            Some(routed) => RoundTrip::start(routed, request, &self.0.config, listeners, &parent).map(Exchange::Call),
-            None => self.download(request, listeners, &parent).map(Exchange::Download),
+        ChatCall(Guard::start(|| match routed {
+            Some(routed) => RoundTrip::start(routed, request, &self.0.config, listeners, parent).map(Exchange::Call),
+            None => self.download(request, listeners, parent).map(Exchange::Download),
         }))
     }
 
@@ -209,6 +199,9 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        self.layer.call_with(request.adapt(), |request| self.inner.call(request))
+        let mut request = request.adapt();
+        let site = CallSite::here(request.context_mut().cloned());
+        let ChatCall(guard) = self.layer.open(&mut request, site.parent());
+        ResponseFuture::calling(ChatCall(guard.made_at(site)), || self.inner.call(request))
     }
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     config::Config,
     layer::wrapper::opaque_debug,
-    span::{Complete, InFlight, Listeners, Origin, ResponseFuture, TracedError, TracingSpan},
+    span::{CallerKnown, Complete, InFlight, Listeners, Origin, ResponseFuture, TracedError, TracingSpan},
     unwind::contain,
     usage::{NotCounted, Totals},
 };
@@ -111,7 +111,8 @@ impl<L: Level, Res, M: Mode> InFlight for LevelCall<L, Res, M> {
         if let Some(level) = self.unstarted.take() {
             let parent = origin.caller_of_block().or_else(|| self.running.context().cloned()).unwrap_or_default();
             // By its first poll a block knows its caller, so it need not prepare for another.
-            self.running = crate::span::with_caller_known(|| Self::run(Some(level), || None, &self.config, parent));
+            let _known = CallerKnown::new();
+            self.running = Self::run(Some(level), || None, &self.config, parent);
         } else if let Some(caller) = origin.caller() {
             match self.running.is_heard() {
                 true => self.running.adopt(&caller),

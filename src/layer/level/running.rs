@@ -60,7 +60,7 @@ impl Running {
         let span = OpenSpan::new(config, listeners, &parent, inner);
         let level = LevelSpan { span, account: Arc::clone(&account), budgets, is_streamed };
         let mut running =
-            Self { span: Guard::start(None, || Some(level)), account: Some(account), ..Self::without_span(None) };
+            Self { span: Guard::start(|| Some(level)), account: Some(account), ..Self::without_span(None) };
         running.start_span();
         running
     }

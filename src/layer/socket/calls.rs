@@ -52,7 +52,7 @@ impl Calls {
     }
 
     fn open(&self, request: ModelRequest, admit: impl FnOnce(&mut OpenCall, &Enclosing)) -> Guard<Response> {
-        Guard::start(None, || {
+        Guard::start(|| {
             let parent = self.parent();
             let listeners = Some(Listeners::find(&self.config, &parent)).filter(Listeners::any)?;
             let (destination, request) = (self.destination.clone(), Box::new(request));

@@ -81,11 +81,12 @@ impl ModelSpan {
     fn end(self, owner: UsageOwner, download: &Outcome) {
         let Self { span, facts, sum, results, missed, gap, has_rest } = &self;
         let outcome = if *has_rest { download } else { &Outcome::Success };
-        let response = ModelResponse { model: facts.request.model.clone(), ..ModelResponse::default() };
+        let mut response = ModelResponse { model: facts.request.model.clone(), ..ModelResponse::default() };
         let ending = CallEnding { gap: *gap, ..CallEnding::default() };
         let call = FinishedCall { facts, response: &response, record: sum, ending, outcome, owner };
         let mut attributes = Attributes::with_capacity(12);
         call::put_response(&mut attributes, &call, span.listeners.settings.conventions);
+        call::put_response_texts(&mut attributes, facts, &mut response, None);
         attributes.put_some(names::CHARGE, sum.items[0].charge.clone());
         attributes.put_count(names::BATCH_RESULTS, *results);
         attributes.put_positive(names::BATCH_MISSED, *missed);
