@@ -73,9 +73,9 @@ where
     forward_poll_ready!();
 
     fn call(&mut self, mut request: R) -> Self::Future {
-        let site = CallSite::here(request.context_mut().cloned());
+        let site = CallSite::here(request.context_mut().as_deref());
         let HttpSpanCall(guard) = self.layer.open(&mut request, site.parent());
-        ResponseFuture::calling(HttpSpanCall(guard.made_at(site)), || self.inner.call(request))
+        ResponseFuture::calling(HttpSpanCall(guard.made_at(&site)), || self.inner.call(request))
     }
 }
 

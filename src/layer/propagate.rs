@@ -11,7 +11,7 @@ use crate::{
         handshake::{self, Received},
         headers,
     },
-    span::{Complete, Enclosing, InFlight, Origin, ResponseFuture, warn_of_lost_context},
+    span::{CallSite, Complete, Enclosing, InFlight, Origin, ResponseFuture, warn_of_lost_context},
     usage::GatewayCaller,
 };
 
@@ -43,7 +43,7 @@ impl PropagateLayer {
     }
 
     /// Writes the headers of a call in `context`, whether or not the client is a tower service.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn open(&self, request: &mut impl RequestHead, context: &Context) -> PropagateCall {
         let enclosing = Enclosing::of(context);
         let settings = self.config.beneath(&enclosing.settings);
@@ -76,8 +76,8 @@ impl<S: Service<R, Response: ResponseHead>, R: RequestHead> Service<R> for Propa
 
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
-        let (origin, context) = Origin::here(request.context_mut().cloned());
-        let call = PropagateCall { origin: Some(origin), ..self.layer.open(&mut request, &context) };
+        let site = CallSite::here(request.context_mut().as_deref());
+        let call = PropagateCall { origin: Some(site.origin()), ..self.layer.open(&mut request, site.parent()) };
         ResponseFuture::new(self.inner.call(request), call)
     }
 }

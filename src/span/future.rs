@@ -62,7 +62,7 @@ pub(crate) trait InFlight: Sized {
     fn panicked(&mut self) {}
 
     /// Runs the call's own code with the context current for that time only.
-    #[inline]
+    #[inline(always)]
     fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
         struct Unwinding<'a, C: InFlight>(&'a mut C);
 
@@ -81,7 +81,7 @@ pub(crate) trait InFlight: Sized {
     }
 
     /// As [`enter`](Self::enter), for a poll of the call's future, stream or body.
-    #[inline]
+    #[inline(always)]
     fn enter_poll<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         let _known = self.context().is_some().then(CallerKnown::new);
         self.enter(poll)
@@ -122,7 +122,7 @@ impl<F, C> ResponseFuture<F, C> {
     }
 
     /// Calls the inner service now, inside the layer's context, unless the call is refused.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn calling(mut call: C, call_inner: impl FnOnce() -> F) -> Self
     where
         C: InFlight,

@@ -42,9 +42,9 @@ impl<T: Finish> Guard<T> {
 
     /// For a call whose future is handed out, and so may be polled by another caller than the one at `site`.
     #[inline]
-    pub(crate) fn made_at(mut self, site: CallSite) -> Self {
+    pub(crate) fn made_at(mut self, site: &CallSite) -> Self {
         if let Some(guarded) = &mut self.0 {
-            guarded.origin = Some(site.into_origin().0);
+            guarded.origin = Some(site.origin());
         }
         self
     }

@@ -11,7 +11,7 @@ use opentelemetry::{
     trace::TraceContextExt,
 };
 
-use super::{Enclosing, SharedEnclosing, caller_may_differ, tracing};
+use super::{Enclosing, SharedEnclosing, TracingSpan, caller_may_differ, tracing};
 use crate::config::Settings;
 
 /// The current context, to carry to another task with `with_context`.
@@ -20,15 +20,23 @@ use crate::config::Settings;
 /// created outside them.
 #[inline]
 pub fn current_context() -> Context {
-    let current = tracing::without_carrier(Context::current());
-    let Some(hidden) = tracing::hidden_context(&current) else { return current };
-    // A span that was made in another scope must not move this scope's calls there.
-    let (own, spans) = (Enclosing::of(&hidden), Enclosing::of(&current));
-    let is_in_other_scope = !spans.scope.is_within(&own.scope);
-    if !own.is_within(spans) && !is_in_other_scope {
-        return current;
+    let mut current = Context::current();
+    if TracingSpan::is_possible() {
+        tracing::step_out_of_carrier(&mut current);
+        restore_hidden(&mut current);
     }
-    with_baggage_of(&hidden, current.with_value(SharedEnclosing::of(&hidden)))
+    current
+}
+
+/// Puts back what our innermost layer established, if a `tracing` span has replaced it since.
+fn restore_hidden(current: &mut Context) {
+    let Some(hidden) = tracing::hidden_context(current) else { return };
+    // A span that was made in another scope must not move this scope's calls there.
+    let (own, spans) = (Enclosing::of(&hidden), Enclosing::of(current));
+    let is_in_other_scope = !spans.scope.is_within(&own.scope);
+    if own.is_within(spans) || is_in_other_scope {
+        *current = with_baggage_of(&hidden, current.with_value(SharedEnclosing::of(&hidden)));
+    }
 }
 
 /// Makes `work` run in the [current context](current_context), on whichever thread it is called.
@@ -71,42 +79,48 @@ pub(crate) fn warn_of_lost_context(settings: &Settings) {
 /// The context in which a layer is being called.
 pub(crate) struct CallSite {
     current: Context,
-    /// A parent that the user gave, and the parent that results from it.
-    explicit: Option<(Box<Context>, Context)>,
+    explicit: Option<Arc<Explicit>>,
+}
+
+struct Explicit {
+    /// A parent that the user gave.
+    given: Context,
+    /// That parent, with what it takes over from the call site.
+    parent: Context,
 }
 
 impl CallSite {
     #[inline]
-    pub(crate) fn here(explicit: Option<Context>) -> Self {
+    pub(crate) fn here(explicit: Option<&Context>) -> Self {
         let current = current_context();
-        let explicit = explicit.map(|explicit| {
-            let parent = overriding(&explicit, &current);
-            (Box::new(explicit), parent)
-        });
-        Self { current, explicit }
+        Self { explicit: explicit.map(|given| Explicit::new(given, &current)), current }
     }
 
     /// The parent, as far as it is known now.
     #[inline]
     pub(crate) fn parent(&self) -> &Context {
-        self.explicit.as_ref().map_or(&self.current, |(_, parent)| parent)
+        self.explicit.as_ref().map_or(&self.current, |explicit| &explicit.parent)
     }
 
-    /// Notes the call site, for the first poll to compare with. Also returns the [parent](Self::parent).
+    /// Notes the call site, for the first poll to compare with.
     #[inline]
-    pub(crate) fn into_origin(self) -> (Origin, Context) {
-        let (current, (explicit, parent)) = (self.current, self.explicit.unzip());
-        let (trace, span) = ids(&current);
-        let origin = Origin {
-            enclosing: SharedEnclosing::of(&current),
+    pub(crate) fn origin(&self) -> Origin {
+        let (trace, span) = ids(&self.current);
+        Origin {
+            enclosing: SharedEnclosing::of(&self.current),
             trace,
             span,
-            has_baggage: !current.baggage().is_empty(),
-            is_suppressed: current.is_telemetry_suppressed(),
+            has_baggage: !self.current.baggage().is_empty(),
+            is_suppressed: self.current.is_telemetry_suppressed(),
             tracing_span: caller_may_differ().then(tracing::current_span).flatten(),
-            explicit,
-        };
-        (origin, parent.unwrap_or(current))
+            explicit: self.explicit.clone(),
+        }
+    }
+}
+
+impl Explicit {
+    fn new(given: &Context, current: &Context) -> Arc<Self> {
+        Arc::new(Self { given: given.clone(), parent: overriding(given, current) })
     }
 }
 
@@ -119,15 +133,15 @@ pub(crate) struct Origin {
     is_suppressed: bool,
     /// The current `tracing` span, if the call may have come through a `Buffer`, which carries only that.
     tracing_span: Option<tracing::SpanId>,
-    /// A parent that the user gave.
-    explicit: Option<Box<Context>>,
+    explicit: Option<Arc<Explicit>>,
 }
 
 impl Origin {
     /// Notes the current context. Also returns the parent, as far as it is known now.
     #[inline]
     pub(crate) fn here(explicit: Option<Context>) -> (Self, Context) {
-        CallSite::here(explicit).into_origin()
+        let site = CallSite::here(explicit.as_ref());
+        (site.origin(), site.explicit.map_or(site.current, |explicit| explicit.parent.clone()))
     }
 
     /// At a service's first poll: the parent, if it now proves to be another than at `call`.
@@ -184,7 +198,7 @@ impl Origin {
     }
 
     fn parent_in(&self, ambient: Context) -> Context {
-        self.explicit.as_ref().map(|explicit| overriding(explicit, &ambient)).unwrap_or(ambient)
+        self.explicit.as_ref().map(|explicit| overriding(&explicit.given, &ambient)).unwrap_or(ambient)
     }
 }
 

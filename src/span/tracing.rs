@@ -107,13 +107,14 @@ pub(super) fn current_span() -> Option<SpanId> {
     TracingSpan::is_possible().then(|| dispatcher::get_default(|current| current.current_span().id().cloned()))?
 }
 
-/// `current`, with the span that a carrier stands for in place of the carrier.
-#[inline]
-pub(super) fn without_carrier(current: Context) -> Context {
-    let carried = TracingSpan::is_possible().then(|| current.get::<Carried>()).flatten().filter(|carried| {
-        carried.span.is_valid() && carried.carrier_id.get() == Some(&current.span().span_context().span_id())
-    });
-    carried.map(|carried| current.with_remote_span_context(carried.span.clone())).unwrap_or(current)
+/// If the span of `current` is a carrier, puts the span that it stands for in its place.
+pub(super) fn step_out_of_carrier(current: &mut Context) {
+    if let Some(carried) = current.get::<Carried>()
+        && carried.span.is_valid()
+        && carried.carrier_id.get() == Some(&current.span().span_context().span_id())
+    {
+        *current = current.with_remote_span_context(carried.span.clone());
+    }
 }
 
 /// The context that our innermost layer attached, if a `tracing` span that was entered since has replaced it.

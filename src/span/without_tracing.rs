@@ -41,6 +41,4 @@ pub(super) fn attach(context: &Context, _: Option<&TracingSpan>) -> ContextGuard
     context.clone().attach()
 }
 
-pub(super) fn without_carrier(current: Context) -> Context {
-    current
-}
+pub(super) fn step_out_of_carrier(_: &mut Context) {}

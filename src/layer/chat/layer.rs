@@ -149,7 +149,7 @@ impl ChatLayer {
     }
 
     /// Starts this layer's part of a call, whether or not the client is a tower service.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn open(&self, request: &mut impl Inspect, parent: &Context) -> ChatCall {
         let listeners = Listeners::find(&self.0.config, parent);
         // A gateway with its telemetry off still hears the next gateway's answer, to pass it on to its own caller.
@@ -200,8 +200,8 @@ where
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         let mut request = request.adapt();
-        let site = CallSite::here(request.context_mut().cloned());
+        let site = CallSite::here(request.context_mut().as_deref());
         let ChatCall(guard) = self.layer.open(&mut request, site.parent());
-        ResponseFuture::calling(ChatCall(guard.made_at(site)), || self.inner.call(request))
+        ResponseFuture::calling(ChatCall(guard.made_at(&site)), || self.inner.call(request))
     }
 }
