@@ -3,8 +3,9 @@
 //! Backends list a trace by its root, and under a web server that is the request's span. The values are read from the
 //! agent's ended span, so they have passed every opt-out, mask, redaction and size limit already.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::time::SystemTime;
 
+use foldhash::HashMap;
 use opentelemetry::{
     Context, KeyValue, SpanId, TraceId, Value,
     trace::{Span as _, TraceContextExt},

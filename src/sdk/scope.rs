@@ -1,5 +1,6 @@
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
+use foldhash::HashMap;
 use opentelemetry::{Context, SpanId, TraceId, trace::Span as _};
 use opentelemetry_sdk::{
     Resource,

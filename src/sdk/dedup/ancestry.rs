@@ -1,7 +1,8 @@
 //! Which spans are open, whose children they are, and what was counted beneath each.
 
-use std::collections::{HashMap, HashSet, hash_map::Entry};
+use std::collections::hash_map::Entry;
 
+use foldhash::{HashMap, HashSet};
 use opentelemetry::{SpanId, TraceId};
 
 use crate::sdk::amounts::Amounts;
@@ -75,6 +76,11 @@ impl Ancestry {
         node.is_open = false;
         trace.open -= 1;
         Some((node.parent, node.beneath.take()))
+    }
+
+    /// Whether the usage of a span that has just ended can change what any span is exported with.
+    pub(super) fn is_affected(&self, trace: TraceId) -> bool {
+        self.traces.get(&trace).is_some_and(|trace| trace.open > 0 || !trace.exported.is_empty())
     }
 
     /// Forgets what no open span needs. It follows each `close`.

@@ -62,7 +62,9 @@ impl<P: SpanProcessor> SpanProcessor for UsageDedupProcessor<P> {
             Some(beneath) => subtract::subtract(&mut span.attributes, beneath),
             None => {}
         }
-        if let Some(counted) = counted_by(&span, beneath.as_deref()) {
+        if ancestry.is_affected(trace)
+            && let Some(counted) = counted_by(&span, beneath.as_deref())
+        {
             let repeat = if counted.partial { None } else { ancestry.take_repeat(trace, id, &counted.usage) };
             ancestry.credit(trace, parent, repeat.map(|(ancestor, _)| ancestor), &counted);
             if let Some((ancestor, usage)) = repeat {

@@ -1,11 +1,11 @@
 //! One signal's way to its backend, over whichever protocol was chosen.
 
-use opentelemetry_sdk::{Resource, trace::SpanData};
+use opentelemetry_sdk::Resource;
 
 #[cfg(feature = "otlp-grpc")]
 use super::grpc::Grpc;
 use super::{
-    ExportTarget, Point, Protocol,
+    ExportTarget, Point, Protocol, QueuedSpan,
     http::{self, OverHttp},
 };
 use crate::{
@@ -31,7 +31,7 @@ macro_rules! otlp {
 }
 
 otlp! {
-    SpanData => send_spans,
+    QueuedSpan => send_spans,
     Point => send_points,
     Log => send_logs,
 }

@@ -1,30 +1,29 @@
-//! OTLP over gRPC, with the generated clients that `opentelemetry-otlp` itself calls.
+//! OTLP over gRPC, with the clients of tonic that `opentelemetry-otlp` itself calls.
 //!
 //! Its gRPC exporters discard the count of rejected items and the status, and take only a whole collection of metrics.
 
 use std::{error::Error as _, time::Duration};
 
+use http::uri::PathAndQuery;
 use opentelemetry_proto::{
     tonic::collector::{
         logs::v1::{ExportLogsServiceRequest, logs_service_client::LogsServiceClient},
         metrics::v1::metrics_service_client::MetricsServiceClient,
-        trace::v1::{ExportTraceServiceRequest, trace_service_client::TraceServiceClient},
+        trace::v1::ExportTraceServiceResponse,
     },
-    transform::{
-        common::tonic::ResourceAttributesWithSchema, logs::tonic::group_logs_by_resource_and_scope,
-        trace::tonic::group_spans_by_resource_and_scope,
-    },
+    transform::{common::tonic::ResourceAttributesWithSchema, logs::tonic::group_logs_by_resource_and_scope},
 };
-use opentelemetry_sdk::{Resource, logs::LogBatch, trace::SpanData};
+use opentelemetry_sdk::{Resource, logs::LogBatch};
 use tonic::{
-    Code, Extensions, Request, Status,
+    Code, Extensions, Request, Status, client,
     codec::CompressionEncoding,
     metadata::MetadataMap,
     transport::{Channel, Endpoint, Error},
 };
+use tonic_prost::ProstCodec;
 use tonic_types::StatusExt;
 
-use super::{ExportTarget, Point, USER_AGENT, causes, points};
+use super::{ExportTarget, Point, QueuedSpan, USER_AGENT, causes, points, spans};
 use crate::{
     model::ConfigError,
     sdk::queue::{Log, Reply},
@@ -40,14 +39,14 @@ pub(in crate::sdk) struct Grpc {
 
 /// Calls a service's `export`. The three clients share no trait for this.
 macro_rules! export {
-    ($grpc:expr, $client:ident, $message:expr, $rejected:ident) => {{
-        let mut client = $client::new($grpc.channel.clone());
+    ($grpc:expr, $client:ty, $export:path, $message:expr, $rejected:ident) => {{
+        let mut client = <$client>::new($grpc.channel.clone());
         if $grpc.gzip {
             client = client.send_compressed(CompressionEncoding::Gzip).accept_compressed(CompressionEncoding::Gzip);
         }
         let request = Request::from_parts($grpc.metadata.clone(), Extensions::new(), $message);
         // The channel's own timeout would end at the head of the response.
-        match tokio::time::timeout($grpc.timeout.unwrap_or(Duration::MAX), client.export(request)).await {
+        match tokio::time::timeout($grpc.timeout.unwrap_or(Duration::MAX), $export(&mut client, request)).await {
             Ok(Ok(response)) => {
                 Reply::Accepted { rejected: response.into_inner().partial_success.map_or(0, |part| part.$rejected) }
             }
@@ -68,19 +67,35 @@ impl Grpc {
         })
     }
 
-    pub(super) async fn send_spans(&self, spans: &[SpanData]) -> Reply {
-        let resource_spans = group_spans_by_resource_and_scope(spans.to_vec(), &self.resource);
-        export!(self, TraceServiceClient, ExportTraceServiceRequest { resource_spans }, rejected_spans)
+    pub(super) async fn send_spans(&self, spans: &[QueuedSpan]) -> Reply {
+        export!(self, client::Grpc<_>, export_spans, spans::request(&self.resource, spans), rejected_spans)
     }
 
     pub(super) async fn send_points(&self, points: &[Point]) -> Reply {
-        export!(self, MetricsServiceClient, points::request(points), rejected_data_points)
+        export!(
+            self,
+            MetricsServiceClient<_>,
+            MetricsServiceClient::export,
+            points::request(points),
+            rejected_data_points
+        )
     }
 
     pub(super) async fn send_logs(&self, logs: &[Log]) -> Reply {
         let resource_logs = group_logs_by_resource_and_scope(&LogBatch::new(&Log::borrow_all(logs)), &self.resource);
-        export!(self, LogsServiceClient, ExportLogsServiceRequest { resource_logs }, rejected_log_records)
+        let request = ExportLogsServiceRequest { resource_logs };
+        export!(self, LogsServiceClient<_>, LogsServiceClient::export, request, rejected_log_records)
     }
+}
+
+/// What the generated client does, for a request that is encoded already.
+async fn export_spans(
+    client: &mut client::Grpc<Channel>,
+    request: Request<Vec<u8>>,
+) -> Result<tonic::Response<ExportTraceServiceResponse>, Status> {
+    const PATH: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
+    client.ready().await.map_err(|error| Status::unknown(format!("Service was not ready: {error}")))?;
+    client.unary(request, PathAndQuery::from_static(PATH), ProstCodec::default()).await
 }
 
 fn failure(status: &Status) -> Reply {

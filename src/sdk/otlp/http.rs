@@ -1,4 +1,4 @@
-//! OTLP over HTTP: the exporters of `opentelemetry-otlp`, with a client that shows us the backend's answer.
+//! OTLP over HTTP: a client that shows us the backend's answer.
 
 use std::{cell::Cell, fmt, io::Write, time::Duration};
 
@@ -14,16 +14,16 @@ use opentelemetry_proto::tonic::collector::{
     logs::v1::ExportLogsServiceResponse, metrics::v1::ExportMetricsServiceResponse,
     trace::v1::ExportTraceServiceResponse,
 };
+use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
     logs::{LogBatch, LogExporter},
-    trace::{SpanData, SpanExporter},
 };
 use prost::Message;
 use reqwest::{Url, redirect::Policy};
 
-use super::{ExportTarget, Point, USER_AGENT, causes, points};
+use super::{ExportTarget, Point, QueuedSpan, USER_AGENT, causes, points, spans};
 use crate::{
     model::ConfigError,
     sdk::{
@@ -45,19 +45,15 @@ pub(in crate::sdk) trait OverHttp: Sized {
     fn send_over_http(exporter: &Self::Exporter, items: &[Self]) -> impl Future<Output = Reply> + Send;
 }
 
-impl OverHttp for SpanData {
-    type Exporter = otlp::SpanExporter;
+impl OverHttp for QueuedSpan {
+    type Exporter = (Client, ResourceAttributesWithSchema);
 
-    fn exporter(client: Client, target: &ExportTarget, resource: &Resource) -> Result<Self::Exporter, ConfigError> {
-        let builder = client.configure(otlp::SpanExporter::builder().with_http());
-        let mut exporter = builder.build().map_err(|error| target.unusable(&error))?;
-        exporter.set_resource(resource);
-        Ok(exporter)
+    fn exporter(client: Client, _: &ExportTarget, resource: &Resource) -> Result<Self::Exporter, ConfigError> {
+        Ok((client, resource.into()))
     }
 
-    async fn send_over_http(exporter: &Self::Exporter, spans: &[Self]) -> Reply {
-        // The exporter consumes its spans, and the queue needs them if the request fails.
-        reply_to(exporter.export(spans.to_vec())).await
+    async fn send_over_http((client, resource): &Self::Exporter, spans: &[Self]) -> Reply {
+        client.post(spans::request(resource, spans)).await
     }
 }
 
@@ -85,10 +81,7 @@ impl OverHttp for Point {
     }
 
     async fn send_over_http(client: &Client, points: &[Self]) -> Reply {
-        match client.request(points::request(points).encode_to_vec()) {
-            Ok(request) => client.send(request).await,
-            Err(error) => Reply::Refused(error.to_string()),
-        }
+        client.post(points::request(points)).await
     }
 }
 
@@ -128,6 +121,15 @@ impl Client {
             .with_endpoint(self.url.as_str())
             .with_retry_policy(RetryPolicy::disabled())
             .with_http_client(self)
+    }
+
+    async fn post(&self, message: impl Message) -> Reply {
+        let request = self.request(message.encode_to_vec());
+        drop(message);
+        match request {
+            Ok(request) => self.send(request).await,
+            Err(error) => Reply::Refused(error.to_string()),
+        }
     }
 
     fn request(&self, mut body: Vec<u8>) -> Result<Request<Bytes>, HttpError> {

@@ -5,6 +5,8 @@ mod exporter;
 mod grpc;
 mod http;
 mod points;
+mod protobuf;
+mod spans;
 mod target;
 mod tls;
 
@@ -13,6 +15,7 @@ use std::{error::Error, iter};
 pub(super) use self::{
     exporter::{Exporter, Otlp},
     points::{Point, PointExporter},
+    spans::QueuedSpan,
     target::{ExportTarget, Overrides},
 };
 

@@ -13,7 +13,7 @@ use opentelemetry_sdk::{
     trace::{Span, SpanData, SpanProcessor},
 };
 
-use super::{Log, Queue};
+use super::{Item, Log, Queue};
 use crate::{sdk::limits::AttributeLimits, unwind::lock};
 
 pub(in crate::sdk) struct Processor<T> {
@@ -23,7 +23,7 @@ pub(in crate::sdk) struct Processor<T> {
     pub(in crate::sdk) counts_open: bool,
 }
 
-impl SpanProcessor for Processor<SpanData> {
+impl<T: Item + From<SpanData>> SpanProcessor for Processor<T> {
     fn on_start(&self, span: &mut Span, _: &Context) {
         if self.counts_open && span.span_context().is_sampled() {
             self.queue.open.fetch_add(1, Ordering::Relaxed);
@@ -33,7 +33,7 @@ impl SpanProcessor for Processor<SpanData> {
     fn on_end(&self, mut span: SpanData) {
         if span.span_context.is_sampled() {
             self.limits.apply_to_span(&mut span);
-            self.queue.push(span);
+            self.queue.push(span.into());
             // A span that reaches a closed queue has been counted as open.
             self.queue.open.fetch_sub(self.counts_open.into(), Ordering::Relaxed);
         }

@@ -7,7 +7,7 @@ use opentelemetry_sdk::{
     Resource,
     logs::SdkLoggerProvider,
     metrics::{PeriodicReader, SdkMeterProvider},
-    trace::SdkTracerProvider,
+    trace::{SdkTracerProvider, SpanData, TracerProviderBuilder},
 };
 
 use super::tuning;
@@ -17,7 +17,8 @@ use crate::{
     sdk::{
         ConsoleExporter, ScopeProcessor, UsageDedupProcessor,
         console::Lines,
-        otlp::{self, ExportTarget, Otlp, Overrides, PointExporter},
+        limits::AttributeLimits,
+        otlp::{self, ExportTarget, Otlp, Overrides, PointExporter, QueuedSpan},
         queue::{Alarm, Item, Log, Options, Outlet, Patience, Processor, Queue, Route, Runtime, Sender},
         signal::Signal,
         variables, warn,
@@ -29,6 +30,8 @@ const QUEUE_BYTES: usize = 128 << 20;
 const PATIENCE: Patience = Patience { stall: Duration::from_secs(5), total: Duration::from_secs(15) };
 /// Short, since someone is watching.
 const CONSOLE_DELAY: Duration = Duration::from_millis(100);
+
+type OptionalQueue<T> = Option<Arc<Queue<T>>>;
 
 #[derive(Debug, Default)]
 pub(super) struct Settings {
@@ -94,8 +97,8 @@ impl Pipeline {
     }
 
     pub(super) fn tracer_provider(&mut self) -> Result<Option<SdkTracerProvider>, ConfigError> {
-        let queues = self.queues(Signal::Traces)?;
-        if queues.is_empty() {
+        let (sent, printed) = self.queues::<QueuedSpan, SpanData>(Signal::Traces)?;
+        if sent.is_none() && printed.is_none() {
             return Ok(None);
         }
         let (while_open, limits) = tuning::span_limits();
@@ -103,11 +106,12 @@ impl Pipeline {
             .with_resource(self.resource.clone())
             .with_sampler(tuning::sampler())
             .with_span_limits(while_open);
-        for (index, queue) in queues.into_iter().enumerate() {
-            let exporting = Processor { queue, limits, counts_open: index == 0 };
-            // Usage goes first, which leaves more room for the scope.
-            let scoped = ScopeProcessor::new(exporting).attribute_limit(limits.count);
-            builder = builder.with_span_processor(UsageDedupProcessor::new(scoped));
+        let is_sent = sent.is_some();
+        if let Some(queue) = sent {
+            builder = with_queue(builder, queue, limits, true);
+        }
+        if let Some(queue) = printed {
+            builder = with_queue(builder, queue, limits, !is_sent);
         }
         Ok(Some(builder.build()))
     }
@@ -131,12 +135,12 @@ impl Pipeline {
     }
 
     pub(super) fn logger_provider(&mut self) -> Result<Option<SdkLoggerProvider>, ConfigError> {
-        let queues = self.queues(Signal::Logs)?;
-        if queues.is_empty() {
+        let (sent, printed) = self.queues(Signal::Logs)?;
+        if sent.is_none() && printed.is_none() {
             return Ok(None);
         }
         let mut builder = SdkLoggerProvider::builder().with_resource(self.resource.clone());
-        for queue in queues {
+        for queue in sent.into_iter().chain(printed) {
             builder = builder.with_log_processor(Processor::<Log> {
                 queue,
                 limits: tuning::log_limits(),
@@ -150,22 +154,20 @@ impl Pipeline {
         self.outputs
     }
 
-    fn queues<T: Otlp>(&mut self, signal: Signal) -> Result<Vec<Arc<Queue<T>>>, ConfigError>
+    /// The signal's queue for OTLP, and that for the console.
+    fn queues<S: Otlp, P: Item>(&mut self, signal: Signal) -> Result<(OptionalQueue<S>, OptionalQueue<P>), ConfigError>
     where
-        ConsoleExporter: Sender<T>,
+        ConsoleExporter: Sender<P>,
     {
         let (is_sent, is_printed) = self.choose(signal);
-        let mut queues = Vec::new();
-        if is_sent {
-            queues.push(self.connect(signal)?);
+        let sent = is_sent.then(|| self.connect(signal)).transpose()?;
+        if !is_printed {
+            return Ok((sent, None));
         }
-        if is_printed {
-            let route = Route { signal, place: "the console".to_owned(), protocol: None };
-            let options = Options { delay: CONSOLE_DELAY, ..self.options(signal) };
-            queues.push(self.start(route, options, runtime()?, self.console.clone()));
-            self.outputs.console = Some(self.console.clone());
-        }
-        Ok(queues)
+        let route = Route { signal, place: "the console".to_owned(), protocol: None };
+        let options = Options { delay: CONSOLE_DELAY, ..self.options(signal) };
+        self.outputs.console = Some(self.console.clone());
+        Ok((sent, Some(self.start(route, options, runtime()?, self.console.clone()))))
     }
 
     /// Whether the signal is sent over OTLP, and whether it is printed.
@@ -234,6 +236,17 @@ impl Pipeline {
         self.outputs.queues.push(queue.clone());
         queue
     }
+}
+
+fn with_queue<T: Item + From<SpanData>>(
+    builder: TracerProviderBuilder,
+    queue: Arc<Queue<T>>,
+    limits: AttributeLimits,
+    counts_open: bool,
+) -> TracerProviderBuilder {
+    // Usage goes first, which leaves more room for the scope.
+    let scoped = ScopeProcessor::new(Processor { queue, limits, counts_open }).attribute_limit(limits.count);
+    builder.with_span_processor(UsageDedupProcessor::new(scoped))
 }
 
 fn runtime() -> Result<Runtime, ConfigError> {
