@@ -207,7 +207,7 @@ fn put_item(attributes: &mut Attributes, item: &UsageItem) {
     attributes.put_some(VIDEO_SECONDS, Some(units.video_seconds).filter(|&seconds| seconds > 0.0));
     attributes.put_some(COST_USD, *cost_usd);
     attributes.put_some(COST_SOURCE, item.cost_source.map(CostSource::as_str));
-    attributes.put_some(COST_PRICE_DATE, item.price_date.map(|date| date.to_string()));
+    attributes.put_some(COST_PRICE_DATE, item.price_date.map(|date| date.text()));
 }
 
 fn put_observed_usage(attributes: &mut Attributes, usage: &Usage, reported_by: &'static str) {

@@ -1,7 +1,9 @@
 use std::{
+    borrow::Cow,
     fmt::{self, Display},
     ops::Range,
-    time::{SystemTime, UNIX_EPOCH},
+    sync::OnceLock,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use serde::{Serialize, Serializer};
@@ -20,6 +22,10 @@ impl PriceDate {
         Self { days: (time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / 86_400) as u32 }
     }
 
+    pub(super) fn start(self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_secs(u64::from(self.days) * 86_400)
+    }
+
     /// Reads `YYYY-MM-DD`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let number = |range: Range<usize>| text.get(range)?.parse::<u32>().ok();
@@ -32,6 +38,15 @@ impl PriceDate {
 
     pub(super) fn days_until(self, later: Self) -> u32 {
         later.days.saturating_sub(self.days)
+    }
+}
+
+impl PriceDate {
+    /// Every priced span has this text, and a process has few tables, so the first dates are written only once.
+    pub(crate) fn text(self) -> Cow<'static, str> {
+        static WRITTEN: [OnceLock<(PriceDate, String)>; 8] = [const { OnceLock::new() }; 8];
+        let mut written = WRITTEN.iter().map(|place| place.get_or_init(|| (self, self.to_string())));
+        written.find(|(date, _)| *date == self).map_or_else(|| self.to_string().into(), |(_, text)| text.into())
     }
 }
 

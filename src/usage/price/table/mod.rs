@@ -5,16 +5,16 @@ mod file;
 mod names;
 mod rates;
 mod rules;
+mod text_rates;
 
 use std::{
-    collections::HashMap,
     sync::{Arc, LazyLock, PoisonError, RwLock},
     time::SystemTime,
 };
 
 use self::{catalog::Catalog, names::Seller, rates::Rates};
 use super::{Billed, Cost, PriceDate};
-use crate::model::{CallFacts, ModelResponse};
+use crate::model::{CallFacts, Memo, MemoKey, ModelResponse};
 
 const MAX_REMEMBERED: usize = 1024;
 
@@ -33,26 +33,8 @@ pub(super) struct Table(RwLock<State>);
 #[derive(Default)]
 struct State {
     loaded: Option<Arc<Catalog>>,
-    /// By the model's name. A model with no price is remembered too.
-    remembered: HashMap<Box<str>, Vec<Remembered>>,
-    remembered_count: usize,
-}
-
-struct Remembered {
-    name: Option<Box<str>>,
-    host: Option<Box<str>>,
-    routed_to: Option<Box<str>>,
-    /// Rates hold for one day, since a model's prices can change on a date.
-    day: PriceDate,
-    rates: Option<Arc<Rates>>,
-}
-
-impl Remembered {
-    fn is_for(&self, seller: Seller<'_>, day: PriceDate) -> bool {
-        let known =
-            Seller { name: self.name.as_deref(), host: self.host.as_deref(), routed_to: self.routed_to.as_deref() };
-        self.day == day && known == seller
-    }
+    /// By seller, model and day, since a model's prices can change on a date. A model with no price is remembered too.
+    remembered: Memo<Option<Arc<Rates>>, MAX_REMEMBERED>,
 }
 
 impl Table {
@@ -84,9 +66,10 @@ impl Table {
     }
 
     fn rates(&self, seller: Seller<'_>, model: &str, day: PriceDate) -> Option<Arc<Rates>> {
+        let key = MemoKey::of(&(seller, model, day));
         let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = state.remembered.get(model).and_then(|all| all.iter().find(|it| it.is_for(seller, day))) {
-            return known.rates.clone();
+        if let Some(known) = state.remembered.get(&key) {
+            return known.clone();
         }
         let loaded = state.loaded.clone();
         drop(state);
@@ -100,13 +83,10 @@ impl Table {
         let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
         // Other prices may have been loaded while no lock was held.
         if state.loaded.as_ref().map(Arc::as_ptr) == loaded.as_ref().map(Arc::as_ptr) {
-            if state.remembered_count == MAX_REMEMBERED {
-                *state = State { loaded, ..State::default() };
+            if !state.remembered.has_room() {
+                state.remembered = Memo::default();
             }
-            let [name, host, routed_to] = [seller.name, seller.host, seller.routed_to].map(|it| it.map(Box::from));
-            let entry = Remembered { name, host, routed_to, day, rates: rates.clone() };
-            state.remembered.entry(model.into()).or_default().push(entry);
-            state.remembered_count += 1;
+            state.remembered.insert(&key, rates.clone());
         }
         rates
     }

@@ -38,7 +38,7 @@ pub(super) fn table_id(name: &str) -> String {
 }
 
 /// Whom a call is paid to.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Hash)]
 pub(super) struct Seller<'a> {
     pub(super) name: Option<&'a str>,
     pub(super) host: Option<&'a str>,

@@ -1,7 +1,7 @@
 //! One model's rates on one day, and the cost of an item at them.
 //!
-//! The library does the arithmetic. It charges nothing for a unit that has no price, and takes the standard rates for a
-//! context that it does not know, so this file first checks that the rates cover the item.
+//! The library does the arithmetic, except for plain text. It charges nothing for a unit that has no price, and takes the
+//! standard rates for a context that it does not know, so this file first checks that the rates cover the item.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -12,9 +12,10 @@ use super::{
     catalog::{Catalog, Entry, calculator_of},
     file::list,
     rules::{self, Condition},
+    text_rates::{Price, TextRates},
 };
 use crate::{
-    model::{CallFacts, Charge, ModelResponse, Operation, Usage},
+    model::{CallFacts, Charge, ModelResponse, Operation, Units, Usage},
     usage::{CostSource, PriceDate, price::Billed},
 };
 
@@ -23,12 +24,51 @@ pub(super) struct Rates {
     provider: String,
     model: String,
     calculator: Calculator,
-    /// The names of the prices that the model has.
-    keys: Vec<String>,
+    text: Option<TextRates>,
+    has: HasPrice,
     /// The conditions of each set of special rates that is in force.
     variants: Vec<Vec<(String, String)>>,
     /// The input above which a rate changes.
     long_context: Option<u64>,
+}
+
+/// Which tokens and units a model has a price for.
+struct HasPrice {
+    input: bool,
+    output: bool,
+    cache_write_1h: bool,
+    audio_input: bool,
+    audio_output: bool,
+    image_input: bool,
+    image_output: bool,
+    video_input: bool,
+    audio_seconds: bool,
+    web_searches: bool,
+    file_searches: bool,
+    search_units: bool,
+    pages: bool,
+    characters: bool,
+}
+
+impl HasPrice {
+    fn of(has: impl Fn(&str) -> bool) -> Self {
+        Self {
+            input: has("input_mtok"),
+            output: has("output_mtok"),
+            cache_write_1h: has("cache_write_1h_mtok"),
+            audio_input: has("input_audio_mtok"),
+            audio_output: has("output_audio_mtok"),
+            image_input: has("input_image_mtok"),
+            image_output: has("output_image_mtok"),
+            video_input: has("input_video_mtok"),
+            audio_seconds: has("audio_hours"),
+            web_searches: has("web_searches_kcount"),
+            file_searches: has("storage_searches_kcount"),
+            search_units: has("rerank_searches_kcount"),
+            pages: has("input_document_kpages"),
+            characters: has("input_mchars"),
+        }
+    }
 }
 
 impl Rates {
@@ -47,10 +87,13 @@ impl Rates {
             let when = variant["when"].as_object()?;
             when.iter().map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
         };
+        let calculator = calculator_of(&provider, entry.model.clone()).ok()?;
+        let no_usage = genai_prices::Usage::new();
         Some(Self {
             catalog: Arc::clone(catalog),
-            calculator: calculator_of(&provider, entry.model.clone()).ok()?,
-            keys: prices.keys().filter(|key| !(entry.is_resold && key.contains("searches"))).cloned().collect(),
+            text: TextRates::new(&entry.model, prices, &calculator, &request(&provider, &no_usage, day.start())),
+            calculator,
+            has: HasPrice::of(|key| prices.contains_key(key) && !(entry.is_resold && key.contains("searches"))),
             variants: variants.filter_map(conditions).collect(),
             long_context: tiers.filter_map(|tier| tier["start"].as_u64()).min(),
             provider,
@@ -75,42 +118,49 @@ impl Rates {
             return None;
         }
         let conditions = rules::conditions(billed, facts)?;
-        let usage = self.library_usage(billed);
-        let mut request = PriceRequest::new("any", &usage).with_provider_id(&self.provider).with_timestamp(time);
         let variant = self.variant(&conditions);
-        let mut factor = 1.0;
+        let (mut context, mut factor) = (Vec::new(), 1.0);
         for condition in conditions.into_iter().flatten() {
             if variant.iter().any(|(key, _)| key == condition.0) {
-                request.price_context.push(condition);
+                context.push(condition);
             } else {
                 factor *= rules::multiplier(&self.provider, &self.model, condition, billed)?;
             }
         }
+        let text = self.text.as_ref().filter(|_| context.is_empty());
+        let price = text.and_then(|text| text.price(billed.usage, billed.units));
+        let price = price.or_else(|| self.library_price(billed.usage, billed.units, context, time))?;
+        Some(price.total + (factor - 1.0) * price.of_tokens)
+    }
+
+    fn library_price(
+        &self,
+        usage: &Usage,
+        units: &Units,
+        context: Vec<Condition<'_>>,
+        time: SystemTime,
+    ) -> Option<Price> {
+        let usage = library_usage(usage, units);
+        let mut request = request(&self.provider, &usage, time);
+        request.price_context = context;
         // A warning means a kind of price that the library left out.
         let price = self.calculator.calculate(&request).ok().filter(|price| price.warnings.is_empty())?;
-        // The fees for searches and requests have no direction, and no multiplier applies to them.
-        Some(price.total_price + (factor - 1.0) * (price.input_price + price.output_price))
+        Some(Price { total: price.total_price, of_tokens: price.input_price + price.output_price })
     }
 
     /// The variant that accounts for the most conditions. The rates of two variants cannot be combined.
     fn variant(&self, conditions: &[Option<Condition<'_>>]) -> &[(String, String)] {
+        if conditions.iter().all(Option::is_none) {
+            return &[];
+        }
         let holds =
             |(key, value): &(String, String)| conditions.iter().flatten().any(|it| it.0 == key && it.1 == value);
         let applicable = self.variants.iter().filter(|when| when.iter().all(holds));
         applicable.max_by_key(|when| when.len()).map_or(&[], Vec::as_slice)
     }
 
-    fn has(&self, key: &str) -> bool {
-        self.keys.iter().any(|known| known == key)
-    }
-
-    /// Whether a count is zero or has its price.
-    fn covers(&self, count: impl Into<Option<u64>>, key: &str) -> bool {
-        count.into().unwrap_or(0) == 0 || self.has(key)
-    }
-
     fn is_priced_by_tokens(&self) -> bool {
-        self.has("input_mtok") || self.has("output_mtok")
+        self.has.input || self.has.output
     }
 
     /// A share with no rate of its own is billed with the rest, except for those that always cost more.
@@ -124,19 +174,17 @@ impl Rates {
         let audio_is_apart = is_embedding || rules::prices_audio_apart(&self.provider, &self.model);
         // A decision's output is free, so rates that charge for it are those of the model's other API.
         let covers_output = match operation {
-            Operation::Decide => usage.output_tokens.unwrap_or(0) == 0 || !self.has("output_mtok"),
-            _ => self.covers(usage.output_tokens, "output_mtok"),
+            Operation::Decide => usage.output_tokens.unwrap_or(0) == 0 || !self.has.output,
+            _ => covers(usage.output_tokens, self.has.output),
         };
         usage.is_reported()
-            && self.covers(usage.input_tokens, "input_mtok")
+            && covers(usage.input_tokens, self.has.input)
             && covers_output
-            && self.covers(usage.cache_write_1h_tokens, "cache_write_1h_mtok")
+            && covers(usage.cache_write_1h_tokens, self.has.cache_write_1h)
             && (!audio_is_apart
-                || self.covers(usage.audio.input, "input_audio_mtok")
-                    && self.covers(usage.audio.output, "output_audio_mtok"))
+                || covers(usage.audio.input, self.has.audio_input) && covers(usage.audio.output, self.has.audio_output))
             && (!is_embedding
-                || self.covers(usage.image.input, "input_image_mtok")
-                    && self.covers(usage.video.input, "input_video_mtok"))
+                || covers(usage.image.input, self.has.image_input) && covers(usage.video.input, self.has.video_input))
     }
 
     /// A unit needs a price, unless the model bills the same work as tokens.
@@ -147,19 +195,19 @@ impl Rates {
         }
         let is_billed = |tokens: Option<u64>| self.is_priced_by_tokens() && tokens > Some(0);
         let images_are_tokens = is_billed(Some(usage.image.output))
-            && (self.has("output_image_mtok") || usage.output_tokens == Some(usage.image.output));
+            && (self.has.image_output || usage.output_tokens == Some(usage.image.output));
         let images_are_a_charge = response.charges.iter().any(|charge| charge.kind == Charge::IMAGE_TOOL);
         // Audio that is reported both ways, for a model that has both rates, would be charged twice.
         let covers_seconds =
-            if self.has("audio_hours") { !is_billed(Some(usage.audio.input)) } else { is_billed(usage.input_tokens) };
-        self.covers(units.web_searches, "web_searches_kcount")
-            && self.covers(units.file_searches, "storage_searches_kcount")
-            && self.covers(units.pages, "input_document_kpages")
+            if self.has.audio_seconds { !is_billed(Some(usage.audio.input)) } else { is_billed(usage.input_tokens) };
+        covers(units.web_searches, self.has.web_searches)
+            && covers(units.file_searches, self.has.file_searches)
+            && covers(units.pages, self.has.pages)
             && (units.video_seconds == 0.0 || is_billed(Some(usage.video.output)))
             && (units.images == 0 || images_are_tokens || images_are_a_charge)
             && (units.audio_seconds == 0.0 || covers_seconds)
-            && (self.covers(units.characters, "input_mchars") || is_billed(usage.output_tokens))
-            && (self.covers(units.search_units, "rerank_searches_kcount")
+            && (covers(units.characters, self.has.characters) || is_billed(usage.output_tokens))
+            && (covers(units.search_units, self.has.search_units)
                 || (operation == Operation::Rerank && is_billed(usage.input_tokens)))
     }
 
@@ -168,45 +216,104 @@ impl Rates {
         let has_steps = response.has_steps || billed.units.web_searches > 0 || billed.units.file_searches > 0;
         has_steps && self.long_context.is_some() && billed.usage.input_tokens > self.long_context
     }
+}
 
-    fn library_usage(&self, billed: &Billed<'_>) -> genai_prices::Usage {
-        let Billed { usage, units, .. } = billed;
-        let Usage { audio, image, video, .. } = usage;
-        let counts = [
-            (UsageKey::INPUT_TOKENS, usage.input_tokens.unwrap_or(0)),
-            (UsageKey::OUTPUT_TOKENS, usage.output_tokens.unwrap_or(0)),
-            (UsageKey::CACHE_READ_TOKENS, usage.cache_read_tokens.unwrap_or(0)),
-            (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write_tokens.unwrap_or(0)),
-            (UsageKey::CACHE_WRITE_1H_TOKENS, usage.cache_write_1h_tokens.unwrap_or(0)),
-            (UsageKey::OUTPUT_REASONING_TOKENS, usage.reasoning_tokens.min(usage.output_tokens).unwrap_or(0)),
-            (UsageKey::INPUT_AUDIO_TOKENS, audio.input),
-            (UsageKey::OUTPUT_AUDIO_TOKENS, audio.output),
-            (UsageKey::INPUT_IMAGE_TOKENS, image.input),
-            (UsageKey::OUTPUT_IMAGE_TOKENS, image.output),
-            (UsageKey::INPUT_VIDEO_TOKENS, video.input),
-            (UsageKey::OUTPUT_VIDEO_TOKENS, video.output),
-            (UsageKey::WEB_SEARCHES, units.web_searches),
-            (UsageKey::STORAGE_SEARCHES, units.file_searches),
-            (UsageKey::INPUT_CHARACTERS, units.characters),
-            (UsageKey::RERANK_SEARCHES, units.search_units),
-            (UsageKey::INPUT_DOCUMENT_PAGES, units.pages),
-        ];
-        let counts = counts.into_iter().filter(|&(_, count)| count > 0);
-        let mut all: genai_prices::Usage = counts.map(|(key, count)| (key, count as f64)).collect();
-        // The library wants the cached share of each modality that is in the input, even when that share is zero.
-        for (key, share) in [
-            (UsageKey::CACHE_AUDIO_READ_TOKENS, audio),
-            (UsageKey::CACHE_IMAGE_READ_TOKENS, image),
-            (UsageKey::CACHE_VIDEO_READ_TOKENS, video),
-        ] {
-            if share.input > 0 && usage.cache_read_tokens > Some(0) {
-                all.insert(key, share.cache_read as f64);
+/// Whether a count is zero or has its price.
+fn covers(count: impl Into<Option<u64>>, has_price: bool) -> bool {
+    count.into().unwrap_or(0) == 0 || has_price
+}
+
+fn request<'a>(provider: &'a str, usage: &'a genai_prices::Usage, time: SystemTime) -> PriceRequest<'a> {
+    PriceRequest::new("any", usage).with_provider_id(provider).with_timestamp(time)
+}
+
+fn library_usage(usage: &Usage, units: &Units) -> genai_prices::Usage {
+    let Usage { audio, image, video, .. } = usage;
+    let counts = [
+        (UsageKey::INPUT_TOKENS, usage.input_tokens.unwrap_or(0)),
+        (UsageKey::OUTPUT_TOKENS, usage.output_tokens.unwrap_or(0)),
+        (UsageKey::CACHE_READ_TOKENS, usage.cache_read_tokens.unwrap_or(0)),
+        (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write_tokens.unwrap_or(0)),
+        (UsageKey::CACHE_WRITE_1H_TOKENS, usage.cache_write_1h_tokens.unwrap_or(0)),
+        (UsageKey::OUTPUT_REASONING_TOKENS, usage.reasoning_tokens.min(usage.output_tokens).unwrap_or(0)),
+        (UsageKey::INPUT_AUDIO_TOKENS, audio.input),
+        (UsageKey::OUTPUT_AUDIO_TOKENS, audio.output),
+        (UsageKey::INPUT_IMAGE_TOKENS, image.input),
+        (UsageKey::OUTPUT_IMAGE_TOKENS, image.output),
+        (UsageKey::INPUT_VIDEO_TOKENS, video.input),
+        (UsageKey::OUTPUT_VIDEO_TOKENS, video.output),
+        (UsageKey::WEB_SEARCHES, units.web_searches),
+        (UsageKey::STORAGE_SEARCHES, units.file_searches),
+        (UsageKey::INPUT_CHARACTERS, units.characters),
+        (UsageKey::RERANK_SEARCHES, units.search_units),
+        (UsageKey::INPUT_DOCUMENT_PAGES, units.pages),
+    ];
+    let counts = counts.into_iter().filter(|&(_, count)| count > 0);
+    let mut all: genai_prices::Usage = counts.map(|(key, count)| (key, count as f64)).collect();
+    // The library wants the cached share of each modality that is in the input, even when that share is zero.
+    for (key, share) in [
+        (UsageKey::CACHE_AUDIO_READ_TOKENS, audio),
+        (UsageKey::CACHE_IMAGE_READ_TOKENS, image),
+        (UsageKey::CACHE_VIDEO_READ_TOKENS, video),
+    ] {
+        if share.input > 0 && usage.cache_read_tokens > Some(0) {
+            all.insert(key, share.cache_read as f64);
+        }
+    }
+    if units.audio_seconds > 0.0 {
+        all.insert(UsageKey::AUDIO_SECONDS, units.audio_seconds);
+        all.insert(UsageKey::INPUT_AUDIO_SECONDS, units.audio_seconds);
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use fastrand::Rng;
+
+    use super::{super::SNAPSHOT, *};
+
+    /// Counts of every size, often at a threshold for long contexts, and with shares that may exceed their whole.
+    fn usage(rng: &mut Rng, threshold: Option<u64>) -> Usage {
+        let input = threshold.filter(|_| rng.bool()).map(|start| start + rng.u64(..2));
+        let input = input.unwrap_or_else(|| rng.u64(..4_000_000) >> rng.u8(..23));
+        let mut share = |whole: u64| rng.bool().then(|| rng.u64(..=whole + 1) >> rng.u8(..3));
+        let (output_tokens, cache_write_tokens) = (share(100_000), share(input));
+        Usage {
+            input_tokens: Some(input),
+            output_tokens,
+            cache_read_tokens: share(input),
+            cache_write_tokens,
+            cache_write_1h_tokens: share(cache_write_tokens.unwrap_or(0)),
+            reasoning_tokens: share(output_tokens.unwrap_or(0)),
+            ..Usage::default()
+        }
+    }
+
+    #[test]
+    fn text_costs_exactly_what_the_library_says_for_every_model() {
+        let (mut models, mut compared) = (0, 0);
+        for (provider, id) in
+            SNAPSHOT.providers.iter().flat_map(|(name, it)| it.models.keys().map(move |id| (name, id)))
+        {
+            let entry = SNAPSHOT.entry(provider, id).unwrap();
+            let changes = list(&entry.model["prices"]).iter().filter_map(|it| it["constraint"]["start_date"].as_str());
+            let mut rng = Rng::with_seed(id.bytes().map(u64::from).sum());
+            models += 1;
+            for day in changes.chain(["2024-01-01"]).map(|day| PriceDate::parse(day).unwrap()) {
+                let Some(rates) = Rates::new(&SNAPSHOT, provider.clone(), &entry, day) else { continue };
+                for _ in 0..40 {
+                    let (usage, units) = (usage(&mut rng, rates.long_context), Units::default());
+                    let Some(price) = rates.text.as_ref().and_then(|text| text.price(&usage, &units)) else { continue };
+                    let time = day.start() + Duration::from_secs(rng.u64(..86_400));
+                    let expected = rates.library_price(&usage, &units, Vec::new(), time);
+                    assert_eq!(Some(price), expected, "{provider} {id} on {day}: {usage:?}");
+                    compared += 1;
+                }
             }
         }
-        if units.audio_seconds > 0.0 {
-            all.insert(UsageKey::AUDIO_SECONDS, units.audio_seconds);
-            all.insert(UsageKey::INPUT_AUDIO_SECONDS, units.audio_seconds);
-        }
-        all
+        assert!(compared > models * 20, "only {compared} items of {models} models were priced as text");
     }
 }
