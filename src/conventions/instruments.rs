@@ -1,9 +1,14 @@
 //! The instruments, with their units and buckets, and what v1.41 had in their place.
 
-use opentelemetry::metrics::{Counter, Histogram, Meter};
+use std::sync::Arc;
 
-use super::labels::{FirstSeen, Labels, ScopeLabels};
-use crate::config::{Conventions, MAX_METRIC_ATTRIBUTES};
+use opentelemetry::metrics::{Counter, Histogram};
+
+use super::{
+    labels::{FirstSeen, Labels, ScopeLabels},
+    pending::KnownSeries,
+};
+use crate::config::{Conventions, MAX_METRIC_ATTRIBUTES, SharedMeterProvider, instrumentation_scope};
 
 const SECONDS: &[f64] = &[0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92];
 const AGENT_SECONDS: &[f64] = &[
@@ -39,6 +44,7 @@ pub(crate) struct Instruments {
     pub(super) tool_duration: Histogram<f64>,
     pub(super) retrieval_duration: Histogram<f64>,
     pub(super) seen: SeenLabels,
+    pub(super) known: KnownSeries,
 }
 
 pub(super) struct TokenCounters {
@@ -66,7 +72,8 @@ pub(super) struct SeenLabels {
 }
 
 impl Instruments {
-    pub(crate) fn new(meter: &Meter, conventions: Conventions) -> Self {
+    pub(crate) fn new(provider: &SharedMeterProvider, conventions: Conventions) -> Arc<Self> {
+        let meter = provider.meter_with_scope(instrumentation_scope());
         let old = conventions.is_v1_41();
         let seconds = |name, old_name, buckets: &[f64]| {
             let (name, buckets) = if old { (old_name, SECONDS) } else { (name, buckets) };
@@ -78,7 +85,7 @@ impl Instruments {
         };
         let tokens = |name| counts(if old { V1_41_TOKEN_USAGE } else { name }, "{token}", TOKENS);
         let counter = |name| meter.u64_counter(name).with_unit("{token}").build();
-        Self {
+        let instruments = Arc::new(Self {
             conventions: conventions.gen_ai_only(),
             inference_duration: duration("gen_ai.client.inference.duration", SECONDS),
             embeddings_duration: duration("gen_ai.client.embeddings.duration", SECONDS),
@@ -111,6 +118,9 @@ impl Instruments {
             tool_duration: duration("gen_ai.execute_tool.duration", SECONDS),
             retrieval_duration: duration("gen_ai.retrieval.duration", SECONDS),
             seen: SeenLabels::default(),
-        }
+            known: KnownSeries::new(provider),
+        });
+        instruments.record_pending_when_collected(&meter);
+        instruments
     }
 }

@@ -2,6 +2,7 @@
 
 mod attributes;
 pub(crate) mod call;
+mod call_metrics;
 pub(crate) mod capture;
 mod content;
 pub(crate) mod evaluation;
@@ -14,11 +15,16 @@ mod masks;
 mod metrics;
 pub(crate) mod names;
 pub(crate) mod openinference;
+mod pending;
 mod rename;
 pub(crate) mod scope;
+mod series;
 
 pub(crate) use attributes::{Attributes, SpanStart};
+pub(crate) use call_metrics::{CallMetrics, ChunkRecorder};
 pub(crate) use content::{CallContent, LevelContent};
 pub(crate) use event::emit_details;
 pub(crate) use instruments::Instruments;
-pub(crate) use metrics::{AgentMetrics, CallMetrics, ChunkRecorder};
+pub(crate) use metrics::AgentMetrics;
+#[cfg(feature = "otlp")]
+pub(crate) use pending::hold_measurements_for;

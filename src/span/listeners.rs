@@ -154,9 +154,9 @@ fn instruments(settings: &Settings) -> Option<Arc<Instruments>> {
     if let Some(instruments) = find(&INSTRUMENTS.read().unwrap_or_else(PoisonError::into_inner)) {
         return Some(instruments);
     }
-    let instruments = Instruments::new(&provider.meter_with_scope(instrumentation_scope()), settings.conventions);
+    let instruments = Instruments::new(&provider, settings.conventions);
     let mut cache = INSTRUMENTS.write().unwrap_or_else(PoisonError::into_inner);
     cache.retain(|cached| cached.provider.strong_count() > 0);
-    cache.push(CachedInstruments { provider: Arc::downgrade(&provider), is_v1_41, instruments: instruments.into() });
+    cache.push(CachedInstruments { provider: Arc::downgrade(&provider), is_v1_41, instruments });
     find(&cache)
 }

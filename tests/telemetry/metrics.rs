@@ -1,5 +1,7 @@
 //! Metrics arrive whole, however many series there are.
 
+use std::{env, thread};
+
 use http::StatusCode;
 use opentelemetry::{KeyValue, global};
 use opentelemetry_proto::tonic::metrics::v1::{metric::Data, number_data_point::Value};
@@ -19,6 +21,16 @@ fn total(collector: &Collector, name: &str) -> i64 {
         other => panic!("{other:?}"),
     });
     points.map(|point| if let Some(Value::AsInt(count)) = point.value { count } else { panic!("{point:?}") }).sum()
+}
+
+/// How many measurements all accepted data points of a histogram have.
+fn measurements(collector: &Collector, name: &str) -> u64 {
+    let metrics = collector.accepted(|export| &export.metrics).into_iter().filter(|metric| metric.name == name);
+    let points = metrics.flat_map(|metric| match metric.data {
+        Some(Data::Histogram(histogram)) => histogram.data_points,
+        other => panic!("{other:?}"),
+    });
+    points.map(|point| point.count).sum()
 }
 
 /// Fills each instrument to the SDK's 2,000 series, with labels as many and as long as the layers allow.
@@ -104,4 +116,32 @@ fn deltas_wait_out_an_outage() {
         telemetry.blocking_shutdown().unwrap();
         assert_eq!(total(&collector, INPUT), 21);
     });
+}
+
+#[test]
+fn each_collection_has_every_call_that_ended_on_any_thread() {
+    const PREFERENCE: &str = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE";
+    for temporality in ["cumulative", "delta"] {
+        app::run_quietly(&[(PREFERENCE, temporality)], || {
+            let collector = Collector::start(Answer::Accept);
+            let telemetry = exporting_to(&collector).install().unwrap();
+            let is_delta = env::var(PREFERENCE).unwrap() == "delta";
+            let (mut made, mut exported) = (0, 0);
+            for calls in [1, 3, 0, 101, 5] {
+                thread::scope(|scope| _ = [(); 2].map(|()| scope.spawn(|| chats(calls, 1))));
+                telemetry.blocking_flush().unwrap();
+                made += 2 * calls as u64;
+                exported += if is_delta { 2 * calls as u64 } else { made };
+                assert_eq!(total(&collector, INPUT), 7 * exported as i64);
+                assert_eq!(measurements(&collector, "gen_ai.client.inference.duration"), exported);
+                assert_eq!(measurements(&collector, "gen_ai.client.inference.operation.output_tokens"), exported);
+            }
+            chats(2, 1);
+            telemetry.blocking_shutdown().unwrap();
+            exported += if is_delta { 2 } else { made + 2 };
+            assert_eq!(total(&collector, INPUT), 7 * exported as i64);
+            let metrics = collector.accepted(|export| &export.metrics);
+            assert!(metrics.iter().all(|metric| metric.name.contains(".client.")), "{metrics:?}");
+        });
+    }
 }

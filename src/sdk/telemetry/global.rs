@@ -15,6 +15,7 @@ use opentelemetry_sdk::{
 
 use super::held::Providers;
 use crate::{
+    conventions::hold_measurements_for,
     sdk::{variables, warn},
     span::listeners::{global_meter_is_set, global_tracer_is_set, set_default_logger},
 };
@@ -37,6 +38,7 @@ impl Globals {
         if let Some(meter) = providers.meter.as_ref().filter(|_| !global_meter_is_set()) {
             global::set_meter_provider(meter.provider.clone());
             ours.meter = meter.is_ours.then(global::meter_provider);
+            ours.meter.iter().for_each(hold_measurements_for);
         }
         if let Some(logger) = &providers.logger {
             set_default_logger(&logger.provider);
