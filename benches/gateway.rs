@@ -1,24 +1,30 @@
-//! The gateway example's requests a second and latency on loopback, with telemetry off and on. It needs Linux and `wrk`.
+//! The gateway example's requests a second and latency on loopback, beside the same proxy with no layers.
+//! It needs Linux and `wrk`.
 //!
 //! `cargo bench --all-features --bench gateway`
 
+#[allow(dead_code, reason = "its flags and signals are not used here")]
+#[path = "../examples/gateway.rs"]
+mod example;
 mod support;
 
 use std::{
     convert::Infallible,
     env, fs,
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader},
     net::SocketAddr,
-    path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    path::Path,
+    process::{Child, ChildStderr, Command, Stdio},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     thread,
+    time::Duration,
 };
 
-use http::{Request, Response};
+use example::relay::Relays;
+use http::{Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -29,12 +35,28 @@ use support::{
     workloads,
 };
 use tokio::{net::TcpListener, runtime};
-use tower::BoxError;
+use tower::{BoxError, Layer};
+use tower_genai::socket::SocketTracer;
 
 const ROUNDS: usize = 5;
 const WRK_OPTIONS: [&str; 3] = ["--threads=1", "--connections=16", "--duration=2s"];
 /// Linux reports CPU time in hundredths of a second.
 const MICROS_PER_TICK: f64 = 1e4;
+const PROXY_FLAG: &str = "--proxy";
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Layers {
+    Removed,
+    Disabled,
+    Exporting,
+}
+
+const ROWS: [(Layers, &str); 3] = [
+    (Layers::Removed, "taken out"),
+    (Layers::Disabled, "`OTEL_SDK_DISABLED=true`"),
+    (Layers::Exporting, "on, exporting OTLP"),
+];
 
 /// Sends each line of a file in turn, and prints the totals as the last line.
 const WRK_SCRIPT: &str = r#"
@@ -56,11 +78,16 @@ end
 "#;
 
 fn main() -> Result<(), BoxError> {
+    if let [_, flag, has_layers, upstream] = &*env::args().collect::<Vec<_>>()
+        && flag == PROXY_FLAG
+    {
+        return run_proxy(has_layers.parse()?, upstream.parse()?);
+    }
     // `cargo test --all-targets` runs this too, unoptimised and without the flag.
     if !env::args().any(|arg| arg == "--bench") {
         return Ok(());
     }
-    let (program, workload) = (build_example()?, workloads::small());
+    let workload = workloads::small();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let (script, bodies) = (folder.join("gateway.lua"), folder.join("gateway-requests.jsonl"));
     fs::write(&script, WRK_SCRIPT)?;
@@ -68,45 +95,43 @@ fn main() -> Result<(), BoxError> {
 
     let backend = Arc::new(Backend { workload, calls: AtomicUsize::new(0), spans: AtomicUsize::new(0) });
     let address = serve(Arc::clone(&backend))?;
-    let mut samples = [Vec::new(), Vec::new()];
+    let mut samples = ROWS.map(|_| Vec::new());
     for _ in 0..ROUNDS {
-        for (is_on, samples) in [false, true].into_iter().zip(&mut samples) {
-            let gateway = Gateway::start(&program, address, is_on)?;
+        for ((layers, _), samples) in ROWS.into_iter().zip(&mut samples) {
+            let mut gateway = Gateway::start(address, layers)?;
             let before = (gateway.cpu_micros()?, backend.spans.load(Relaxed));
             let [requests, micros, p50, p99] = load(&gateway.address, &script, &bodies)?;
+            gateway.stop()?;
             let (cpu, spans) = (gateway.cpu_micros()? - before.0, backend.spans.load(Relaxed) - before.1);
-            assert_eq!(spans > 0, is_on, "{spans} spans were exported");
-            samples.push([requests / micros * 1e6, p50 / 1e3, p99 / 1e3, cpu / requests, spans as f64 / requests]);
+            // wrk does not count the calls that were in flight when its time ran out.
+            let is_whole = if layers == Layers::Exporting { spans as f64 >= requests } else { spans == 0 };
+            assert!(is_whole, "{spans} spans arrived for {requests} requests");
+            samples.push([requests / micros * 1e6, p50 / 1e3, p99 / 1e3, cpu / requests]);
         }
     }
-    println!(
-        "| Telemetry                | Requests a second | p50, ms | p99, ms | Gateway CPU, µs a request | Exported |"
-    );
-    println!(
-        "|--------------------------|------------------:|--------:|--------:|--------------------------:|---------:|"
-    );
-    for (label, samples) in ["`OTEL_SDK_DISABLED=true`", "on, exporting OTLP"].into_iter().zip(samples) {
+    println!("| Layers                   | Requests a second | p50, ms | p99, ms | Gateway CPU, µs a request |");
+    println!("|--------------------------|------------------:|--------:|--------:|--------------------------:|");
+    for ((_, label), samples) in ROWS.into_iter().zip(samples) {
         let median = |column: usize| Figure::new("", samples.iter().map(|sample| sample[column]).collect()).nanos;
-        let [rate, p50, p99, cpu, exported] = std::array::from_fn(median);
-        println!("| {label:24} | {rate:17.0} | {p50:7.2} | {p99:7.2} | {cpu:25.1} | {:7.0}% |", exported * 100.0);
+        let [rate, p50, p99, cpu] = std::array::from_fn(median);
+        println!("| {label:24} | {rate:17.0} | {p50:7.2} | {p99:7.2} | {cpu:25.1} |");
     }
     Ok(())
 }
 
-/// `cargo bench` builds no examples.
-fn build_example() -> Result<PathBuf, BoxError> {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "build",
-        "--release",
-        "--all-features",
-        "--example=gateway",
-        "--message-format=json-render-diagnostics",
-    ]);
-    let output = cargo.stderr(Stdio::inherit()).output()?;
-    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>().flatten();
-    let program = messages.find_map(|message| message["executable"].as_str().map(PathBuf::from));
-    Ok(program.ok_or("the gateway example did not build")?)
+/// The child process, which serves until its input closes.
+#[tokio::main]
+async fn run_proxy(has_layers: bool, upstream: Uri) -> Result<(), BoxError> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let stop = async { _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+    if has_layers {
+        // The provider is named so that its prices apply.
+        return example::serve(listener, upstream, Some("openai".to_owned()), stop, GRACE).await;
+    }
+    let provider = example::host_layer(&upstream)?.layer(example::client()?);
+    let (relays, new_relays) = Relays::new(SocketTracer::new());
+    let proxy = move |request| example::proxy(request, upstream.clone(), provider.clone(), relays.clone());
+    Ok(example::accept(listener, tower::service_fn(proxy), new_relays, stop, GRACE).await?)
 }
 
 /// The number of requests, then in microseconds the duration, the median and the 99th percentile.
@@ -124,22 +149,30 @@ fn load(address: &str, script: &Path, bodies: &Path) -> Result<[f64; 4], BoxErro
 
 struct Gateway {
     process: Child,
+    messages: BufReader<ChildStderr>,
     address: String,
 }
 
 impl Gateway {
-    fn start(program: &Path, backend: SocketAddr, is_on: bool) -> Result<Self, BoxError> {
-        let url = format!("http://{backend}");
-        let mut command = Command::new(program);
-        command.args(["--listen", "127.0.0.1:0", "--upstream", &url]).stderr(Stdio::piped());
+    fn start(backend: SocketAddr, layers: Layers) -> Result<Self, BoxError> {
+        let (url, mut command) = (format!("http://{backend}"), Command::new(env::current_exe()?));
+        command.args([PROXY_FLAG, &(layers != Layers::Removed).to_string(), &url]);
         // Nothing of the caller's settings may change the figures or send spans elsewhere.
-        command.env_clear().env("OTEL_EXPORTER_OTLP_ENDPOINT", &url).env("OTEL_SDK_DISABLED", (!is_on).to_string());
-        let mut gateway = Self { process: command.spawn()?, address: String::new() };
-        let mut lines = BufReader::new(gateway.process.stderr.take().ok_or("no pipe")?).lines().map_while(Result::ok);
+        command.env_clear().env("OTEL_EXPORTER_OTLP_ENDPOINT", &url);
+        command.env("OTEL_SDK_DISABLED", (layers == Layers::Disabled).to_string());
+        let mut process = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let messages = BufReader::new(process.stderr.take().ok_or("no pipe")?);
+        let mut gateway = Self { process, messages, address: String::new() };
+        let mut lines = (&mut gateway.messages).lines().map_while(Result::ok);
         let address = lines.find_map(|line| line.strip_prefix("listening on ").map(String::from));
         gateway.address = address.ok_or("the gateway did not start")?;
-        thread::spawn(move || lines.for_each(drop));
         Ok(gateway)
+    }
+
+    /// Waits for the last export and the exit. Linux shows the process's time until it is dropped.
+    fn stop(&mut self) -> io::Result<()> {
+        self.process.stdin = None;
+        io::copy(&mut self.messages, &mut io::stderr()).map(drop)
     }
 
     /// Of all its threads, the exporter's among them.

@@ -14,19 +14,19 @@
 //! WebSockets pass too, and each response of OpenAI Realtime, Gemini Live or Responses on them is traced.
 
 #[path = "support/relay.rs"]
-mod relay;
+pub(crate) mod relay;
 #[path = "support/signal.rs"]
 pub(crate) mod signal;
 
-use std::{convert::Infallible, env, error::Error, iter, pin::pin, process::ExitCode, time::Duration};
+use std::{convert::Infallible, env, error::Error, io, iter, pin::pin, process::ExitCode, time::Duration};
 
 use http::{
-    HeaderMap, Request, Response, StatusCode, Uri, Version,
+    HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version,
     header::{CONNECTION, EXPECT, HOST},
 };
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Bytes, Incoming};
-use hyper_rustls::HttpsConnectorBuilder;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioIo},
@@ -34,12 +34,12 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use rustls::crypto::aws_lc_rs;
-use tokio::{net::TcpListener, sync::mpsc, task::JoinSet, time};
+use tokio::{net::TcpListener, task::JoinSet, time};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use tower_genai::{ChatLayer, ContinueTraceLayer, PropagateLayer, Telemetry, UsageDedupLayer, socket::SocketTracer};
 use tower_http::set_header::SetRequestHeaderLayer;
 
-use self::relay::{Handshake, Relays};
+use self::relay::{Handshake, NewRelays, Relays};
 
 const USAGE: &str = "usage: gateway --listen ADDR --upstream URL [--provider NAME]";
 /// How long calls in flight may go on after SIGTERM or Ctrl-C.
@@ -81,25 +81,40 @@ pub(crate) async fn serve(
 ) -> Result<(), BoxError> {
     let telemetry = Telemetry::builder().console_fallback().install()?;
     let chat = provider_name.iter().fold(ChatLayer::new(), ChatLayer::provider);
-    let (sender, mut new_relays) = mpsc::unbounded_channel();
-    let relays =
-        Relays { tracer: provider_name.iter().fold(SocketTracer::new(), SocketTracer::provider), tasks: sender };
+    let (relays, new_relays) = Relays::new(provider_name.iter().fold(SocketTracer::new(), SocketTracer::provider));
+    let provider = ServiceBuilder::new()
+        .layer(host_layer(&upstream)?)
+        .layer(UsageDedupLayer::new())
+        .layer(chat)
+        .layer(PropagateLayer::new())
+        .service(client()?);
+    let gateway = ServiceBuilder::new()
+        .layer(ContinueTraceLayer::new().record_baggage(["session.id", "project"])?)
+        .service_fn(move |request| proxy(request, upstream.clone(), provider.clone(), relays.clone()));
+    accept(listener, gateway, new_relays, stop, grace).await?;
+    Ok(telemetry.shutdown().await?)
+}
 
+pub(crate) fn client<B: Body<Data: Send> + Send>() -> Result<Client<HttpsConnector<HttpConnector>, B>, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(aws_lc_rs::default_provider())?;
-    let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
-    let provider = ServiceBuilder::new()
-        .layer(SetRequestHeaderLayer::overriding(HOST, host_header(&upstream)?))
-        .layer(UsageDedupLayer::new())
-        .layer(chat)
-        .layer(PropagateLayer::new())
-        .service(Client::builder(TokioExecutor::new()).build(connector));
-    let gateway = ServiceBuilder::new()
-        .layer(ContinueTraceLayer::new().record_baggage(["session.id", "project"])?)
-        .service_fn(move |request| proxy(request, upstream.clone(), provider.clone(), relays.clone()));
+    Ok(Client::builder(TokioExecutor::new()).build(tls.https_or_http().enable_http1().wrap_connector(tcp)))
+}
 
+/// Gives `gateway` the requests of each connection until `stop`, and has ended every call when it returns.
+pub(crate) async fn accept<S, B>(
+    listener: TcpListener,
+    gateway: S,
+    mut new_relays: NewRelays,
+    stop: impl Future<Output = ()>,
+    grace: Duration,
+) -> io::Result<()>
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send> + Clone + Send + 'static,
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
     eprintln!("listening on {}", listener.local_addr()?);
     let (connections, mut tasks, mut stop) = (GracefulShutdown::new(), JoinSet::new(), pin!(stop));
     loop {
@@ -130,11 +145,11 @@ pub(crate) async fn serve(
     _ = time::timeout(grace, finish).await;
     // Dropping a call that is still running ends its span, with the usage seen so far. An open span would be lost.
     tasks.shutdown().await;
-    Ok(telemetry.shutdown().await?)
+    Ok(())
 }
 
 /// Each frame goes on as it arrives, except those of a request that [`should_buffer`].
-async fn proxy<S, B>(
+pub(crate) async fn proxy<S, B>(
     mut request: Request<Incoming>,
     upstream: Uri,
     provider: S,
@@ -208,8 +223,9 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-fn host_header(upstream: &Uri) -> Result<http::HeaderValue, BoxError> {
-    Ok(upstream.authority().ok_or("the upstream has no host")?.as_str().try_into()?)
+pub(crate) fn host_layer(upstream: &Uri) -> Result<SetRequestHeaderLayer<HeaderValue>, BoxError> {
+    let host = upstream.authority().ok_or("the upstream has no host")?;
+    Ok(SetRequestHeaderLayer::overriding(HOST, host.as_str().try_into()?))
 }
 
 fn parse_flags() -> Result<(String, Uri, Option<String>), String> {

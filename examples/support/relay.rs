@@ -8,7 +8,7 @@ use http::{
 use hyper::upgrade::{self, OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::{
-    sync::mpsc::UnboundedSender,
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
     time::{self, Duration},
 };
 use tokio_tungstenite::{
@@ -40,9 +40,18 @@ impl SocketMessage<Tungstenite> for Message {
 
 #[derive(Clone)]
 pub(crate) struct Relays {
-    pub(crate) tracer: SocketTracer,
-    /// The server runs each relay among its own tasks, so that a shutdown ends it and exports its spans.
-    pub(crate) tasks: UnboundedSender<BoxFuture<'static, ()>>,
+    tracer: SocketTracer,
+    tasks: UnboundedSender<BoxFuture<'static, ()>>,
+}
+
+/// The server runs each relay among its own tasks, so that a shutdown ends it and exports its spans.
+pub(crate) type NewRelays = UnboundedReceiver<BoxFuture<'static, ()>>;
+
+impl Relays {
+    pub(crate) fn new(tracer: SocketTracer) -> (Self, NewRelays) {
+        let (tasks, new_relays) = mpsc::unbounded_channel();
+        (Self { tracer, tasks }, new_relays)
+    }
 }
 
 /// A client that has asked for a WebSocket.
