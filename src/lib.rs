@@ -19,37 +19,43 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Each kind of span, or *level*, has a layer, and a description whose `run` method wraps a plain `async` block:
+//! [`ChatLayer`] wraps an HTTP client. It reads the bytes as they pass, and gives each model call a span with its
+//! tokens and cost. [`PropagateLayer`] sends the trace context with each request. With reqwest, `GenAiMiddleware`
+//! (feature `reqwest-middleware`) adds both in one line. For OpenAI Realtime, Gemini Live and Responses over WebSocket,
+//! see [`socket`].
+//!
+//! A *level* is a span that you describe around your own code. Each has a layer for a service, and a type whose `run`
+//! method wraps a plain `async` block:
 //!
 //! | Span | Layer | Around a block |
 //! |---|---|---|
 //! | `invoke_workflow triage` | [`WorkflowLayer`] | [`Workflow`] |
-//! | `node classify` | [`NodeLayer`], with an [`Attempt`] for each pass | [`Node`] |
+//! | `node classify` | [`NodeLayer`], with an [`Attempt`] for each try | [`Node`] |
 //! | `invoke_agent researcher` | [`AgentLayer`] | [`Agent`] |
 //! | `execute_tool search` | [`ToolLayer`] | [`Tool`] |
 //! | `retrieval` | [`RetrievalLayer`] | [`Retrieval`] |
 //! | `compact_messages` | [`CompactionLayer`] | [`Compaction`] |
-//! | `chat gpt-4o-mini`, `embeddings …`, `rerank …` | [`ChatLayer`] for HTTP, else [`ModelCallLayer`] | [`ModelCall`] |
+//! | `chat gpt-4o-mini`, `embeddings …`, `rerank …` | [`ModelCallLayer`], for calls that are not HTTP | [`ModelCall`] |
 //!
-//! Only the last row carries `gen_ai.usage.*`, so a plain sum over the spans of a trace is its bill. The others have
-//! totals under `tower_genai.usage.*`, and code inside them records more through a [`Handle`]. The application can read
-//! the bill too, whatever is sampled (see [`usage`]), and limit it with a [`Budget`].
+//! Code inside a level records more on its span through a [`Handle`]. A [`Scope`] puts a session, a user or a tenant on
+//! every span inside it.
 //!
-//! For OpenAI Realtime, Gemini Live and Responses over WebSocket, see [`socket`].
+//! Only the spans of model calls have `gen_ai.usage.*`, so a plain sum over a trace counts each token once. The levels
+//! above them have totals under `tower_genai.usage.*`. The application can read the same bill through [`usage`], even
+//! for traces that are sampled out, and limit it with a [`Budget`].
 //!
-//! With reqwest, `GenAiMiddleware` (feature `reqwest-middleware`) is the HTTP layers in one line.
-//!
-//! The layers use OpenTelemetry's global providers, and do nothing while there are none and nothing asks for usage. No
-//! content is recorded, and no baggage sent, unless a [`Config`] says so.
+//! The layers report to OpenTelemetry's global providers. While there are none, they read no bodies unless a usage
+//! hook, a budget or [`Config::count_usage`] needs the counts. Prompts and outputs are not recorded, and no baggage is
+//! sent, unless a [`Config`] or the environment says so.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `compression` (default) | Reading gzip, deflate, br and zstd bodies |
 //! | `tracing` (default) | Levels are `tracing` spans too, so `in_current_span` carries them |
-//! | `tokio` (default) | A stream that is dropped at its finish reason is read on for its usage |
+//! | `tokio` (default) | The usage of a stream that the caller drops at its finish reason |
 //! | `anyhow` (default) | The causes of an `anyhow::Error` give its `error.type` |
 //! | `axum` (default) | A [`Scope`] covers the body of an axum response |
-//! | `reqwest`, `reqwest-middleware`, `async-openai`, `aws` | Those clients |
+//! | `reqwest`, `reqwest-middleware`, `async-openai`, `aws` | Adapters for those clients |
 //! | `prices` | Cost from the `genai-prices` table |
 //! | `sdk` | Span processors and a console tree |
 //! | `testing` | A recorder of spans and usage records, for your own tests |
