@@ -10,7 +10,10 @@ use super::{
 use crate::{
     config::Config,
     layer::{
-        budget::BudgetLayer, chat::ChatLayer, dedup::UsageDedupLayer, http_span::{HttpSpanCall, HttpSpanLayer},
+        budget::BudgetLayer,
+        chat::ChatLayer,
+        dedup::UsageDedupLayer,
+        http_span::{HttpSpanCall, HttpSpanLayer},
         propagate::PropagateLayer,
     },
     model::Hosts,

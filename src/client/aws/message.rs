@@ -4,7 +4,7 @@
 
 use aws_smithy_runtime_api::http::{Headers, Request, Response};
 use aws_smithy_types::body::SdkBody;
-use http::{Extensions, HeaderMap, HeaderName, Method, StatusCode};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use opentelemetry::Context;
 
 use crate::{
@@ -122,13 +122,22 @@ impl HttpResponse for AwsResponse {
 
 fn copy(headers: &Headers) -> HeaderMap {
     let parse = |(name, value): (&str, &str)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?));
-    headers.iter().filter_map(parse).collect()
+    // The room beyond the SDK's headers is for those that the layers add.
+    let mut copy = HeaderMap::try_with_capacity(headers.len() + 3).unwrap_or_default();
+    copy.extend(headers.iter().filter_map(parse));
+    copy
 }
 
 /// Applies only what the layers changed, so that other headers keep their order and their flags.
 fn write_back(edited: &HeaderMap, headers: &mut Headers) {
     let is_stale = |name: &&str| !headers.get_all(name).eq(edited.get_all(*name));
-    let names = headers.iter().map(|(name, _)| name).chain(edited.keys().map(HeaderName::as_str));
+    // The copy has the headers in their order, so those before the first difference need no look-up.
+    let is_same = |((name, value), (own_name, own_value)): &((&str, &str), (&HeaderName, &HeaderValue))| {
+        *name == own_name.as_str() && own_value == value
+    };
+    let unchanged = headers.iter().zip(edited).take_while(is_same).count();
+    let names = headers.iter().skip(unchanged).map(|(name, _)| name);
+    let names = names.chain(edited.iter().skip(unchanged).map(|(name, _)| name.as_str()));
     for name in names.filter(is_stale).map(str::to_owned).collect::<Vec<_>>() {
         headers.remove(&name);
         for value in edited.get_all(&name).iter().filter_map(|value| value.to_str().ok()) {
