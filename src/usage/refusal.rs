@@ -6,6 +6,12 @@ use serde::Serialize;
 
 use crate::model::ConfigError;
 
+const ADVICE_ON_PRICES: &str = if cfg!(feature = "prices") {
+    "name the provider of a proxy or an unknown host with `ChatLayer::provider`"
+} else {
+    "turn on the feature `prices`"
+};
+
 /// What has been spent against a [`Budget`](crate::Budget).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -34,13 +40,13 @@ pub enum Limit {
     Tokens(u64),
     /// The calls have been made.
     Calls(u64),
-    /// Too many calls are in flight. This one passes by itself.
+    /// Too many calls are in flight. The refusal ends when one of them does.
     CallsInFlight(u64),
     /// The dollar limit cannot be kept, since a reply had no price. This names its model, if that is known.
     Unpriced(Option<String>),
     /// The limit on tokens cannot be kept, since a reply had no usage.
     Uncounted,
-    /// The budget was given an amount that is not one.
+    /// The budget was given a negative or NaN amount.
     Invalid(ConfigError),
 }
 
@@ -70,12 +76,16 @@ impl fmt::Display for BudgetExceeded {
         match &self.limit {
             Limit::Usd(limit) => write!(f, "${usd} is spent, and the limit is ${limit}"),
             Limit::Tokens(limit) => write!(f, "{tokens} tokens are spent, and the limit is {limit}"),
-            Limit::Calls(limit) => write!(f, "{calls} calls have been made, and the limit is {limit}"),
-            Limit::CallsInFlight(limit) => write!(f, "{calls_in_flight} calls are in flight, and the limit is {limit}"),
+            Limit::Calls(limit) => {
+                write!(f, "{} been made, and the limit is {limit}", calls_that(calls, "has", "have"))
+            }
+            Limit::CallsInFlight(limit) => {
+                write!(f, "{} in flight, and the limit is {limit}", calls_that(calls_in_flight, "is", "are"))
+            }
             Limit::Unpriced(model) => write!(
                 f,
-                "a reply of {} had no price or no usage, so more than ${usd} may be spent; give it a price with the \
-                 feature `prices` or `Config::price`, or say `Budget::allow_unpriced`",
+                "a reply of {} had no price or no usage, so more than ${usd} may be spent; {ADVICE_ON_PRICES}, \
+                 give the model a price with `Config::price`, or say `Budget::allow_unpriced`",
                 model.as_deref().unwrap_or("an unnamed model"),
             ),
             Limit::Uncounted => write!(
@@ -86,6 +96,10 @@ impl fmt::Display for BudgetExceeded {
             Limit::Invalid(error) => error.fmt(f),
         }
     }
+}
+
+fn calls_that(count: u64, singular_verb: &str, plural_verb: &str) -> String {
+    if count == 1 { format!("1 call {singular_verb}") } else { format!("{count} calls {plural_verb}") }
 }
 
 impl Error for BudgetExceeded {}

@@ -49,6 +49,7 @@ async fn each_limit_stops_a_runaway_agent_with_no_provider() {
         (Budget::new().usd(0.30), Limit::Usd(0.3), 3, "$0.3 is spent, and the limit is $0.3"),
         (Budget::new().tokens(35), Limit::Tokens(35), 4, "40 tokens are spent, and the limit is 35"),
         (Budget::new().calls(2), Limit::Calls(2), 2, "2 calls have been made, and the limit is 2"),
+        (Budget::new().calls(1), Limit::Calls(1), 1, "1 call has been made, and the limit is 1"),
         (Budget::new().usd(0.0), Limit::Usd(0.0), 0, "$0 is spent, and the limit is $0"),
     ] {
         let provider = Provider::billing(7, 3);
@@ -162,6 +163,8 @@ async fn a_dollar_budget_refuses_after_a_reply_with_no_price() {
         let refusal = refusal(run(Budget::new().usd(5.0), provider).await);
         assert_eq!((&refusal.limit, refusal.spent.unpriced_calls), (&Limit::Unpriced(Some("homemade".into())), 1));
         assert!(refusal.to_string().contains("allow_unpriced"));
+        let is_unpriced = matches!(refusal.limit, Limit::Unpriced(_));
+        assert_eq!(refusal.to_string().contains("feature `prices`"), is_unpriced && !cfg!(feature = "prices"));
         run(Budget::new().usd(5.0).allow_unpriced(), provider).await.unwrap();
     }
     run(Budget::new().tokens(100), &unpriced).await.unwrap();
