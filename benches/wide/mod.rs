@@ -29,6 +29,8 @@ pub const SECTIONS: &[(&str, Section)] = &[
     ("options", options::options),
     ("baggage", options::baggage),
     ("processors", options::processors),
+    // These two come last, since a `BudgetLayer` and a chat layer do more once any budget exists.
+    ("billing", options::billing),
     ("threads", threads::threads),
 ];
 

@@ -1,5 +1,10 @@
 //! What each setting, baggage and each span processor adds to the default.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
 use opentelemetry::{Context, KeyValue, baggage::BaggageExt, trace::TracerProvider};
 use opentelemetry_sdk::{
     metrics::{InMemoryMetricExporter, SdkMeterProvider},
@@ -7,7 +12,7 @@ use opentelemetry_sdk::{
 };
 use tower::Layer;
 use tower_genai::{
-    Config, ContentMode, Conventions, Scope,
+    Budget, BudgetLayer, Config, ContentMode, Conventions, Scope,
     sdk::{ScopeProcessor, UsageDedupProcessor},
 };
 
@@ -51,6 +56,28 @@ pub fn options(options: &Options) {
     let mut cost = vec![priced("1 KB call, priced by a constant", Config::new().price(|_| Some(0.01)))];
     cost.extend(cfg!(feature = "prices").then(|| priced("priced by the table", Config::new())));
     table(options, [group("1 KB call", &small), group("200 KB conversation", &long), on_stream, cost]);
+}
+
+pub fn billing(options: &Options) {
+    let small = workloads::small();
+    let records = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&records);
+    let hook = Config::new().on_usage(move |_| _ = counted.fetch_add(1, Relaxed));
+    let budget = Budget::new().tokens(u64::MAX);
+    let in_scope = |label, scope: Scope| {
+        let provider = Provider::new(&small);
+        let service = (scope, BudgetLayer::new(), layers::three(&Config::new())).layer(provider.clone());
+        Probe::added(label, layers::checked(layers::batch(&provider, 1, service), &provider), layers::bare(&small))
+    };
+    let rows = vec![
+        ours("1 KB call", &small),
+        traced("the usage hook", &small, &hook),
+        untraced("the usage hook, telemetry disabled", &small, &hook.clone().enabled(false)),
+        in_scope("a scope and a `BudgetLayer`", scope()),
+        in_scope("a scope with a budget", scope().budget(budget.clone())),
+    ];
+    table(options, [rows]);
+    assert!(records.load(Relaxed) > 0 && budget.spent().tokens > 0);
 }
 
 /// Checks that a setting took effect.

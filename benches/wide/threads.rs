@@ -8,7 +8,7 @@ use std::{
 
 use opentelemetry::global;
 use tower::Layer;
-use tower_genai::Config;
+use tower_genai::{Budget, BudgetLayer, Config, Scope};
 
 use super::{Options, sdk_span};
 use crate::support::{
@@ -31,6 +31,12 @@ pub fn threads(options: &Options) {
         let provider = Provider::new(&workloads::small());
         layers::batch(&provider, 1, Layer::layer(three, provider.clone()))
     };
+    let shared = Budget::new().tokens(u64::MAX);
+    let within = |budget: Budget| {
+        let provider = Provider::new(&workloads::small());
+        let service = (Scope::new().budget(budget), BudgetLayer::new(), &global).layer(provider.clone());
+        layers::batch(&provider, 1, service)
+    };
     let rows: [Row<'_>; _] = [
         ("*the harness alone*", &|| layers::bare(&workloads::small())),
         ("*bare SDK spans, tracer kept*", &sdk_span::chat_batch),
@@ -39,6 +45,8 @@ pub fn threads(options: &Options) {
         }),
         ("1 KB calls, global provider", &|| through(&global)),
         ("1 KB calls, provider in `Config`", &|| through(&own)),
+        ("1 KB calls, a budget for each thread", &|| within(Budget::new().tokens(u64::MAX))),
+        ("1 KB calls, one budget for both", &|| within(shared.clone())),
     ];
     let mut samples = rows.map(|_| Vec::new());
     for _ in 0..options.rounds {
@@ -46,6 +54,7 @@ pub fn threads(options: &Options) {
             samples.push([1, 2].map(|threads| Rates::of(threads, batch)));
         }
     }
+    assert!(shared.spent().tokens > 0);
     println!("| {:42} | Calls a ms, one thread | Two threads | Scaling | By CPU time |", "Row");
     println!("|{:-<44}|-----------------------:|------------:|--------:|------------:|", "");
     for ((label, _), samples) in rows.iter().zip(samples) {
