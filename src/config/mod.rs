@@ -197,14 +197,14 @@ impl Config {
         choose!(self, error_namers = namers)
     }
 
-    /// Your own services. They alone get baggage, and may take over reporting usage.
+    /// Your own services. They alone get baggage, and may report a call's usage in this process's place.
     /// Default: `TOWER_GENAI_INTERNAL_HOSTS`, else none.
     #[must_use]
     pub fn internal_hosts(self, hosts: Hosts) -> Self {
         choose!(self, internal_hosts = Arc::new(hosts))
     }
 
-    /// Whether this process reports `gen_ai.usage.*` and token metrics. Default: `TOWER_GENAI_REPORT_USAGE`, else on.
+    /// Whether this process's spans and metrics have usage and cost. Default: `TOWER_GENAI_REPORT_USAGE`, else on.
     #[must_use]
     pub fn report_usage(self, report: bool) -> Self {
         choose!(self, report_usage = report)
@@ -249,7 +249,7 @@ impl Config {
     }
 
     /// The price table, into which you can load prices at any time.
-    /// Default: the crate's snapshot, beneath the file that `TOWER_GENAI_PRICES` names.
+    /// Default: the crate's snapshot, overridden by the file that `TOWER_GENAI_PRICES` names.
     #[must_use]
     pub fn prices(self, prices: Prices) -> Self {
         choose!(self, prices = prices)

@@ -109,7 +109,8 @@ pub enum AgentFinish {
     MaxTurns,
     /// It waits for a person's approval.
     NeedsApproval,
-    /// A [`Budget`](crate::Budget) refused its latest model call, or it failed with such a refusal. That is the default.
+    /// The default when a [`Budget`](crate::Budget) refused the agent's latest model call, or the run failed with that
+    /// refusal.
     BudgetExceeded,
     /// It was stopped. The default for a run that is dropped.
     Interrupted,

@@ -15,10 +15,10 @@ use crate::{
     usage::Account,
 };
 
-/// Tells a [`Node`](crate::Node) of one pass of its work. It is a tower layer, and makes no span.
+/// Marks one try of a [`Node`](crate::Node)'s work. It is a tower layer, and makes no span.
 ///
-/// Each pass replaces the one before: what that spent moves from the node's `usage` to its `discarded_usage`.
-/// Put the marker inside the retry and outside the agent, with one such loop to a node. Anywhere else it does nothing.
+/// Each try replaces the one before: what that spent moves from the node's `usage` to its `discarded_usage`.
+/// Put it inside the retry and outside the agent. Use one retry loop for each node. Outside a node it does nothing.
 ///
 /// ```
 /// # use tower::{BoxError, ServiceBuilder, retry::Policy};

@@ -74,7 +74,8 @@ impl Mcp {
         Self { server: Some((without_brackets(host).to_ascii_lowercase().into(), port)), ..self }
     }
 
-    /// Says whether the peer is your own service and gets baggage, whatever its address. A subprocess has none.
+    /// Says whether the peer is your own service and gets baggage, whatever its address.
+    /// Use it for a subprocess, which has no address.
     #[must_use]
     pub fn internal(self, is_internal: bool) -> Self {
         Self { is_internal: Some(is_internal), ..self }

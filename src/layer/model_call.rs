@@ -40,9 +40,9 @@ level_methods!(ModelCall, ModelCallState);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Embedded {
-    /// Searching.
+    /// A search query.
     Query,
-    /// Being found.
+    /// Documents to be searched.
     Documents,
 }
 

@@ -62,7 +62,7 @@ impl Scope {
         self.attribute(names::USER_ID, id.as_ref().to_owned())
     }
 
-    /// Sets any attribute, up to 64. The names that hold usage and totals are refused.
+    /// Sets any attribute. A scope keeps 64 attributes, and ignores the names that hold usage and totals.
     #[must_use]
     pub fn attribute(self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
         self.with(KeyValue::new(key, value), false)

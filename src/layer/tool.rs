@@ -126,7 +126,7 @@ impl Handle<Tool> {
     /// Records what this call asks of another agent.
     ///
     /// An agent that runs beneath a tool call is its delegate even without this: the call records its name and
-    /// finish reason, and fails if it hit its turn limit or needs approval.
+    /// finish reason, and fails if the delegate hit its turn limit, needs approval or was refused by a budget.
     pub fn delegate(&self, delegation: Delegation<'_>) -> &Self {
         let Delegation { agent, hand_off, tools, skills, model, task } = delegation;
         let agent = Some(if is_label(agent) { agent } else { OTHER }).filter(|name| !name.is_empty());

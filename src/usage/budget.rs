@@ -99,7 +99,8 @@ impl Budget {
 
     /// Limits the input and output tokens together.
     ///
-    /// After a reply that has no usage, the budget refuses every call, unless you [allow](Self::allow_unpriced) that.
+    /// After a successful reply that has no usage, other than an embedding or a rerank, the budget refuses every call,
+    /// unless you [allow](Self::allow_unpriced) that.
     #[must_use]
     pub fn tokens(self, limit: u64) -> Self {
         self.set_tokens(limit);

@@ -122,7 +122,8 @@ impl TelemetryBuilder {
         self
     }
 
-    /// Uses the application's logger provider for the inference details event. It is flushed, and never shut down.
+    /// Uses the application's logger provider for evaluations and the inference details event.
+    /// It is flushed, and never shut down.
     pub fn logger_provider(mut self, provider: SdkLoggerProvider) -> Self {
         self.given.logger = Some(Held::given(provider));
         self
