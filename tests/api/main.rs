@@ -2,6 +2,8 @@
 
 mod agent;
 mod architecture;
+#[cfg(feature = "aws")]
+mod aws;
 mod baggage;
 mod blocks;
 mod budget_stacks;

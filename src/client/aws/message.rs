@@ -122,10 +122,7 @@ impl HttpResponse for AwsResponse {
 
 fn copy(headers: &Headers) -> HeaderMap {
     let parse = |(name, value): (&str, &str)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?));
-    // The room beyond the SDK's headers is for those that the layers add.
-    let mut copy = HeaderMap::try_with_capacity(headers.len() + 3).unwrap_or_default();
-    copy.extend(headers.iter().filter_map(parse));
-    copy
+    headers.iter().filter_map(parse).collect()
 }
 
 /// Applies only what the layers changed, so that other headers keep their order and their flags.
