@@ -5,15 +5,11 @@
 use std::{error::Error as _, time::Duration};
 
 use http::uri::PathAndQuery;
-use opentelemetry_proto::{
-    tonic::collector::{
-        logs::v1::{ExportLogsServiceRequest, logs_service_client::LogsServiceClient},
-        metrics::v1::metrics_service_client::MetricsServiceClient,
-        trace::v1::ExportTraceServiceResponse,
-    },
-    transform::{common::tonic::ResourceAttributesWithSchema, logs::tonic::group_logs_by_resource_and_scope},
+use opentelemetry_proto::tonic::collector::{
+    logs::v1::{ExportLogsServiceRequest, logs_service_client::LogsServiceClient},
+    metrics::v1::{ExportMetricsServiceRequest, metrics_service_client::MetricsServiceClient},
+    trace::v1::ExportTraceServiceResponse,
 };
-use opentelemetry_sdk::{Resource, logs::LogBatch};
 use tonic::{
     Code, Extensions, Request, Status, client,
     codec::CompressionEncoding,
@@ -23,16 +19,12 @@ use tonic::{
 use tonic_prost::ProstCodec;
 use tonic_types::StatusExt;
 
-use super::{ExportTarget, Point, QueuedSpan, USER_AGENT, causes, points, spans};
-use crate::{
-    model::ConfigError,
-    sdk::queue::{Log, Reply},
-};
+use super::{ExportTarget, USER_AGENT, causes};
+use crate::{model::ConfigError, sdk::queue::Reply};
 
 pub(in crate::sdk) struct Grpc {
     channel: Channel,
     metadata: MetadataMap,
-    resource: ResourceAttributesWithSchema,
     timeout: Option<Duration>,
     gzip: bool,
 }
@@ -57,33 +49,24 @@ macro_rules! export {
 }
 
 impl Grpc {
-    pub(super) fn new(target: &ExportTarget, resource: &Resource) -> Result<Self, ConfigError> {
+    pub(super) fn new(target: &ExportTarget) -> Result<Self, ConfigError> {
         Ok(Self {
             channel: channel(target).map_err(|error| target.unusable(&error))?,
             metadata: MetadataMap::from_headers(target.headers.clone()),
-            resource: resource.into(),
             timeout: target.timeout,
             gzip: target.gzip,
         })
     }
 
-    pub(super) async fn send_spans(&self, spans: &[QueuedSpan]) -> Reply {
-        export!(self, client::Grpc<_>, export_spans, spans::request(&self.resource, spans), rejected_spans)
+    pub(super) async fn send_spans(&self, request: Vec<u8>) -> Reply {
+        export!(self, client::Grpc<_>, export_spans, request, rejected_spans)
     }
 
-    pub(super) async fn send_points(&self, points: &[Point]) -> Reply {
-        export!(
-            self,
-            MetricsServiceClient<_>,
-            MetricsServiceClient::export,
-            points::request(points),
-            rejected_data_points
-        )
+    pub(super) async fn send_points(&self, request: ExportMetricsServiceRequest) -> Reply {
+        export!(self, MetricsServiceClient<_>, MetricsServiceClient::export, request, rejected_data_points)
     }
 
-    pub(super) async fn send_logs(&self, logs: &[Log]) -> Reply {
-        let resource_logs = group_logs_by_resource_and_scope(&LogBatch::new(&Log::borrow_all(logs)), &self.resource);
-        let request = ExportLogsServiceRequest { resource_logs };
+    pub(super) async fn send_logs(&self, request: ExportLogsServiceRequest) -> Reply {
         export!(self, LogsServiceClient<_>, LogsServiceClient::export, request, rejected_log_records)
     }
 }

@@ -1,97 +1,26 @@
-//! OTLP over HTTP: a client that shows us the backend's answer.
+//! OTLP over HTTP. The exporters of `opentelemetry-otlp` say only whether they failed, and the queue needs the answer.
 
-use std::{cell::Cell, fmt, io::Write, time::Duration};
+use std::{io::Write, time::Duration};
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
 use http::{
-    HeaderMap, Request, Response,
+    HeaderMap, Request,
     header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
 };
 use opentelemetry_http::{HttpClient, HttpError};
-use opentelemetry_otlp::{self as otlp, Compression, RetryPolicy, WithExportConfig, WithHttpConfig};
 use opentelemetry_proto::tonic::collector::{
     logs::v1::ExportLogsServiceResponse, metrics::v1::ExportMetricsServiceResponse,
     trace::v1::ExportTraceServiceResponse,
 };
-use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
-use opentelemetry_sdk::{
-    Resource,
-    error::OTelSdkResult,
-    logs::{LogBatch, LogExporter},
-};
 use prost::Message;
 use reqwest::{Url, redirect::Policy};
 
-use super::{ExportTarget, Point, QueuedSpan, USER_AGENT, causes, points, spans};
+use super::{ExportTarget, USER_AGENT, causes};
 use crate::{
     model::ConfigError,
-    sdk::{
-        queue::{Log, Reply},
-        signal::Signal,
-    },
+    sdk::{queue::Reply, signal::Signal},
 };
-
-tokio::task_local! {
-    /// An exporter says only whether it failed, so its client leaves the whole answer here.
-    static REPLY: Cell<Option<Reply>>;
-}
-
-pub(in crate::sdk) trait OverHttp: Sized {
-    type Exporter: Send + Sync + 'static;
-
-    fn exporter(client: Client, target: &ExportTarget, resource: &Resource) -> Result<Self::Exporter, ConfigError>;
-
-    fn send_over_http(exporter: &Self::Exporter, items: &[Self]) -> impl Future<Output = Reply> + Send;
-}
-
-impl OverHttp for QueuedSpan {
-    type Exporter = (Client, ResourceAttributesWithSchema);
-
-    fn exporter(client: Client, _: &ExportTarget, resource: &Resource) -> Result<Self::Exporter, ConfigError> {
-        Ok((client, resource.into()))
-    }
-
-    async fn send_over_http((client, resource): &Self::Exporter, spans: &[Self]) -> Reply {
-        client.post(spans::request(resource, spans)).await
-    }
-}
-
-impl OverHttp for Log {
-    type Exporter = otlp::LogExporter;
-
-    fn exporter(client: Client, target: &ExportTarget, resource: &Resource) -> Result<Self::Exporter, ConfigError> {
-        let builder = client.configure(otlp::LogExporter::builder().with_http());
-        let mut exporter = builder.build().map_err(|error| target.unusable(&error))?;
-        exporter.set_resource(resource);
-        Ok(exporter)
-    }
-
-    async fn send_over_http(exporter: &Self::Exporter, logs: &[Self]) -> Reply {
-        reply_to(exporter.export(LogBatch::new(&Log::borrow_all(logs)))).await
-    }
-}
-
-/// The metric exporter of `opentelemetry-otlp` takes only a whole collection, so a part is posted without it.
-impl OverHttp for Point {
-    type Exporter = Client;
-
-    fn exporter(client: Client, _: &ExportTarget, _: &Resource) -> Result<Client, ConfigError> {
-        Ok(client)
-    }
-
-    async fn send_over_http(client: &Client, points: &[Self]) -> Reply {
-        client.post(points::request(points)).await
-    }
-}
-
-async fn reply_to(export: impl Future<Output = OTelSdkResult>) -> Reply {
-    let export = async {
-        let problem = export.await.err().map(|error| error.to_string());
-        REPLY.with(Cell::take).unwrap_or_else(|| Reply::Refused(problem.unwrap_or_default()))
-    };
-    REPLY.scope(Cell::new(None), export).await
-}
 
 pub(in crate::sdk) struct Client {
     client: reqwest::Client,
@@ -113,17 +42,7 @@ impl Client {
         })
     }
 
-    /// Names the client and the protocol, which would otherwise follow the features that any crate enables.
-    fn configure<B: WithExportConfig + WithHttpConfig>(self, builder: B) -> B {
-        let builder = if self.gzip { builder.with_compression(Compression::Gzip) } else { builder };
-        builder
-            .with_protocol(otlp::Protocol::HttpBinary)
-            .with_endpoint(self.url.as_str())
-            .with_retry_policy(RetryPolicy::disabled())
-            .with_http_client(self)
-    }
-
-    async fn post(&self, message: impl Message) -> Reply {
+    pub(super) async fn post(&self, message: impl Message) -> Reply {
         let request = self.request(message.encode_to_vec());
         drop(message);
         match request {
@@ -172,23 +91,6 @@ impl Client {
             Signal::Metrics => ExportMetricsServiceResponse::decode(body).ok()?.partial_success?.rejected_data_points,
             Signal::Logs => ExportLogsServiceResponse::decode(body).ok()?.partial_success?.rejected_log_records,
         })
-    }
-}
-
-#[async_trait::async_trait]
-impl HttpClient for Client {
-    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let reply = self.send(request).await;
-        REPLY.with(|slot| slot.set(Some(reply)));
-        // Told of a failure, the exporter would log a loss, though the queue still has the items.
-        Ok(Response::default())
-    }
-}
-
-// The URL and the headers can hold a key.
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").finish_non_exhaustive()
     }
 }
 
