@@ -18,11 +18,23 @@ pub(crate) fn is_word(text: &str) -> bool {
 }
 
 /// Whether `text` could name or identify something. A local model goes by its file's path, so a few spaces pass.
+#[inline(never)]
 pub(crate) fn is_label(text: &str) -> bool {
-    let is_prose = |byte: u8| byte < b' ' || matches!(byte, b'"' | b'\'' | b'{' | b'}' | b'<' | b'>' | b'?' | 0x7F);
+    /// What each byte counts towards the limit on spaces. One that only prose has passes the limit by itself.
+    static WEIGHTS: [u8; 256] = {
+        let (mut weights, mut byte) = ([0; 256], 0);
+        while byte < weights.len() {
+            weights[byte] = match byte as u8 {
+                ..b' ' | b'"' | b'\'' | b'{' | b'}' | b'<' | b'>' | b'?' | 0x7F => MAX_SPACES as u8 + 1,
+                b' ' => 1,
+                _ => 0,
+            };
+            byte += 1;
+        }
+        weights
+    };
     text.len() <= MAX_LABEL_BYTES
-        && !text.bytes().fold(false, |found, byte| found | is_prose(byte))
-        && text.bytes().filter(|&byte| byte == b' ').count() <= MAX_SPACES
+        && text.bytes().map(|byte| usize::from(WEIGHTS[usize::from(byte)])).sum::<usize>() <= MAX_SPACES
 }
 
 pub(crate) fn is_possible_cost(usd: f64) -> bool {

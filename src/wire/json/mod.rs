@@ -3,6 +3,7 @@
 //! A [`Parser`] takes a document in pieces. It keeps the parts that a [`Shape`] asks for and skips the rest 64 bytes
 //! at a time, without validating them. What it kept is read through [`Value`], where a wrong type costs one field.
 
+mod builder;
 mod parser;
 mod scan;
 mod shape;

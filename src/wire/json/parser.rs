@@ -1,12 +1,14 @@
 use std::cell::Cell;
 
 use fearless_simd::{Level, Simd, dispatch};
+use memchr::memchr_iter;
 
 use super::{
     Shape, Value,
+    builder::{Builder, Next},
     scan::{BLOCK, Block, Depth, Strings},
     skip::{quiet_run, skip_blocks, string_run},
-    tape::{Next, Tape},
+    tape::Tape,
 };
 use crate::wire::Gap;
 
@@ -32,6 +34,7 @@ enum Stage {
 /// Reads one JSON object or array. However the input is cut, the result is the same.
 pub(in crate::wire) struct Parser {
     tape: Tape,
+    builder: Builder,
     stage: Stage,
     strings: Strings,
     skipped: Depth,
@@ -43,14 +46,20 @@ impl Parser {
     /// A parser that keeps what `shape` names, and with `content` all else too.
     pub(in crate::wire) fn new(shape: &'static Shape, content: bool) -> Box<Self> {
         let spare = SPARE.try_with(|spare| spare.iter().find_map(Cell::take)).ok().flatten();
-        let mut parser = spare.unwrap_or_else(|| {
-            let (strings, skipped) = Default::default();
-            Box::new(Self { tape: Tape::new(), stage: Stage::Before, strings, skipped, counting: false, allowance: 0 })
-        });
-        parser.tape.reset(shape, content);
+        let mut parser = spare.unwrap_or_else(Self::allocate);
+        parser.tape.text.clear();
+        parser.tape.nodes.clear();
+        parser.builder.reset(shape, content);
         (parser.strings, parser.skipped, parser.counting) = Default::default();
         (parser.stage, parser.allowance) = (Stage::Before, MAX_DOCUMENT);
         parser
+    }
+
+    #[cold]
+    fn allocate() -> Box<Self> {
+        let tape = Tape { text: Vec::with_capacity(2048), nodes: Vec::with_capacity(64) };
+        let (builder, (strings, skipped)) = (Builder::new(), Default::default());
+        Box::new(Self { tape, builder, stage: Stage::Before, strings, skipped, counting: false, allowance: 0 })
     }
 
     /// Leaves the buffers for this thread's next document.
@@ -101,12 +110,12 @@ impl Parser {
     }
 
     pub(in crate::wire) fn gap(&self) -> Option<Gap> {
-        self.skipped.exceeded.then_some(Gap::DepthLimit).or(self.tape.gap)
+        self.skipped.exceeded.then_some(Gap::DepthLimit).or(self.builder.gap)
     }
 
     /// The document, as far as it was read. Nothing may be fed after this.
     pub(in crate::wire) fn root(&mut self) -> Value<'_> {
-        self.tape.seal();
+        self.builder.seal(&mut self.tape.nodes);
         Value::root(&self.tape)
     }
 
@@ -116,7 +125,7 @@ impl Parser {
     }
 
     fn fail(&mut self, gap: Gap) -> Stage {
-        self.tape.gap.get_or_insert(gap);
+        self.builder.gap.get_or_insert(gap);
         Stage::Failed
     }
 
@@ -126,13 +135,13 @@ impl Parser {
         let mut at = 0;
         loop {
             let mut is_full = false;
-            if self.skipped.open > 0 {
-                if !self.counting {
-                    at += skip_blocks(simd, &input[at..], &mut self.strings, &mut self.skipped);
-                }
-            } else if self.tape.text.len() - self.tape.piece >= BLOCK {
-                is_full = self.tape.piece_is_full();
-                at += self.read_long_string(simd, &input[at..], is_full);
+            if self.skipped.open > 0 && self.counting {
+                at += self.count_numbers(simd, &input[at..]);
+            } else if self.skipped.open > 0 {
+                at += skip_blocks(simd, &input[at..], &mut self.strings, &mut self.skipped);
+            } else if self.tape.text.len() - self.builder.piece >= BLOCK {
+                is_full = self.builder.piece_is_full(&self.tape.text);
+                at = self.read_long_string(simd, input, at, is_full);
             }
             if at == input.len() {
                 return None;
@@ -145,65 +154,74 @@ impl Parser {
         }
     }
 
-    /// Passes over some of a string that has filled a block already, and keeps that unless enough has been kept.
+    /// Passes over some of an array whose length is wanted.
     #[inline(always)]
-    fn read_long_string<S: Simd>(&mut self, simd: S, input: &[u8], piece_is_full: bool) -> usize {
-        /// How far to go before asking again whether the piece is full, or quiet.
+    fn count_numbers<S: Simd>(&mut self, simd: S, input: &[u8]) -> usize {
+        let len = if self.strings.inside | self.strings.escape == 0 { quiet_run(simd, input) } else { 0 };
+        self.builder.count(memchr_iter(b',', &input[..len]).count());
+        len
+    }
+
+    /// Passes over some of a string that has filled a block already, and keeps that unless enough has been kept.
+    /// Returns where it stopped.
+    #[inline(always)]
+    fn read_long_string<S: Simd>(&mut self, simd: S, input: &[u8], at: usize, piece_is_full: bool) -> usize {
+        /// How far to go before asking again whether the piece is full.
         const STRIDE: usize = 4096;
         if self.strings.inside == 0 {
-            return 0;
+            return at;
         }
-        let quiet = if piece_is_full && self.strings.escape == 0 { quiet_run(simd, input) } else { 0 };
-        let len = string_run(simd, &input[quiet..input.len().min(quiet + STRIDE)], &mut self.strings);
+        let input = if piece_is_full { input } else { &input[..input.len().min(at + STRIDE)] };
+        let end = string_run(simd, input, at, &mut self.strings);
         if !piece_is_full {
-            self.tape.text.extend_from_slice(&input[..len]);
+            self.tape.text.extend_from_slice(&input[at..end]);
         }
-        quiet + len
+        end
     }
 
     #[inline(always)]
     fn read_block<S: Simd>(&mut self, block: Block<S>, bytes: &[u8], piece_is_full: bool) -> Option<usize> {
-        let outside = self.strings.outside(block);
-        let (opening, closing) = block.brackets();
-        let found = [opening & outside, closing & outside, block.find(b',') & outside];
-        let mut marks = found[0] | found[1] | found[2] | (block.find(b':') & outside);
+        let mut marks = self.strings.outside(block) & block.punctuation();
         let base = self.tape.text.len();
         if self.skipped.open > 0 {
-            marks = self.skip(base, marks, found)?;
+            marks = self.skip(block, base, marks)?;
         } else if piece_is_full && marks == 0 {
             return None;
         }
         match bytes.first_chunk::<BLOCK>() {
             Some(whole) => self.tape.text.extend_from_slice(whole),
-            None => self.tape.text.extend_from_slice(bytes),
+            None => self.keep_last(bytes),
         }
-        while marks != 0 {
-            let offset = marks.trailing_zeros() as usize;
-            marks &= marks - 1;
-            match self.tape.mark(base + offset) {
-                Next::Read => continue,
-                Next::Skip => (self.skipped.open, self.counting) = (1, false),
-                Next::Count => (self.skipped.open, self.counting) = (1, true),
-                Next::Done => self.stage = Stage::Done,
-                Next::Fail(gap) => self.stage = self.fail(gap),
+        loop {
+            let (next, unread) = self.builder.read(&mut self.tape, base, marks);
+            match next {
+                Next::Read => return None,
+                Next::Skip | Next::Count => (self.skipped.open, self.counting) = (1, next == Next::Count),
+                Next::Done | Next::Fail => {
+                    self.stage = if next == Next::Done { Stage::Done } else { Stage::Failed };
+                    return Some(unread.trailing_zeros() as usize + 1);
+                }
             }
-            if self.stage != Stage::Inside {
-                return Some(offset + 1);
-            }
-            marks = self.skip(base, marks, found)?;
+            marks = self.skip(block, base, unread & (unread - 1))?;
         }
-        None
+    }
+
+    /// Kept apart, or the compiler would copy whole blocks with this same call, and not with two instructions.
+    #[inline(never)]
+    fn keep_last(&mut self, bytes: &[u8]) {
+        self.tape.text.extend_from_slice(bytes);
     }
 
     /// Drops the `marks` before the bracket that ends the skipped container, if that is in this block.
     #[inline(always)]
-    fn skip(&mut self, base: usize, marks: u64, [opening, closing, commas]: [u64; 3]) -> Option<u64> {
+    fn skip<S: Simd>(&mut self, block: Block<S>, base: usize, marks: u64) -> Option<u64> {
+        let (opening, closing) = block.brackets();
         let end = self.skipped.follow(opening & marks, closing & marks);
         let before_end = end.unwrap_or(0).wrapping_sub(1);
         if self.counting {
-            self.tape.count((commas & marks & before_end).count_ones());
+            self.builder.count((block.find(b',') & marks & before_end).count_ones() as usize);
         }
-        self.tape.piece = base + end?.trailing_zeros() as usize;
+        self.builder.piece = base + end?.trailing_zeros() as usize;
         Some(marks & !before_end)
     }
 }

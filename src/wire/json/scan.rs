@@ -2,12 +2,10 @@
 //!
 //! Everything here is inlined, so that it is compiled for the vector level that the caller dispatched to.
 
-use std::ops::{BitXor, Shl};
-
 use fearless_simd::{mask8x64, prelude::*, u8x64};
 
 pub(super) const BLOCK: usize = 64;
-pub(super) const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
 /// Up to 64 bytes of input.
 #[derive(Clone, Copy)]
@@ -60,6 +58,13 @@ impl<S: Simd> Block<S> {
         self.bits(self.bytes.simd_lt(0x20))
     }
 
+    /// The brackets, commas and colons.
+    #[inline(always)]
+    pub(super) fn punctuation(self) -> u64 {
+        let folded = self.bytes | 0x20;
+        self.bits(folded.simd_eq(b'{') | folded.simd_eq(b'}') | self.bytes.simd_eq(b',') | self.bytes.simd_eq(b':'))
+    }
+
     /// The opening and the closing brackets. One bit tells `[` from `{`, and `]` from `}`.
     #[inline(always)]
     pub(super) fn brackets(self) -> (u64, u64) {
@@ -101,9 +106,9 @@ impl Strings {
 
 /// Sets each bit that has an odd number of set bits at or below it, which turns quotes into strings.
 #[inline(always)]
-pub(super) fn prefix_xor<T: Copy + Shl<u32, Output = T> + BitXor<Output = T>>(mut bits: T) -> T {
+fn prefix_xor(mut bits: u64) -> u64 {
     for shift in [1, 2, 4, 8, 16, 32] {
-        bits = bits ^ (bits << shift);
+        bits ^= bits << shift;
     }
     bits
 }

@@ -3,9 +3,9 @@ use std::{borrow::Cow, iter, str};
 use super::{
     shape::same_key,
     string::to_text,
-    tape::{Kind, Node, Tape, key_bit},
+    tape::{Kind, Node, Span, Tape, key_bit},
 };
-use crate::model::Text;
+use crate::model::{Text, shared_name};
 
 /// The longest model name, tool name or setting that is recorded.
 const MAX_NAME: usize = 256;
@@ -22,59 +22,56 @@ const MAX_SEARCH: usize = 256;
 #[derive(Clone, Copy)]
 pub(in crate::wire) struct Value<'a> {
     tape: &'a Tape,
-    index: u32,
+    node: &'a Node,
 }
 
 impl<'a> Value<'a> {
     pub(super) fn root(tape: &'a Tape) -> Self {
-        Self { tape, index: u32::from(tape.nodes.len() > 1) }
-    }
-
-    #[inline]
-    fn node(self) -> &'a Node {
-        &self.tape.nodes[self.index as usize]
+        Self { tape, node: tape.nodes.first().unwrap_or(&Node::MISSING) }
     }
 
     /// A value that is not there.
     #[inline]
     pub(in crate::wire) fn missing(self) -> Self {
-        Self { index: 0, ..self }
+        Self { node: &Node::MISSING, ..self }
     }
 
     /// A scalar as it was written; empty for anything else.
     #[inline]
     pub(super) fn literal(self) -> &'a [u8] {
-        &self.tape.text[self.node().text.range()]
+        if self.is_object() || self.is_array() { &[] } else { self.text_at(self.node.inside) }
+    }
+
+    #[inline]
+    fn text_at(self, span: Span) -> &'a [u8] {
+        self.tape.text.get(span.range()).unwrap_or_default()
     }
 
     #[inline]
     fn children(self, kind: Kind) -> impl Iterator<Item = Self> {
-        let end = if self.node().kind == kind { self.node().end } else { 0 };
-        let mut next = Self { index: self.index + 1, ..self };
+        let Span { start: mut next, end } = if self.node.kind == kind { self.node.inside } else { Span::EMPTY };
+        let nodes = self.tape.nodes.get(..end as usize).unwrap_or_default();
         iter::from_fn(move || {
-            let child = (next.index < end).then_some(next)?;
-            next.index = child.node().end;
-            Some(child)
+            let node = nodes.get(next as usize)?;
+            next = node.next;
+            Some(Self { node, ..self })
         })
     }
 
     /// An object's members. Keys are as they were written: escapes are not decoded.
     #[inline]
     pub(in crate::wire) fn members(self) -> impl Iterator<Item = (&'a [u8], Self)> {
-        self.children(Kind::Object).map(move |child| (&self.tape.text[child.node().key.range()], child))
+        self.children(Kind::Object).map(move |child| (self.text_at(child.node.key), child))
     }
 
     /// An object's first member of this name.
     #[inline(always)]
     pub(in crate::wire) fn get(self, key: &str) -> Self {
-        if self.node().summary & key_bit(key.as_bytes()) == 0 { self.missing() } else { self.search(key.as_bytes()) }
+        if self.node.summary & key_bit(key.as_bytes()) == 0 { self.missing() } else { self.search(key.as_bytes()) }
     }
 
     fn search(self, key: &[u8]) -> Self {
-        let is_match = |child: &Self| {
-            let name = child.node().key;
-            name.len as usize == key.len() && same_key(&self.tape.text[name.range()], key)
-        };
+        let is_match = |child: &Self| child.node.key.len() == key.len() && same_key(self.text_at(child.node.key), key);
         self.children(Kind::Object).take(MAX_SEARCH).find(is_match).unwrap_or(self.missing())
     }
 
@@ -113,34 +110,40 @@ impl<'a> Value<'a> {
 
     /// The length of an array of numbers that was read with [`Shape::First`](super::Shape::First).
     pub(in crate::wire) fn vector_len(self) -> Option<u64> {
-        self.first().float().map(|_| self.node().summary.max(1))
+        self.first().float().map(|_| self.node.summary.max(1))
     }
 
     /// About how many bytes a copy of it would take.
     pub(in crate::wire) fn size(self) -> usize {
-        let nodes = self.tape.nodes.get(self.index as usize..self.node().end as usize).unwrap_or_default();
-        nodes.iter().map(|node| (node.key.len + node.text.len) as usize + size_of::<Node>()).sum()
+        let own_size = |node| node_size(Self { node, ..self });
+        match self.node.kind {
+            Kind::Missing => 0,
+            Kind::Object | Kind::Array => {
+                node_size(self) + self.tape.nodes[self.node.inside.range()].iter().map(own_size).sum::<usize>()
+            }
+            _ => node_size(self),
+        }
     }
 
     /// Whether it is there and not `null`.
     #[inline]
     pub(in crate::wire) fn exists(self) -> bool {
-        self.index != 0 && self.literal() != b"null"
+        !matches!(self.node.kind, Kind::Missing | Kind::Null)
     }
 
     #[inline]
     pub(in crate::wire) fn is_object(self) -> bool {
-        self.node().kind == Kind::Object
+        self.node.kind == Kind::Object
     }
 
     #[inline]
     pub(in crate::wire) fn is_array(self) -> bool {
-        self.node().kind == Kind::Array
+        self.node.kind == Kind::Array
     }
 
     #[inline]
     pub(in crate::wire) fn is_string(self) -> bool {
-        self.literal().first() == Some(&b'"')
+        self.node.kind == Kind::String
     }
 
     /// Whether it is a string that was short enough to keep.
@@ -150,7 +153,7 @@ impl<'a> Value<'a> {
 
     #[inline]
     pub(in crate::wire) fn bool(self) -> Option<bool> {
-        match self.literal() {
+        match self.exists().then(|| self.literal())? {
             b"true" => Some(true),
             b"false" => Some(false),
             _ => None,
@@ -160,28 +163,37 @@ impl<'a> Value<'a> {
     /// The inside of a string, still escaped and not validated; empty for anything else.
     #[inline]
     pub(in crate::wire) fn bytes(self) -> &'a [u8] {
-        match self.literal() {
+        if !self.is_string() {
+            return &[];
+        }
+        match self.text_at(self.node.inside) {
             // A string that was too long to keep has lost its closing quote.
-            [b'"', inside @ .., b'"'] | [b'"', inside @ ..] => inside,
-            _ => &[],
+            [_, inside @ .., b'"'] | [_, inside @ ..] => inside,
+            [] => &[],
         }
     }
 
     /// A piece of streamed text. Some servers send a piece that is all digits as a number.
     #[inline]
     pub(in crate::wire) fn piece(self) -> &'a [u8] {
+        if self.node.kind == Kind::Bare { self.as_numeral() } else { self.bytes() }
+    }
+
+    #[cold]
+    fn as_numeral(self) -> &'a [u8] {
         match self.literal() {
             number @ [b'0'..=b'9' | b'-', ..] if self.float().is_some() => number,
-            _ => self.bytes(),
+            _ => &[],
         }
     }
 
     /// A whole number from zero to `i64::MAX`, the range of an attribute. `28.0` and `"28"` count too.
     #[inline]
     pub(in crate::wire) fn count(self) -> Option<u64> {
-        if self.index == 0 {
-            return None;
-        }
+        self.exists().then(|| self.parse_count())?
+    }
+
+    fn parse_count(self) -> Option<u64> {
         digits(self.literal()).or_else(|| self.integer()?.try_into().ok())
     }
 
@@ -190,7 +202,12 @@ impl<'a> Value<'a> {
         self.number()?.parse().ok().or_else(|| self.float().filter(exact).map(|float| float as i64))
     }
 
+    #[inline]
     pub(in crate::wire) fn float(self) -> Option<f64> {
+        self.exists().then(|| self.parse_float())?
+    }
+
+    fn parse_float(self) -> Option<f64> {
         self.number()?.parse().ok().filter(|float: &f64| float.is_finite())
     }
 
@@ -201,6 +218,7 @@ impl<'a> Value<'a> {
     }
 
     /// A string that is content.
+    #[inline]
     pub(in crate::wire) fn text(self) -> Option<Text> {
         self.is_string().then(|| to_text(self.bytes()))
     }
@@ -211,10 +229,9 @@ impl<'a> Value<'a> {
         self.short_string(MAX_NAME)
     }
 
-    /// A [name](Self::name), for a field that may also hold a constant.
-    #[inline]
+    /// A [name](Self::name) that many calls share, such as a model's.
     pub(in crate::wire) fn label(self) -> Option<Cow<'static, str>> {
-        self.name().map(Cow::Owned)
+        shared_name(self.bytes()).map(Cow::Borrowed).or_else(|| self.name().map(Cow::Owned))
     }
 
     /// A string that identifies something, unless it is empty or too long.
@@ -246,6 +263,10 @@ impl<'a> Value<'a> {
         let is_word = (1..=MAX_CODE).contains(&bytes.len()) && bytes.iter().all(is_allowed);
         is_word.then(|| str::from_utf8(bytes).ok())?
     }
+}
+
+fn node_size(value: Value<'_>) -> usize {
+    value.node.key.len() + value.literal().len() + size_of::<Node>()
 }
 
 #[inline]
