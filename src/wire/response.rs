@@ -63,7 +63,7 @@ enum Framing {
     Document,
     /// An array whose elements are events.
     Array,
-    Lines(Lines),
+    Lines(Box<Lines>),
     EventStream(EventStream),
     Unreadable,
     /// It may be media or plain text, which can start with any byte.
@@ -243,7 +243,7 @@ impl Body {
                 }
                 // The high byte of a message's length.
                 (false, 0 | 1) => self.framing = Framing::EventStream(EventStream::default()),
-                (false, _) => self.framing = Framing::Lines(Lines::default()),
+                (false, _) => self.framing = Framing::Lines(Box::default()),
             }
             if first == b'{' {
                 interpreter.begin();

@@ -1,6 +1,6 @@
 use memchr::{memchr2, memrchr2};
 
-use super::{MAX_HELD, Sink, release};
+use super::{MAX_HELD, Sink, release, sample::Sample};
 
 /// Frames server-sent events, or lines of JSON, which are events with no field names.
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub(in crate::wire) struct Lines {
     /// Whether the last line ended in a carriage return, which a line feed may yet follow.
     after_return: bool,
     is_recognised: bool,
+    sample: Sample,
 }
 
 /// What the current line is.
@@ -70,8 +71,8 @@ impl<const N: usize> Word<N> {
 }
 
 impl Lines {
-    pub(in crate::wire) fn json() -> Self {
-        Self { is_json: true, is_recognised: true, ..Self::default() }
+    pub(in crate::wire) fn json() -> Box<Self> {
+        Box::new(Self { is_json: true, is_recognised: true, ..Self::default() })
     }
 
     /// Whether any line so far has looked like part of a stream.
@@ -93,12 +94,12 @@ impl Lines {
     }
 
     /// Passes over the whole events at the start of `input` that the sieve lets through, without framing them.
-    #[inline]
+    #[inline(never)]
     pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], sink: &impl Sink) -> &'a [u8] {
         let is_between_events = self.line == Line::Empty && !self.event.has_data && self.name.len == 0;
         let Some(sieve) = sink.sieve().filter(|_| is_between_events) else { return input };
         let window = &input[..input.len().min(MAX_HELD)];
-        let mut dull = &window[..sieve.find(window).unwrap_or(window.len())];
+        let mut dull = &window[..self.sample.find(sieve, window).unwrap_or(window.len())];
         loop {
             match dull {
                 [] => return input,

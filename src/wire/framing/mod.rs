@@ -2,6 +2,7 @@
 
 mod event_stream;
 mod lines;
+mod sample;
 mod sieve;
 #[cfg(test)]
 mod tests;

@@ -1,20 +1,24 @@
-use fearless_simd::{Level, dispatch, prelude::*, u8x64};
+use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x64};
 
 const LANES: usize = 64;
 /// How many of each word's last bytes the vector search looks at.
 const ENDING: usize = 4;
 const WINDOW: usize = LANES + ENDING - 1;
+/// The longest word, and the two bytes before it that can show that it is prose.
+const LOOK_BEHIND: usize = 16 + 2;
+/// How many bytes after a word can show that it has no value.
+const LOOK_AHEAD: usize = 8;
 /// These matter in every format.
 const ALWAYS: [&str; 2] = ["error", "[DONE]"];
 
 /// Finds the words that make an event worth parsing, in one pass.
 ///
 /// Nearly every event of a stream carries only more text. A format lists words of which every other event has one.
-/// A word does not count when it is a key whose value is `null`, `false` or `""`.
+/// A word does not count when it is a key whose value is `null`, `false` or `""`, nor when it starts a string of prose.
 pub(in crate::wire) struct Sieve {
     words: [Word; 8],
     /// For each byte of the ending, by its low four bits: the words that it fits, one bit each.
-    tables: [[u8; LANES]; ENDING],
+    tables: [[u8; 16]; ENDING],
 }
 
 /// Up to 16 bytes, at the high end of a number, for comparing in one step.
@@ -28,7 +32,7 @@ struct Word {
 impl Sieve {
     /// Takes up to six words of 4 to 16 bytes.
     pub(in crate::wire) const fn new(words: &[&str]) -> Self {
-        let mut sieve = Self { words: [Word { bytes: 0, mask: 0, len: 0 }; 8], tables: [[0; LANES]; ENDING] };
+        let mut sieve = Self { words: [Word { bytes: 0, mask: 0, len: 0 }; 8], tables: [[0; 16]; ENDING] };
         let mut index = 0;
         while index < words.len() + ALWAYS.len() {
             let word = if index < words.len() { words[index] } else { ALWAYS[index - words.len()] }.as_bytes();
@@ -36,12 +40,10 @@ impl Sieve {
             bytes.split_at_mut(16 - word.len()).1.copy_from_slice(word);
             let mask = u128::MAX << (128 - 8 * word.len());
             sieve.words[index] = Word { bytes: u128::from_le_bytes(bytes), mask, len: word.len() };
-            // A shuffle works within 16 lanes, so each table is there four times.
-            let mut entry = 0;
-            while entry < ENDING * 4 {
-                let (position, copy) = (entry / 4, entry % 4);
-                sieve.tables[position][copy * 16 + (bytes[16 - ENDING + position] & 0xF) as usize] |= 1 << index;
-                entry += 1;
+            let mut position = 0;
+            while position < ENDING {
+                sieve.tables[position][(bytes[16 - ENDING + position] & 0xF) as usize] |= 1 << index;
+                position += 1;
             }
             index += 1;
         }
@@ -51,26 +53,33 @@ impl Sieve {
     /// Where the first word that counts starts.
     #[inline]
     pub(in crate::wire) fn find(&self, text: &[u8]) -> Option<usize> {
-        dispatch!(Level::new(), simd => self.search(simd, text))
+        dispatch!(Level::new(), simd => self.find_between(simd, text, 0, 0))
     }
 
+    /// The same, for a text whose first `start` and last `end` bytes are those of one in which no word counts.
     #[inline(always)]
-    fn search<S: Simd>(&self, simd: S, text: &[u8]) -> Option<usize> {
-        let Some(last) = text.len().checked_sub(WINDOW) else {
-            let mut window = [0; WINDOW];
-            window[..text.len()].copy_from_slice(text);
-            return self.confirm(text, 0, self.candidates(simd, &window));
-        };
-        let mut at = 0;
-        while at < last {
-            let found = self.confirm(text, at, self.candidates(simd, &text[at..at + WINDOW]));
-            if found.is_some() {
-                return found;
+    pub(super) fn find_between<S: Simd>(&self, simd: S, text: &[u8], start: usize, end: usize) -> Option<usize> {
+        let mut padded;
+        let mut windows = text;
+        if text.len() < WINDOW {
+            padded = [0; WINDOW];
+            padded[..text.len()].copy_from_slice(text);
+            windows = &padded;
+        }
+        let mut at = start.saturating_sub(ENDING + LOOK_AHEAD);
+        let stop = (text.len() - end + LOOK_BEHIND).min(text.len() + 1).saturating_sub(ENDING);
+        while at < stop {
+            // The last window overlaps the one before it.
+            let from = at.min(windows.len() - WINDOW);
+            let candidates = self.candidates(simd, &windows[from..from + WINDOW]) >> (at - from);
+            if (candidates.trailing_zeros() as usize) < LANES.min(stop - at)
+                && let Some(found) = self.confirm(text, at, candidates)
+            {
+                return Some(found);
             }
             at += LANES;
         }
-        // The last window overlaps the one before it.
-        self.confirm(text, at, self.candidates(simd, &text[last..]) >> (at - last))
+        None
     }
 
     /// The lanes at which a word's ending may start.
@@ -80,14 +89,15 @@ impl Sieve {
         let mut shifted = [words; ENDING];
         for (position, table) in self.tables.iter().enumerate() {
             shifted[position] = u8x64::from_slice(simd, &window[position..position + LANES]);
-            words &= simd.swizzle_dyn_within_blocks_u8x64(u8x64::from_slice(simd, table), shifted[position] & 0xF);
+            let table = u8x64::block_splat(u8x16::from_slice(simd, table));
+            words &= simd.swizzle_dyn_within_blocks_u8x64(table, shifted[position] & 0xF);
         }
         // Every event has some of the words, before `":n` or `":f`. Ruling those out here leaves no branch to miss.
         let empty = shifted[0].simd_eq(b'"') & shifted[1].simd_eq(b':') & (shifted[2] | (b'n' ^ b'f')).simd_eq(b'n');
         !(words.simd_eq(0).to_bitmask() | empty.to_bitmask() >> ENDING)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn confirm(&self, text: &[u8], offset: usize, mut candidates: u64) -> Option<usize> {
         while candidates != 0 {
             let (before, after) = text.split_at_checked(offset + candidates.trailing_zeros() as usize + ENDING)?;
@@ -96,13 +106,29 @@ impl Sieve {
                 Some(bytes) => u128::from_le_bytes(*bytes),
                 None => before.iter().fold(0, |end, &byte| end >> 8 | u128::from(byte) << 120),
             };
-            match self.words.iter().take_while(|word| word.len > 0).find(|word| end & word.mask == word.bytes) {
-                Some(word) if !is_empty_member(after) => return Some(before.len() - word.len),
-                _ => {}
+            let ending = &end.to_le_bytes()[16 - ENDING..];
+            let mut fitting =
+                self.tables.iter().zip(ending).fold(u8::MAX, |all, (table, byte)| all & table[usize::from(byte & 0xF)]);
+            let word = loop {
+                let word = self.words.get(fitting.trailing_zeros() as usize);
+                if word.is_none_or(|word| end & word.mask == word.bytes) {
+                    break word;
+                }
+                fitting &= fitting - 1;
+            };
+            let Some(word) = word else { continue };
+            let start = before.len() - word.len;
+            if !is_empty_member(after) && !is_prose(&text[..start], after) {
+                return Some(start);
             }
         }
         None
     }
+}
+
+/// Whether a word is the first of a string, with a space beside it. A model's tokens look like that, and no key does.
+fn is_prose(before: &[u8], after: &[u8]) -> bool {
+    matches!((before, after), ([.., b'"', b' '], _) | ([.., b'"'], [b' ', ..]))
 }
 
 /// Whether the text after a word makes it a key with no value to speak of.
@@ -111,6 +137,7 @@ fn is_empty_member(after: &[u8]) -> bool {
     fn skip_blanks(text: &[u8]) -> &[u8] {
         &text[text.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count()..]
     }
+    let after = &after[..after.len().min(LOOK_AHEAD)];
     let value = after.strip_prefix(b"\"").and_then(|rest| skip_blanks(rest).strip_prefix(b":")).map(skip_blanks);
     matches!(value, Some([b'n' | b'f', ..] | [b'"', b'"', ..]))
 }
