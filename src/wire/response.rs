@@ -268,6 +268,7 @@ impl Body {
             self.decide();
         }
         let interpreter = &mut self.interpreter;
+        interpreter.catch_up();
         let midway_if = |is_midway| if is_midway { Ending::Midway } else { Ending::BetweenEvents };
         match &mut self.framing {
             _ if interpreter.is_complete() => Ending::BetweenEvents,

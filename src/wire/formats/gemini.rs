@@ -2,7 +2,7 @@
 //!
 //! Code Assist, which Gemini CLI calls, wraps the same bodies in `request` and `response`.
 
-use super::{Codec, content, error, gemini_usage, settings};
+use super::{Codec, Repeats, content, error, gemini_usage, settings};
 use crate::{
     model::{FinishReason, Input, Operation, Part},
     wire::{
@@ -34,7 +34,7 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
     read_reply,
     read_event: |_, event, reply| read_reply(event, reply),
     settle: gemini_usage::settle,
-    // Vertex AI sends counts at the end. The Gemini API sends them in every event, so none of those is skipped.
+    // Vertex AI sends counts at the end. The Gemini API sends them in every event.
     sieve: Some(&Sieve::new(&[
         "TokenCount",
         "Reason\"",
@@ -43,6 +43,7 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
         "groundingMeta",
         error::SUCCESS_WORD,
     ])),
+    repeats: Repeats::Usage,
     end_marker_is_optional: true,
     ..Codec::BASE
 };

@@ -83,6 +83,7 @@ pub(super) struct Codec {
     pub(super) is_event: fn(Value<'_>) -> bool,
     /// Without one, every event is parsed.
     pub(super) sieve: Option<&'static Sieve>,
+    pub(super) repeats: Repeats,
     /// Whether a stream may simply stop after its finish reason and usage.
     pub(super) end_marker_is_optional: bool,
 }
@@ -96,6 +97,16 @@ pub(super) enum Replies {
     JsonOrMedia,
     /// Something that this crate cannot read.
     Unknown,
+}
+
+/// What every event of a stream may repeat, and so need not be parsed each time.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repeats {
+    Nothing,
+    /// The scalars before OpenAI's `choices`.
+    Head,
+    /// The usage so far, in Gemini's `usageMetadata`.
+    Usage,
 }
 
 /// Whether a call can go on after its reply, so that a poll brings its bill.
@@ -144,6 +155,7 @@ impl Codec {
         settle: |_| {},
         is_event: |_| false,
         sieve: None,
+        repeats: Repeats::Nothing,
         end_marker_is_optional: false,
     };
 }

@@ -1,6 +1,6 @@
 //! OpenAI's Chat Completions and Completions, and every host that is compatible with them.
 
-use super::{Codec, content, error, groq, openai_content, openai_usage, timings};
+use super::{Codec, Repeats, content, error, groq, openai_content, openai_usage, timings};
 use crate::{
     model::{Modality, Operation},
     wire::{
@@ -54,6 +54,7 @@ const SHARED: Codec = Codec {
         "executed_tools",
         error::SUCCESS_WORD,
     ])),
+    repeats: Repeats::Head,
     end_marker_is_optional: true,
     ..Codec::BASE
 };
@@ -102,7 +103,7 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
             }
             b"usage_breakdown" => groq::read_breakdown(value, reply),
             b"system_fingerprint" if response.system_fingerprint.is_none() => {
-                response.system_fingerprint = value.label()
+                response.system_fingerprint = value.name().map(Into::into)
             }
             // A stream may start with the tier that was asked for, and end with the one that was used.
             b"service_tier" if response.service_tier.as_deref().map(str::as_bytes) != Some(value.bytes()) => {
@@ -136,13 +137,16 @@ pub(super) fn read_message(choice: u64, message: Value<'_>, reply: &mut Reply) {
     if message.members().next().is_none() {
         return;
     }
+    // Groq charges for the tools that it ran, and its reply does not say how much.
+    reply.response.has_unmeasured_charge |= message.get("executed_tools").first().exists();
+    if !reply.wants_output() {
+        return;
+    }
     reply.text(choice, Channel::Reasoning, openai_content::reasoning(message));
     for part in message.get("content").one_or_many() {
         read_part(choice, part, reply);
     }
     reply.text(choice, Channel::Refusal, message.get("refusal"));
-    // Groq charges for the tools that it ran, and its reply does not say how much.
-    reply.response.has_unmeasured_charge |= message.get("executed_tools").first().exists();
     let (audio, images) = (message.get("audio"), message.get("images"));
     reply.has_output |= !audio.get("data").bytes().is_empty() || images.first().exists();
     reply.text(choice, Channel::Text, audio.get("transcript"));

@@ -2,13 +2,13 @@ use std::{mem, str};
 
 use http::{HeaderMap, StatusCode};
 
-use super::Reply;
+use super::{Reply, repeated_head::RepeatedHead, running_totals::RunningTotals};
 use crate::{
     model::ModelResponse,
     wire::{
         Detail, Endpoint, EventKind, Gap,
         endpoint::Dialect,
-        formats::{error, headers, unwrapped},
+        formats::{Repeats, error, headers, unwrapped},
         framing::{MAX_HELD, Sieve, Sink},
         json::{Parser, Shape, Value},
     },
@@ -24,11 +24,12 @@ pub(in crate::wire) struct Interpreter {
     parser: Option<Box<Parser>>,
     /// Set after the first output, if later output is of no interest.
     sieve: Option<&'static Sieve>,
+    running_totals: RunningTotals,
+    head: RepeatedHead,
     wants_every_event: bool,
     is_inference: bool,
     is_success: bool,
     has_document: bool,
-    has_events: bool,
     /// Whether usage came with the finish reason, or after it.
     has_final_usage: bool,
     output_chunks: u32,
@@ -43,11 +44,12 @@ impl Interpreter {
             reply: Reply { content: detail.content, ..Reply::default() },
             parser: None,
             sieve: None,
+            running_totals: RunningTotals::default(),
+            head: RepeatedHead::default(),
             wants_every_event: detail.content || detail.every_chunk,
             is_inference: call.operation().is_inference(),
             is_success: status.is_success(),
             has_document: false,
-            has_events: false,
             has_final_usage: false,
             output_chunks: 0,
             gap: None,
@@ -65,11 +67,66 @@ impl Interpreter {
 
     /// Starts a document or an event, unless one is under way.
     pub(in crate::wire) fn begin(&mut self) -> &mut Parser {
+        self.catch_up();
         self.parser.get_or_insert_with(|| match self.dialect {
             _ if !self.is_success => Parser::new(&Shape::All, false),
             Dialect::BuiltIn(codec) => Parser::new(codec.reply_shape, self.reply.content),
             Dialect::Custom(_) => Parser::new(&Shape::All, true),
         })
+    }
+
+    /// Reads the event that was put off, if there is one.
+    #[inline]
+    pub(in crate::wire) fn catch_up(&mut self) {
+        if self.running_totals.unread().is_some() {
+            self.read_unread();
+        }
+    }
+
+    #[cold]
+    fn read_unread(&mut self) {
+        let mut totals = mem::take(&mut self.running_totals);
+        if let Some(data) = totals.unread() {
+            self.parse_event(b"", data);
+        }
+        totals.mark_read();
+        self.running_totals = totals;
+    }
+
+    /// Whether the event can stay unread for now, since the next is likely to replace it.
+    fn puts_off(&mut self, name: &[u8], data: &[u8]) -> bool {
+        if self.wants_every_event || !self.repeats(Repeats::Usage) {
+            return false;
+        }
+        let succession = self.running_totals.compare(data);
+        if !succession.supersedes {
+            self.catch_up();
+        }
+        let can_wait =
+            name.is_empty() && !self.may_end() && self.sieve.is_some_and(|sieve| succession.is_routine(data, sieve));
+        self.running_totals.keep(data, succession, can_wait);
+        can_wait
+    }
+
+    fn repeats(&self, part: Repeats) -> bool {
+        matches!(self.dialect, Dialect::BuiltIn(codec) if codec.repeats == part)
+    }
+
+    /// Parses an event, or the rest of a long one, and has the format read it.
+    fn parse_event(&mut self, name: &[u8], data: &[u8]) {
+        let may_skip_head =
+            self.repeats(Repeats::Head) && name.is_empty() && !self.is_parsing() && data.len() <= MAX_HELD;
+        let rest = self.head.skip(data).filter(|_| may_skip_head);
+        if rest.is_some() {
+            self.parse(b"{");
+        }
+        if self.parse(rest.unwrap_or(data)).is_none() {
+            self.gap(Gap::Malformed);
+        }
+        if rest.is_none() {
+            self.head.learn(if may_skip_head && self.is_whole() { data } else { b"" });
+        }
+        self.with_parsed(|this, event| this.read_event(name, event));
     }
 
     /// Parses on. Once the document has ended or failed, returns the input that is left.
@@ -172,7 +229,7 @@ impl Interpreter {
     fn read_event(&mut self, name: &[u8], event: Value<'_>) {
         let event = self.unwrap(event);
         let reply = &mut self.reply;
-        self.has_events = true;
+        reply.is_stream = true;
         (reply.has_output, reply.tally.is_fresh, reply.is_closing_usage) = (false, false, false);
         error::read(event, !self.is_success || name == b"error", reply);
         match &self.dialect {
@@ -228,7 +285,7 @@ impl Interpreter {
     }
 
     pub(in crate::wire) fn has_events(&self) -> bool {
-        self.has_events && self.is_success && self.is_inference
+        self.reply.is_stream && self.is_success && self.is_inference
     }
 
     pub(in crate::wire) fn first_gap(&self) -> Option<Gap> {
@@ -274,13 +331,11 @@ impl Sink for Interpreter {
                 _ if self.sieve.is_some_and(is_dull) => return,
                 text if name == b"error" && !text.starts_with(b"{") => return error::read_text(text, &mut self.reply),
                 b"" => return,
+                _ if self.puts_off(name, data) => return,
                 _ => {}
             }
         }
-        if self.parse(data).is_none() {
-            self.gap(Gap::Malformed);
-        }
-        self.with_parsed(|this, event| this.read_event(name, event));
+        self.parse_event(name, data);
     }
 
     fn is_whole_event(&self, held: &[u8]) -> bool {

@@ -3,6 +3,8 @@
 mod choice;
 mod interpreter;
 mod pieces;
+mod repeated_head;
+mod running_totals;
 mod side_bill;
 mod tally;
 
@@ -29,6 +31,8 @@ pub(super) struct Reply {
     pub(super) tally: Tally,
     /// Whether content is wanted.
     pub(super) content: bool,
+    /// Set from the first event on. Only a stream is asked when its output came.
+    is_stream: bool,
     /// Set by an event that has new output.
     pub(super) has_output: bool,
     /// Set once the model has stopped, though usage may follow.
@@ -66,6 +70,11 @@ impl Reply {
             }
             Some(_) => {}
         }
+    }
+
+    /// Whether the output matters, for its content or for its time.
+    pub(super) fn wants_output(&self) -> bool {
+        self.content || self.is_stream
     }
 
     pub(super) fn side_bill(&mut self) -> &mut SideBill {
