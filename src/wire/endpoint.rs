@@ -1,9 +1,9 @@
 use std::{borrow::Cow, fmt, sync::Arc};
 
 use super::{
-    Format, Target,
+    Format,
     formats::{Background, Codec},
-    providers, request_shape, router, stream_usage,
+    request_shape, router, stream_usage,
 };
 use crate::model::Operation;
 
@@ -26,7 +26,7 @@ impl fmt::Debug for Dialect {
 /// What a URL's path says of a call, beyond its format.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PathFacts {
-    pub(super) model: Option<Box<str>>,
+    pub(super) model: Option<Cow<'static, str>>,
     pub(super) stream: bool,
     /// Set where one reader serves several operations.
     pub(super) operation: Option<Operation>,
@@ -38,10 +38,16 @@ pub(super) struct PathFacts {
 pub(crate) struct Endpoint {
     pub(super) dialect: Dialect,
     pub(super) provider: Option<Cow<'static, str>>,
+    pub(super) is_named_by_host: bool,
     pub(super) path: PathFacts,
 }
 
 impl Endpoint {
+    /// For replies that come by some other way than a routed request.
+    pub(super) fn of_format(codec: &'static Codec) -> Self {
+        Self { dialect: Dialect::BuiltIn(codec), provider: None, is_named_by_host: false, path: PathFacts::default() }
+    }
+
     /// The operation, as far as the URL tells.
     pub(crate) fn operation(&self) -> Operation {
         match &self.dialect {
@@ -78,7 +84,7 @@ impl Endpoint {
     pub(crate) fn with_query(mut self, query: Option<&str>) -> Self {
         if matches!(self.dialect, Dialect::BuiltIn(codec) if codec.model_is_in_query) {
             let model = query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("model=")));
-            self.path.model = model.and_then(router::decode);
+            self.path.model = model.and_then(router::model_name);
         }
         self
     }
@@ -99,8 +105,8 @@ impl Endpoint {
     }
 
     /// Whether the provider is the one that the host is known to be, and not the user's word.
-    pub(crate) fn is_named_by_host(&self, target: &Target<'_>) -> bool {
-        self.provider.is_some() && self.provider.as_deref() == providers::of(target)
+    pub(crate) fn is_named_by_host(&self) -> bool {
+        self.is_named_by_host
     }
 
     /// Whether the host is known only to be Google's, and so may be a database whose paths are the application's.

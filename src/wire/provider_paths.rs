@@ -3,7 +3,7 @@
 use super::{
     endpoint::PathFacts,
     formats::{Codec, bedrock_invoke, images, speech, transcription, video},
-    router::{Known, decode},
+    router::{Known, model_name},
 };
 use crate::model::Operation::{self, *};
 
@@ -31,7 +31,8 @@ pub(super) fn recognise(path: &str, provider: Option<&str>) -> Option<Known> {
                 "databricks" if last == "invocations" => (Chat, Some(parent)),
                 _ => (billed(provider, [grandparent, parent, last])?, None),
             };
-            let facts = PathFacts { operation: Some(operation), model: model.and_then(decode), ..PathFacts::default() };
+            let facts =
+                PathFacts { operation: Some(operation), model: model.and_then(model_name), ..PathFacts::default() };
             return Some((&UNKNOWN, facts));
         }
     };

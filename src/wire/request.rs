@@ -94,8 +94,7 @@ impl RequestReader {
             request.terms.runs_until_finished |=
                 codec.background == Background::WithRunningTotals && self.call.polled_response_id().is_some();
         }
-        request.model =
-            request.model.take().or_else(|| self.call.path.model.take().map(|model| model.into_string().into()));
+        request.model = request.model.take().or_else(|| self.call.path.model.take());
         request.guardrail_id = request.guardrail_id.take().or_else(|| self.guardrail_id.take().map(String::from));
         request.stream |= self.call.path.stream;
         reading

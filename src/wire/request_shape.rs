@@ -5,6 +5,9 @@ use super::json::Value;
 /// Whether a request to a general path has the members that its format requires. A format that is not listed here
 /// has paths of its own, and passes.
 pub(super) fn fits(format: &str, body: Value<'_>) -> bool {
+    if !has_general_path(format) {
+        return true;
+    }
     let has = |keys: &[&str]| keys.iter().any(|key| body.get(key).exists());
     let has_model = body.get("model").is_string();
     match format {
@@ -34,6 +37,9 @@ pub(super) fn fits(format: &str, body: Value<'_>) -> bool {
 
 /// Whether requests in this format are subject to [`fits`].
 pub(super) fn has_general_path(format: &str) -> bool {
-    format == "gemini.interactions"
-        || (!matches!(format.split('.').next(), Some("gemini" | "bedrock")) && format != "openai.chat")
+    match format {
+        "openai.chat" => false,
+        "gemini.interactions" => true,
+        _ => !format.starts_with("gemini.") && !format.starts_with("bedrock."),
+    }
 }

@@ -11,6 +11,7 @@ use super::{
     formats::{openai_chat, openai_responses, rerank},
     provider_paths, providers,
 };
+use crate::model::shared_name;
 
 /// The longest model name or id that is taken from a path.
 const MAX_SEGMENT: usize = 1024;
@@ -40,8 +41,12 @@ impl Router {
 
     /// The provider that a route names, or else that the host is known to be.
     pub(super) fn provider_of(&self, target: &Target<'_>) -> Option<Cow<'static, str>> {
-        let named = self.routes.iter().filter(|route| route.matches(target)).find_map(|route| route.provider.clone());
-        named.or_else(|| providers::of(target).map(Cow::Borrowed))
+        self.named_by_route(target).or_else(|| providers::of(target).map(Cow::Borrowed))
+    }
+
+    #[inline]
+    fn named_by_route(&self, target: &Target<'_>) -> Option<Cow<'static, str>> {
+        self.routes.iter().filter(|route| route.matches(target)).find_map(|route| route.provider.clone())
     }
 
     pub(crate) fn has_route_for(&self, target: &Target<'_>) -> bool {
@@ -67,7 +72,9 @@ impl Router {
             (None, Some((codec, facts))) => (Dialect::BuiltIn(codec), facts),
             (None, None) => return None,
         };
-        Some(Endpoint { dialect, provider: provider(), path })
+        let (by_route, by_host) = (self.named_by_route(target), providers::of(target));
+        let is_named_by_host = by_host.is_some() && by_route.as_deref().is_none_or(|name| Some(name) == by_host);
+        Some(Endpoint { dialect, provider: by_route.or(by_host.map(Cow::Borrowed)), is_named_by_host, path })
     }
 }
 
@@ -104,7 +111,7 @@ fn recognise(path: &str) -> Option<Known> {
         (_, "converse" | "converse-stream" | "invoke" | "invoke-with-response-stream") => return bedrock(before, last),
         _ => return google(before, last),
     };
-    Some((codec, PathFacts { model: azure_deployment(before).and_then(decode), ..PathFacts::default() }))
+    Some((codec, PathFacts { model: azure_deployment(before).and_then(model_name), ..PathFacts::default() }))
 }
 
 /// Perplexity's own paths. Any application might have these, so the provider or a gateway's prefix must name it.
@@ -126,7 +133,7 @@ fn azure_deployment(before: &str) -> Option<&str> {
 
 /// `/model/{id}/{action}`. The id may be an ARN, whose slashes some clients leave unescaped.
 fn bedrock(before: &str, action: &str) -> Option<Known> {
-    let model = decode(before.split_once("/model/")?.1);
+    let model = model_name(before.split_once("/model/")?.1);
     let codec = match model.as_deref().unwrap_or_default() {
         _ if action.starts_with("converse") => &bedrock_converse::CONVERSE,
         id if id.contains("embed") => &embeddings::BEDROCK,
@@ -151,7 +158,7 @@ fn google(before: &str, last: &str) -> Option<Known> {
         _ => return None,
     };
     // Code Assist has its version here, and the model in the body.
-    let model = decode(model).filter(|model| &**model != "v1internal");
+    let model = model_name(model).filter(|model| &**model != "v1internal");
     Some((codec, PathFacts { model, stream: method.starts_with("stream"), ..PathFacts::default() }))
 }
 
@@ -164,7 +171,7 @@ fn poll(path: &str, is_xai: impl FnOnce() -> bool) -> Option<Known> {
         "videos" if is_xai() => &video::XAI,
         _ => return None,
     };
-    Some((codec, PathFacts { polled_response_id: Some(decode(id)?), ..PathFacts::default() }))
+    Some((codec, PathFacts { polled_response_id: Some(decode(id)?.into()), ..PathFacts::default() }))
 }
 
 fn split_last(path: &str) -> Option<(&str, &str)> {
@@ -173,6 +180,11 @@ fn split_last(path: &str) -> Option<(&str, &str)> {
     Some((&path[..slash], &path[slash + 1..]))
 }
 
-pub(super) fn decode(segment: &str) -> Option<Box<str>> {
-    (1..=MAX_SEGMENT).contains(&segment.len()).then(|| percent_decode_str(segment).decode_utf8_lossy().into())
+pub(super) fn model_name(segment: &str) -> Option<Cow<'static, str>> {
+    let name = decode(segment)?;
+    Some(shared_name(name.as_bytes()).map_or_else(|| name.into_owned().into(), Cow::Borrowed))
+}
+
+fn decode(segment: &str) -> Option<Cow<'_, str>> {
+    (1..=MAX_SEGMENT).contains(&segment.len()).then(|| percent_decode_str(segment).decode_utf8_lossy())
 }

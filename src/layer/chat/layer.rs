@@ -134,8 +134,7 @@ impl ChatLayer {
         };
         let queued = endpoint.may_run_in_background().then(|| self.0.queued.clone());
         let is_known_to_take_it = || {
-            destination.is_named
-                && takes_stream_usage(&destination.provider, !endpoint.is_named_by_host(&target), url.query)
+            destination.is_named && takes_stream_usage(&destination.provider, !endpoint.is_named_by_host(), url.query)
         };
         let stream_usage = match self.0.include_usage {
             _ if !endpoint.usage_is_optional() => StreamUsage::Leave,

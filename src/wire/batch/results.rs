@@ -11,7 +11,6 @@ use crate::{
     model::Operation,
     wire::{
         Detail, Endpoint, Gap,
-        endpoint::{Dialect, PathFacts},
         formats::Codec,
         json::{Parser, Value},
         reply::Interpreter,
@@ -135,7 +134,7 @@ impl Results<'_> {
     }
 
     fn read_reply(&mut self, codec: &'static Codec, result: Value<'_>, reply: Value<'_>) {
-        let endpoint = Endpoint { dialect: Dialect::BuiltIn(codec), provider: None, path: PathFacts::default() };
+        let endpoint = Endpoint::of_format(codec);
         let mut interpreter = Interpreter::new(&endpoint, StatusCode::OK, Detail::default());
         interpreter.read_document(reply);
         let response = interpreter.finish();

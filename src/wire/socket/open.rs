@@ -14,13 +14,7 @@ use http::StatusCode;
 use super::Observer;
 use crate::{
     model::ModelResponse,
-    wire::{
-        Detail, Endpoint, Gap,
-        endpoint::{Dialect, PathFacts},
-        formats::Codec,
-        framing::Sink,
-        reply::Interpreter,
-    },
+    wire::{Detail, Endpoint, Gap, formats::Codec, framing::Sink, reply::Interpreter},
 };
 
 /// Past this many, the oldest is ended as incomplete, so that a server that ends none cannot fill the memory.
@@ -96,7 +90,7 @@ pub(super) struct OpenResponses<C> {
 impl<C> OpenResponses<C> {
     pub(super) fn new(codec: &'static Codec) -> Self {
         Self {
-            endpoint: Endpoint { dialect: Dialect::BuiltIn(codec), provider: None, path: PathFacts::default() },
+            endpoint: Endpoint::of_format(codec),
             session_id: None,
             model: None,
             responses: Vec::new(),
