@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
+use super::json::{Parser, Shape};
+
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 /// Splices `stream_options.include_usage` into a well-formed streaming request that does not set it. Every other byte is kept.
@@ -37,9 +39,13 @@ pub(crate) fn is_usage_chunk(event: &[u8]) -> bool {
     if memchr::memmem::find(data, b"_tokens\"").is_none() {
         return false;
     }
-    serde_json::from_slice::<serde_json::Value>(data).is_ok_and(|chunk| {
-        chunk["usage"].is_object() && chunk["error"].is_null() && chunk["choices"].as_array().is_none_or(Vec::is_empty)
-    })
+    let mut parser = Parser::new(&Shape::Fields(&[("choices", Shape::List)]), false);
+    let is_whole = parser.feed(data).is_some_and(<[u8]>::is_empty) && parser.is_done();
+    let chunk = parser.root();
+    let has_more = chunk.get("error").exists() || chunk.get("choices").items().next().is_some();
+    let is_usage_chunk = is_whole && chunk.get("usage").is_object() && !has_more;
+    parser.recycle();
+    is_usage_chunk
 }
 
 /// Whether `provider` is known to take `include_usage`. `is_named_by_user` is false for one known only by its host.
