@@ -1,5 +1,7 @@
 //! OpenInference flattens lists into one attribute a field, so only as many items are written as there is room for.
 
+use std::borrow::Cow;
+
 use crate::{
     config::Masks,
     conventions::{
@@ -15,7 +17,7 @@ const TEXT: &str = "text/plain";
 const JSON: &str = "application/json";
 
 /// One item's attributes, without the list's prefix and the item's index.
-type Fields = Vec<(String, opentelemetry::Value)>;
+type Fields = Vec<(Cow<'static, str>, opentelemetry::Value)>;
 
 pub(in crate::conventions) fn call_content(
     attributes: &mut Attributes,
@@ -117,7 +119,8 @@ fn put_items(attributes: &mut Attributes, limit: usize, prefix: &str, items: imp
         if attributes.len() + fields.len() > limit {
             break;
         }
-        fields.into_iter().for_each(|(name, value)| attributes.put(format!("{prefix}.{index}.{name}"), value));
+        let item = format!("{prefix}.{index}.");
+        fields.into_iter().for_each(|(name, value)| attributes.put([&*item, &name].concat(), value));
     }
 }
 
@@ -137,7 +140,9 @@ fn put_input_messages(attributes: &mut Attributes, limit: usize, instructions: &
 
 /// Each tool result is a message of its own here.
 fn messages(message: &Message) -> Vec<Fields> {
-    let field = |name: &str, value: String| (format!("message.{name}"), value.into());
+    fn field(name: impl Into<Cow<'static, str>>, value: String) -> (Cow<'static, str>, opentelemetry::Value) {
+        (name.into(), value.into())
+    }
     let (mut all, mut contents, mut calls) = (Vec::new(), Vec::new(), Fields::new());
     let mut call_count = 0;
     for part in &message.parts {
@@ -151,15 +156,17 @@ fn messages(message: &Message) -> Vec<Fields> {
             }
             Part::Media { modality, .. } => contents.push(("text", "text", format!("[{}]", modality_name(*modality)))),
             Part::ToolCall { id, name, arguments } | Part::ServerToolCall { id, name, arguments } => {
-                let call = |name: &str, value| field(&format!("tool_calls.{call_count}.tool_call.{name}"), value);
+                let call =
+                    |name: &str, value| field(format!("message.tool_calls.{call_count}.tool_call.{name}"), value);
                 calls.extend(id.clone().map(|id| call("id", id)));
                 calls.push(call("function.name", name.clone()));
                 calls.extend(arguments.as_ref().map(|arguments| call("function.arguments", arguments.to_json())));
                 call_count += 1;
             }
             Part::ToolResult { id, result } => {
-                let mut fields = vec![field("role", "tool".into()), field("content", plain(&result.to_text()))];
-                fields.extend(id.clone().map(|id| field("tool_call_id", id)));
+                let mut fields =
+                    vec![field("message.role", "tool".into()), field("message.content", plain(&result.to_text()))];
+                fields.extend(id.clone().map(|id| field("message.tool_call_id", id)));
                 all.push(fields);
             }
             _ => {}
@@ -168,14 +175,14 @@ fn messages(message: &Message) -> Vec<Fields> {
     if contents.is_empty() && calls.is_empty() && !all.is_empty() {
         return all;
     }
-    let mut fields = vec![field("role", message.role.to_string())];
-    fields.extend(message.name.as_ref().map(|name| field("name", plain(name))));
+    let mut fields = vec![field("message.role", message.role.to_string())];
+    fields.extend(message.name.as_ref().map(|name| field("message.name", plain(name))));
     if let [("text", _, text)] = &mut *contents {
-        fields.push(field("content", std::mem::take(text)));
+        fields.push(field("message.content", std::mem::take(text)));
     } else {
         for (index, (kind, name, value)) in contents.into_iter().enumerate() {
-            fields.push(field(&format!("contents.{index}.message_content.type"), kind.into()));
-            fields.push(field(&format!("contents.{index}.message_content.{name}"), value));
+            fields.push(field(format!("message.contents.{index}.message_content.type"), kind.into()));
+            fields.push(field(format!("message.contents.{index}.message_content.{name}"), value));
         }
     }
     fields.append(&mut calls);
@@ -184,6 +191,14 @@ fn messages(message: &Message) -> Vec<Fields> {
 }
 
 /// A definition in OpenAI's shape, which is the one that Phoenix can replay.
+struct Tool<'a>(&'a ToolDefinition);
+
+impl ToJson for Tool<'_> {
+    fn write(&self, out: &mut impl Sink) {
+        Object::new(out).field("type", &*self.0.kind).field("function", &Function(self.0)).end();
+    }
+}
+
 struct Function<'a>(&'a ToolDefinition);
 
 impl ToJson for Function<'_> {
@@ -197,9 +212,7 @@ impl ToJson for Function<'_> {
 }
 
 fn tool(definition: &ToolDefinition) -> Fields {
-    let mut schema = String::new();
-    Object::new(&mut schema).field("type", &*definition.kind).field("function", &Function(definition)).end();
-    vec![("tool.json_schema".into(), schema.into())]
+    vec![("tool.json_schema".into(), Tool(definition).to_json().into())]
 }
 
 fn document(document: &Document) -> Fields {
@@ -208,5 +221,5 @@ fn document(document: &Document) -> Fields {
         ("document.score", document.score.map(Into::into)),
         ("document.content", document.content.as_ref().map(|text| plain(text).into())),
     ];
-    fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    fields.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
 }

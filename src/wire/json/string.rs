@@ -16,12 +16,22 @@ pub(in crate::wire) fn to_text(escaped: &[u8]) -> Text {
     Text::from_escaped(to_valid(escaped).into_owned())
 }
 
-pub(super) fn to_valid(escaped: &[u8]) -> Cow<'_, str> {
+/// Adds the string to `json` as [`to_text`] gives it, but may leave bytes that are not UTF-8 for the caller to replace.
+pub(super) fn push_escaped(escaped: &[u8], json: &mut Vec<u8>) {
+    match verdict(escaped) {
+        Verdict::Valid => json.extend_from_slice(escaped),
+        _ => json.extend_from_slice(to_valid(escaped).as_bytes()),
+    }
+}
+
+fn verdict(escaped: &[u8]) -> Verdict {
     let is_plain = |&byte: &u8| byte >= b' ' && !matches!(byte, b'"' | b'\\' | b';');
     let is_short_and_plain = escaped.len() < BLOCK && escaped.iter().fold(true, |all, byte| all & is_plain(byte));
-    let verdict =
-        if is_short_and_plain { Verdict::Valid } else { dispatch!(Level::new(), simd => judge(simd, escaped)) };
-    match (simdutf8::basic::from_utf8(escaped), verdict) {
+    if is_short_and_plain { Verdict::Valid } else { dispatch!(Level::new(), simd => judge(simd, escaped)) }
+}
+
+fn to_valid(escaped: &[u8]) -> Cow<'_, str> {
+    match (simdutf8::basic::from_utf8(escaped), verdict(escaped)) {
         (Ok(text), Verdict::Valid) => Cow::Borrowed(text),
         (Ok(text), Verdict::MayHoldMedia) => without_data_uris(text),
         _ => Cow::Owned(without_data_uris(&repair(&String::from_utf8_lossy(escaped))).into_owned()),

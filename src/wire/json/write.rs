@@ -1,12 +1,10 @@
 //! Copies values out of a document, as JSON that is sure to be valid.
 
-use std::str;
-
 use serde::de::IgnoredAny;
 
 use super::{
     Parser, Shape, Value,
-    string::{OMITTED, is_blob, to_text, to_valid, without_secrets},
+    string::{OMITTED, is_blob, push_escaped, to_text, without_secrets},
 };
 use crate::model::{Json, Text};
 
@@ -14,9 +12,9 @@ impl Value<'_> {
     /// The value as content: compact, and without inline media or encrypted state.
     pub(in crate::wire) fn json(self) -> Option<Json> {
         self.exists().then(|| {
-            let mut json = String::with_capacity(self.literal().len().max(128));
+            let mut json = Vec::with_capacity(self.size());
             self.write(b"", &mut json);
-            Json::from_valid(json)
+            Json::from_valid(String::from_utf8(json).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into()))
         })
     }
 
@@ -35,33 +33,35 @@ impl Value<'_> {
     }
 
     /// `name` is the key that this value has in its object.
-    fn write(self, name: &[u8], json: &mut String) {
+    fn write(self, name: &[u8], json: &mut Vec<u8>) {
         if self.is_object() {
-            json.push('{');
-            let members = self.members().filter(|(key, value)| !(is_opaque(key) && value.is_string()));
+            json.push(b'{');
+            let members = self.members().filter(|(key, value)| !(value.is_string() && is_opaque(key)));
             for (position, (key, value)) in members.enumerate() {
-                json.extend([if position == 0 { "\"" } else { ",\"" }, &to_valid(key), "\":"]);
+                json.extend((position > 0).then_some(b','));
+                quote(key, json);
+                json.push(b':');
                 if value.is_string() && self.holds_bytes_in(name, key) {
-                    quote(OMITTED, json);
+                    quote(OMITTED.as_bytes(), json);
                 } else if let Some(uri) = is_media_uri(name, key).then(|| value.text()).flatten() {
-                    quote(without_secrets(&uri).escaped(), json);
+                    quote(without_secrets(&uri).escaped().as_bytes(), json);
                 } else {
                     value.write(key, json);
                 }
             }
-            json.push('}');
+            json.push(b'}');
         } else if self.is_array() {
-            json.push('[');
+            json.push(b'[');
             for (position, item) in self.items().enumerate() {
-                json.push_str(if position == 0 { "" } else { "," });
+                json.extend((position > 0).then_some(b','));
                 item.write(name, json);
             }
-            json.push(']');
+            json.push(b']');
         } else if self.is_string() {
-            quote(&if is_blob(self.bytes()) { OMITTED.into() } else { to_valid(self.bytes()) }, json);
+            quote(if is_blob(self.bytes()) { OMITTED.as_bytes() } else { self.bytes() }, json);
         } else {
             let is_valid = self.bool().is_some() || serde_json::from_slice::<f64>(self.literal()).is_ok();
-            json.push_str(str::from_utf8(self.literal()).ok().filter(|_| is_valid).unwrap_or("null"));
+            json.extend_from_slice(if is_valid { self.literal() } else { b"null" });
         }
     }
 
@@ -80,8 +80,10 @@ impl Value<'_> {
     }
 }
 
-fn quote(escaped: &str, json: &mut String) {
-    json.extend(["\"", escaped, "\""]);
+fn quote(escaped: &[u8], json: &mut Vec<u8>) {
+    json.push(b'"');
+    push_escaped(escaped, json);
+    json.push(b'"');
 }
 
 /// State that only the provider can read. It can identify an account.
