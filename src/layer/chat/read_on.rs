@@ -32,7 +32,7 @@ pub(super) fn read_on<B: Body<Error: TracedError> + Send + 'static>(body: Pin<Bo
     let mut read = move |cx: &mut Context<'_>| {
         let (body, reading) = rest.as_mut();
         while reading.is_open() && room > 0 {
-            let frame = ready!(reading.read(body.as_mut(), cx)).and_then(Result::ok);
+            let frame = ready!(Reading::poll(Some(reading), body.as_mut(), cx)).and_then(Result::ok);
             // An empty frame takes room too, so that a body of nothing but those still ends.
             room = room
                 .saturating_sub(frame.as_ref().and_then(|frame| frame.data_ref()).map_or(0, Buf::remaining).max(64));

@@ -37,6 +37,13 @@ struct Filter {
     has_ended: bool,
 }
 
+/// What the caller gets next, once the body has ended.
+enum Ending {
+    Trailers(Option<HeaderMap>),
+    /// The data that the filter still held. The trailers wait in the filter.
+    Held(Option<Bytes>),
+}
+
 impl Reading {
     /// `None` if there is nothing to read.
     pub(super) fn new(ChatCall(mut call): ChatCall, is_empty: bool) -> Option<Self> {
@@ -71,72 +78,74 @@ impl Reading {
         self.filter.as_ref().is_some_and(|filter| filter.chunks.is_holding() || filter.trailers.is_some())
     }
 
-    /// The next frame for the caller.
-    #[inline]
-    pub(super) fn poll<B>(&mut self, body: Pin<&mut B>, cx: &mut Context<'_>) -> Poll<Polled<B>>
+    /// The body's next frame for the caller, once the call has seen it. With no `reading`, the frame only passes.
+    ///
+    /// There is one poll and no reference to its frame, so that the compiler can keep the frame in registers. Copying
+    /// it through memory would cost as much as reading it.
+    #[inline(always)]
+    pub(super) fn poll<B>(
+        mut reading: Option<&mut Self>,
+        mut body: Pin<&mut B>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Polled<B>>
     where
         B: Body<Data: 'static, Error: TracedError>,
     {
-        if self.filter.is_none() { self.read(body, cx) } else { self.read_and_filter(body, cx) }
+        let trailers = loop {
+            if let Some(filter) = reading.as_mut().and_then(|it| it.filter.as_mut()).filter(|it| it.has_ended) {
+                break filter.trailers.take();
+            }
+            let frame = ready!(body.as_mut().poll_frame(cx));
+            let Some(reading) = reading.as_deref_mut() else { return Poll::Ready(frame) };
+            let data = match frame.transpose().map_err(|error| reading.see_error(error))?.map(Frame::into_data) {
+                Some(Ok(data)) => reading.see_data(data, &*body),
+                end => match reading.see_end(end.and_then(|frame| frame.err()?.into_trailers().ok())) {
+                    Ending::Trailers(trailers) => break trailers,
+                    Ending::Held(rest) => rest.and_then(as_data),
+                },
+            };
+            if let Some(data) = data {
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
+        };
+        Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))))
     }
 
-    /// The body's next frame, once the call has seen it.
-    #[inline]
-    pub(super) fn read<B>(&mut self, mut body: Pin<&mut B>, cx: &mut Context<'_>) -> Poll<Polled<B>>
-    where
-        B: Body<Error: TracedError>,
-    {
-        let mut frame = ready!(body.as_mut().poll_frame(cx));
-        if self.has_answer_trailer
-            && let Some(Ok(trailers)) = &mut frame
-            && let Some(answer) = trailers.trailers_mut().and_then(late_answer::take_from_trailers)
+    /// Returns what the caller gets of the data, if anything.
+    #[inline(always)]
+    fn see_data<B: Body<Data: 'static>>(&mut self, mut data: B::Data, body: &B) -> Option<B::Data> {
+        // hyper stops polling at `is_end_stream`, and only trailers follow the data.
+        if self.call.get_mut().is_some_and(|exchange| exchange.feed(&data) || body.is_end_stream()) {
+            self.call.finish(Outcome::Success);
+        }
+        if let Some(filter) = &mut self.filter
+            && self.call.get().is_none_or(Exchange::has_finish_reason)
+            && let Some(bytes) = (&mut data as &mut dyn Any).downcast_mut::<Bytes>()
         {
-            self.call.get_mut().into_iter().for_each(|round_trip| round_trip.hear(answer));
-            if trailers.trailers_ref().is_some_and(HeaderMap::is_empty) {
-                frame = None;
+            *bytes = filter.chunks.pass(mem::take(bytes));
+            if bytes.is_empty() {
+                return None;
             }
         }
-        if let Some(round_trip) = self.call.get_mut() {
-            match &frame {
-                Some(Err(error)) => self.call.fail(error),
-                // hyper stops polling at `is_end_stream`, and only trailers follow the data.
-                Some(Ok(frame))
-                    if frame.data_ref().is_some_and(|data| !round_trip.feed(data)) && !body.is_end_stream() => {}
-                _ => self.call.finish(Outcome::Success),
-            }
-        }
-        Poll::Ready(frame)
+        Some(data)
     }
 
-    fn read_and_filter<B>(&mut self, mut body: Pin<&mut B>, cx: &mut Context<'_>) -> Poll<Polled<B>>
-    where
-        B: Body<Data: 'static, Error: TracedError>,
-    {
-        loop {
-            if let Some(filter) = self.filter.as_mut().filter(|filter| filter.has_ended) {
-                return Poll::Ready(filter.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
-            }
-            let frame = ready!(self.read(body.as_mut(), cx));
-            let is_near_end = self.call.get().is_none_or(Exchange::has_finish_reason);
-            let Some(filter) = self.filter.as_mut().filter(|_| is_near_end) else { return Poll::Ready(frame) };
-            match frame.transpose()?.map(Frame::into_data) {
-                Some(Ok(mut data)) => {
-                    if let Some(bytes) = (&mut data as &mut dyn Any).downcast_mut::<Bytes>() {
-                        *bytes = filter.chunks.pass(mem::take(bytes));
-                        if bytes.is_empty() {
-                            continue;
-                        }
-                    }
-                    return Poll::Ready(Some(Ok(Frame::data(data))));
-                }
-                end => {
-                    filter.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                    filter.has_ended = true;
-                    if let Some(rest) = filter.chunks.take_rest().and_then(as_data) {
-                        return Poll::Ready(Some(Ok(Frame::data(rest))));
-                    }
-                }
-            }
+    #[cold]
+    fn see_error<E: TracedError>(&mut self, error: E) -> E {
+        self.call.fail(&error);
+        error
+    }
+
+    fn see_end(&mut self, mut trailers: Option<HeaderMap>) -> Ending {
+        if self.has_answer_trailer
+            && let Some(answer) = trailers.as_mut().and_then(late_answer::take_from_trailers)
+        {
+            self.call.get_mut().into_iter().for_each(|exchange| exchange.hear(answer));
+            trailers.take_if(|trailers| trailers.is_empty());
         }
+        self.call.finish(Outcome::Success);
+        let Some(filter) = &mut self.filter else { return Ending::Trailers(trailers) };
+        (filter.trailers, filter.has_ended) = (trailers, true);
+        Ending::Held(filter.chunks.take_rest())
     }
 }

@@ -100,11 +100,12 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
 
     #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        match self.project().state.project() {
-            StateProjection::Unread(body) => body.poll_frame(cx),
-            StateProjection::Read { body: Some(body), reading: Some(reading), .. } => reading.poll(body.as_mut(), cx),
-            StateProjection::Read { .. } => Poll::Ready(None),
-        }
+        let (body, reading) = match self.project().state.project() {
+            StateProjection::Unread(body) => (body, None),
+            StateProjection::Read { body: Some(body), reading, .. } => (body.as_mut(), reading.as_mut()),
+            StateProjection::Read { .. } => return Poll::Ready(None),
+        };
+        Reading::poll(reading, body, cx)
     }
 
     fn is_end_stream(&self) -> bool {
