@@ -63,7 +63,16 @@ pub fn frames(options: &Options) {
         ("3 MB of embeddings", "one frame", workloads::embeddings()),
         ("1,000 events", "one a frame", workloads::stream()),
     ];
-    table(options, workloads.map(group));
+    let mut groups = workloads.map(group);
+    let [.., on_stream] = &mut groups;
+    on_stream.push(ours("1,000 events, usage asked for by the layer", &changed(&workloads::stream(), without_options)));
+    table(options, groups);
+}
+
+/// Makes the layer add `include_usage` itself, and so take the usage chunk out of the reply.
+fn without_options(exchange: &mut Exchange) {
+    let request = String::from_utf8_lossy(&exchange.request.bytes()).into_owned();
+    exchange.request = Frames::whole(request.replace(r#","stream_options":{"include_usage":true}"#, ""));
 }
 
 type Coder = fn(&[u8]) -> Box<dyn Read + '_>;

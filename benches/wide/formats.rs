@@ -11,6 +11,7 @@ use super::{
 use crate::support::{
     layers,
     provider::{Exchange, Provider},
+    recorder,
     timing::measure,
 };
 
@@ -64,9 +65,10 @@ pub fn formats(options: &Options) {
 /// A wrong reading has no speed worth knowing, so it is named and left out.
 fn read_correctly(group: &Group) -> Option<Group> {
     let provider = Provider::new(&group.workload);
-    let mut batch = layers::batch(&provider, 1, layers::three(&Config::new()).layer(provider.clone()));
+    let mut service = layers::three(&Config::new()).layer(provider.clone());
     let is_right = |exchange: &&Exchange| {
-        let span = batch.spans().remove(0);
+        // A reply that bills a second model makes a span for that too, and the timing expects one span a call.
+        let [span] = &*recorder::keep(|| layers::call(&provider, &mut service)) else { return false };
         let wrong = exchange.expected.iter().find(|(key, value)| span.attributes.get(*key) != Some(value));
         wrong.inspect(|(key, value)| eprintln!("Left out: {key} is not {value} for {}", exchange.uri)).is_none()
     };
