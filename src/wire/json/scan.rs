@@ -53,9 +53,15 @@ impl<S: Simd> Block<S> {
         self.bits(self.bytes.simd_eq(byte))
     }
 
+    /// For the inside of a string: the bytes that may be wrong there, or may start `;base64,`. `before` has the byte
+    /// before each of this block's.
     #[inline(always)]
-    pub(super) fn controls(self) -> u64 {
-        self.bits(self.bytes.simd_lt(0x20))
+    pub(super) fn suspects(self, before: Self) -> u64 {
+        let (bytes, after_backslash) = (self.bytes, before.bytes.simd_eq(b'\\'));
+        let quotes = bytes.simd_eq(b'"');
+        let usual_escapes = quotes | bytes.simd_eq(b'n') | bytes.simd_eq(b't');
+        let markers = before.bytes.simd_eq(b';') & bytes.simd_eq(b'b');
+        self.bits(bytes.simd_lt(b' ') | (quotes & !after_backslash) | (after_backslash & !usual_escapes) | markers)
     }
 
     /// The brackets, commas and colons.
@@ -86,7 +92,7 @@ impl Strings {
     /// The bytes that a backslash escapes. The subtraction carries through each run of backslashes, and so finds
     /// those of odd length; the method is simdjson's.
     #[inline(always)]
-    pub(super) fn escaped<S: Simd>(&mut self, block: Block<S>) -> u64 {
+    fn escaped<S: Simd>(&mut self, block: Block<S>) -> u64 {
         let backslashes = block.find(b'\\');
         let starts = backslashes & !self.escape;
         let runs = ((starts << 1) | ODD_BITS).wrapping_sub(starts) ^ ODD_BITS;

@@ -5,9 +5,6 @@ use memchr::memchr;
 
 use super::scan::{BLOCK, Block, Depth, Strings};
 
-/// A string that has this many bytes at the end of a block is taken to be text, and not a key or a name.
-const LONG_ENOUGH: u32 = 24;
-
 /// Passes over input, up to the block in which the skipped container ends. Returns its length.
 #[inline(always)]
 pub(super) fn skip_blocks<S: Simd>(simd: S, input: &[u8], strings: &mut Strings, depth: &mut Depth) -> usize {
@@ -21,8 +18,8 @@ pub(super) fn skip_blocks<S: Simd>(simd: S, input: &[u8], strings: &mut Strings,
             break;
         }
         (state, rest) = (next, after);
-        // A block that ends well inside a string, or has no string, is likely to be followed by more of the same.
-        if outside.leading_zeros() >= LONG_ENOUGH {
+        // A block that is all string, or has no string, is likely to be followed by more of the same.
+        if outside == 0 {
             rest = &input[string_run(simd, input, input.len() - rest.len(), &mut state.0)..];
         } else if outside == u64::MAX && state.0.escape == 0 {
             rest = &rest[quiet_run(simd, rest)..];
@@ -69,19 +66,20 @@ fn escaped_quotes<S: Simd>(simd: S, input: &[u8]) -> usize {
     input.len() - rest.len()
 }
 
-/// The length of a prefix with no quote, backslash or bracket, as in a vector of numbers. It may stop a block short.
+/// The length of a prefix with no quote, backslash or bracket, as in a vector of numbers. It may stop short.
 #[inline(always)]
 pub(super) fn quiet_run<S: Simd>(simd: S, input: &[u8]) -> usize {
-    /// Without this bit, `{` and `}` are `[` and `]`, and those and the backslash come after every letter and digit.
-    const CASE: u8 = 0x20;
+    /// XOR with a quote makes a quote zero, and puts `{` lowest among the brackets and the backslash. Digits, signs,
+    /// white space and `e` fall between the two.
+    const BRACE: u8 = b'{' ^ b'"';
     #[inline(always)]
     fn is_quiet<S: Simd>(simd: S, blocks: &[u8]) -> bool {
-        let (mut from_quote, mut highest) = (u8x64::splat(simd, u8::MAX), u8x64::splat(simd, b'Z'));
+        let (mut lowest, mut highest) = (u8x64::splat(simd, u8::MAX), u8x64::splat(simd, 0));
         for block in blocks.chunks_exact(BLOCK) {
-            let bytes = u8x64::from_slice(simd, block);
-            (from_quote, highest) = (from_quote.min(bytes ^ b'"'), highest.max(bytes & !CASE));
+            let bytes = u8x64::from_slice(simd, block) ^ b'"';
+            (lowest, highest) = (lowest.min(bytes), highest.max(bytes));
         }
-        !(from_quote.simd_eq(0) | !highest.simd_eq(b'Z')).any_true()
+        !(lowest.simd_eq(0) | highest.simd_ge(BRACE)).any_true()
     }
 
     if input.len() < BLOCK || !is_quiet(simd, &input[..BLOCK]) {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt::Write, sync::LazyLock};
 use fearless_simd::{Level, Simd, dispatch};
 use memchr::memmem::Finder;
 
-use super::scan::{BLOCK, Block, Strings};
+use super::scan::{BLOCK, Block};
 use crate::model::Text;
 
 /// Stands for the bytes of an image, a sound or a file.
@@ -48,33 +48,33 @@ enum Verdict {
 
 #[inline(always)]
 fn judge<S: Simd>(simd: S, text: &[u8]) -> Verdict {
-    let mut strings = Strings::default();
-    let (mut semicolons, mut markers) = (0_u64, 0);
+    let (Some((&first, bytes)), Some((&last, before))) = (text.split_first(), text.split_last()) else {
+        return Verdict::Valid;
+    };
+    let mut verdict = Verdict::Valid;
     // The end of the last escape that was checked by itself, which may be a surrogate pair.
     let mut checked = 0;
-    for at in (0..text.len()).step_by(BLOCK) {
-        let block = Block::at(simd, text, at);
-        let (escaped, quotes) = (strings.escaped(block), block.find(b'"'));
-        if block.controls() | (quotes & !escaped) != 0 {
-            return Verdict::Invalid;
-        }
-        let carry = std::mem::replace(&mut semicolons, block.find(b';')) >> 63;
-        markers |= (semicolons << 1 | carry) & block.find(b'b');
-        let mut unusual = escaped & !(quotes | block.find(b'n') | block.find(b'\\') | block.find(b't'));
-        while unusual != 0 {
-            let backslash = at + unusual.trailing_zeros() as usize - 1;
-            unusual &= unusual - 1;
-            if backslash >= checked {
-                let Some(len) = escape_len(&text[backslash..]) else { return Verdict::Invalid };
-                checked = backslash + len;
+    let mut start = 0;
+    while start < bytes.len() {
+        let mut suspects = Block::at(simd, bytes, start).suspects(Block::at(simd, before, start));
+        while suspects != 0 {
+            let at = start + suspects.trailing_zeros() as usize;
+            suspects &= suspects - 1;
+            match (before[at], bytes[at]) {
+                (b';', b'b') => verdict = Verdict::MayHoldMedia,
+                (b'\\', b' '..) if at < checked => {}
+                (b'\\', b' '..) => match escape_len(&text[at..]) {
+                    // A quote after an escaped backslash looks escaped, and is not.
+                    Some(len) if text.get(at + len) != Some(&b'"') => checked = at + len,
+                    _ => return Verdict::Invalid,
+                },
+                _ => return Verdict::Invalid,
             }
         }
+        start += BLOCK;
     }
-    match (strings.escape, markers) {
-        (0, 0) => Verdict::Valid,
-        (0, _) => Verdict::MayHoldMedia,
-        _ => Verdict::Invalid,
-    }
+    let ends_inside_escape = last == b'\\' && checked < text.len();
+    if ends_inside_escape || first < b' ' || first == b'"' { Verdict::Invalid } else { verdict }
 }
 
 /// The length of the escape that `text` starts with, if it is valid. A surrogate pair is one escape.
