@@ -40,7 +40,7 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
         "Reason\"",
         "\"functionCall",
         "\"inlineData",
-        "groundingMeta",
+        "groundingMet",
         error::SUCCESS_WORD,
     ])),
     repeats: Repeats::Usage,

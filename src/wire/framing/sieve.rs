@@ -92,9 +92,13 @@ impl Sieve {
             let table = u8x64::block_splat(u8x16::from_slice(simd, table));
             words &= simd.swizzle_dyn_within_blocks_u8x64(table, shifted[position] & 0xF);
         }
+        let found = !words.simd_eq(0).to_bitmask();
+        if found == 0 {
+            return 0;
+        }
         // Every event has some of the words, before `":n` or `":f`. Ruling those out here leaves no branch to miss.
         let empty = shifted[0].simd_eq(b'"') & shifted[1].simd_eq(b':') & (shifted[2] | (b'n' ^ b'f')).simd_eq(b'n');
-        !(words.simd_eq(0).to_bitmask() | empty.to_bitmask() >> ENDING)
+        found & !(empty.to_bitmask() >> ENDING)
     }
 
     #[inline(never)]

@@ -316,7 +316,8 @@ impl Interpreter {
 impl Sink for Interpreter {
     #[inline]
     fn sieve(&self) -> Option<&'static Sieve> {
-        self.sieve
+        // After an event that was put off, the next most likely has usage too, and no search would pass over it.
+        self.sieve.filter(|_| self.running_totals.unread().is_none())
     }
 
     fn part(&mut self, data: &[u8]) {
@@ -328,7 +329,7 @@ impl Sink for Interpreter {
             let is_dull = |sieve: &Sieve| name != b"error" && sieve.find(data).is_none();
             match data.trim_ascii() {
                 END_MARKER => return self.end_marker(),
-                _ if self.sieve.is_some_and(is_dull) => return,
+                _ if self.sieve().is_some_and(is_dull) => return,
                 text if name == b"error" && !text.starts_with(b"{") => return error::read_text(text, &mut self.reply),
                 b"" => return,
                 _ if self.puts_off(name, data) => return,

@@ -7,6 +7,8 @@ mod repeated_head;
 mod running_totals;
 mod side_bill;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::mem;
 
