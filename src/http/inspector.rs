@@ -15,7 +15,7 @@ use super::{for_each_slice, signature};
 use crate::{
     model::ModelRequest,
     unwind::{contain, lock},
-    wire::{Detail, Endpoint, RequestReader, RequestReading, read_request},
+    wire::{Detail, Endpoint, RequestReader, RequestReading, StreamOptions, read_request, with_stream_usage},
 };
 
 /// The gap left by a format that panicked, or by a frame whose bytes cannot be seen.
@@ -49,14 +49,14 @@ impl<'a> Inspector<'a> {
 
     /// Returns the body to send in its place, if `include_usage` had to be added.
     pub(crate) fn read_whole(&mut self, headers: &mut HeaderMap, body: &[u8], can_replace: bool) -> Option<Bytes> {
-        self.findings = Findings::of(contain(|| read_request(self.call, headers, self.detail, body)));
-        let Findings { request, gap, has_shape } = &self.findings;
-        let is_stream = request.as_ref().is_some_and(|request| request.stream) && gap.is_none() && *has_shape;
-        let may_replace = self.include_usage && can_replace && is_stream;
+        let reading = contain(|| read_request(self.call, headers, self.detail, body));
+        let options = reading.as_ref().map(|reading| reading.stream_options).unwrap_or_default();
+        self.findings = Findings::of(reading);
+        let may_replace = self.include_usage && can_replace && options != StreamOptions::Settled;
         if !may_replace || headers.contains_key(CONTENT_ENCODING) || signature::is_signed(headers) {
             return None;
         }
-        let replacement = contain(|| self.call.with_stream_usage(body))??;
+        let replacement = contain(|| with_stream_usage(body, options))??;
         if let Some(length) = headers.get_mut(CONTENT_LENGTH) {
             *length = replacement.len().into();
         }
@@ -94,7 +94,7 @@ pub(crate) struct Findings {
 impl Findings {
     fn of(reading: Option<RequestReading>) -> Self {
         match reading {
-            Some(RequestReading { request, gap, has_shape }) => {
+            Some(RequestReading { request, gap, has_shape, .. }) => {
                 Self { request: Some(request), gap: gap.map(|gap| gap.as_str()), has_shape }
             }
             None => Self { request: None, gap: Some(UNREADABLE), has_shape: false },

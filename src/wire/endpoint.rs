@@ -3,7 +3,7 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use super::{
     Format,
     formats::{Background, Codec},
-    request_shape, router, stream_usage,
+    request_shape, router,
 };
 use crate::model::Operation;
 
@@ -97,11 +97,6 @@ impl Endpoint {
     /// Whether a stream has usage only with `stream_options.include_usage`.
     pub(crate) fn usage_is_optional(&self) -> bool {
         matches!(self.dialect, Dialect::BuiltIn(codec) if codec.usage_is_optional)
-    }
-
-    /// The body of a streaming request with that option added, unless the body sets it.
-    pub(crate) fn with_stream_usage(&self, body: &[u8]) -> Option<Vec<u8>> {
-        self.usage_is_optional().then(|| stream_usage::with_stream_usage(body))?
     }
 
     /// Whether the provider is the one that the host is known to be, and not the user's word.

@@ -45,7 +45,7 @@ pub(crate) use request::{RequestReader, RequestReading, read_request};
 pub(crate) use response::{End, ResponseReader};
 pub use route::Route;
 pub(crate) use router::{Router, Target};
-pub(crate) use stream_usage::{is_usage_chunk, takes_stream_usage};
+pub(crate) use stream_usage::{StreamOptions, is_usage_chunk, takes_stream_usage, with_stream_usage};
 
 /// How much of a call to read.
 #[derive(Clone, Copy, Debug, Default)]

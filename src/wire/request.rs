@@ -1,7 +1,7 @@
 use http::{HeaderMap, HeaderName};
 
 use super::{
-    Detail, Endpoint, Gap,
+    Detail, Endpoint, Gap, StreamOptions,
     decode::Decoder,
     endpoint::Dialect,
     form::Form,
@@ -21,6 +21,8 @@ pub(crate) struct RequestReading {
     pub(crate) gap: Option<Gap>,
     /// Whether the body has the members that its format requires.
     pub(crate) has_shape: bool,
+    /// Settled, unless this is a whole request for a stream whose usage is optional.
+    pub(crate) stream_options: StreamOptions,
 }
 
 /// Reads a request whose body is in memory.
@@ -70,7 +72,8 @@ impl RequestReader {
     pub(crate) fn finish(&mut self) -> RequestReading {
         let mut request = Box::<ModelRequest>::default();
         request.operation = self.call.operation();
-        let mut reading = RequestReading { request, gap: self.decoder.gap(), has_shape: false };
+        let (gap, stream_options) = (self.decoder.gap(), StreamOptions::Settled);
+        let mut reading = RequestReading { request, gap, has_shape: false, stream_options };
         if let Some(form) = self.form.take() {
             reading.gap = reading.gap.or(form.gap());
             self.parser.insert(new_parser(&self.call, self.content)).feed(form.to_json().as_bytes());
@@ -85,6 +88,10 @@ impl RequestReader {
                 Dialect::BuiltIn(codec) => request_shape::fits(codec.name, parser.root()),
                 Dialect::Custom(_) => true,
             };
+            let is_stream = reading.request.stream || self.call.path.stream;
+            if is_stream && self.call.usage_is_optional() && reading.has_shape && reading.gap.is_none() {
+                reading.stream_options = StreamOptions::of(parser.root());
+            }
             parser.recycle();
         }
         let request = &mut reading.request;

@@ -4,20 +4,43 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use super::json::{Parser, Shape};
+use super::json::{Parser, Shape, Value};
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
-/// Splices `stream_options.include_usage` into a well-formed streaming request that does not set it. Every other byte is kept.
-pub(super) fn with_stream_usage(body: &[u8]) -> Option<Vec<u8>> {
-    // Inside a JSON string a quote is escaped, so these searches find only keys. They spare most requests a parse.
-    let has = |text: &str| memchr::memmem::find(body, text.as_bytes()).is_some();
-    let has_options = has(r#""stream_options""#);
-    // Azure refuses the option beside a search of the user's data.
-    if (has_options && has(r#""include_usage":true"#)) || has(r#""data_sources""#) {
-        return None;
+/// What a request has by way of `stream_options`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum StreamOptions {
+    /// It asks for usage already, or must not be made to.
+    #[default]
+    Settled,
+    Absent,
+    Present,
+}
+
+impl StreamOptions {
+    pub(super) fn of(body: Value<'_>) -> Self {
+        let mut options = Self::Absent;
+        for (key, value) in body.members() {
+            match key {
+                // Azure refuses the option beside a search of the user's data.
+                b"data_sources" => return Self::Settled,
+                b"stream_options" if value.get("include_usage").exists() => return Self::Settled,
+                b"stream_options" => options = Self::Present,
+                _ => {}
+            }
+        }
+        options
     }
-    let members: Members<'_> = if has_options { serde_json::from_slice(body).ok()? } else { Members::new() };
+}
+
+/// Splices `stream_options.include_usage` into a well-formed streaming request that does not set it. Every other byte is kept.
+pub(crate) fn with_stream_usage(body: &[u8], options: StreamOptions) -> Option<Vec<u8>> {
+    let members: Members<'_> = match options {
+        StreamOptions::Settled => return None,
+        StreamOptions::Absent => Members::new(),
+        StreamOptions::Present => serde_json::from_slice(body).ok()?,
+    };
     let offset = |value: &RawValue| value.get().as_ptr().addr() - body.as_ptr().addr();
     let splice = |at: usize, len: usize, text: &str| Some([&body[..at], text.as_bytes(), &body[at + len..]].concat());
 

@@ -20,6 +20,7 @@ pub(super) const GEMINI_CONFIG: Shape = Shape::Fields(&[
 const OUTPUT_CONFIG: Shape = Shape::Fields(&[("format", Shape::FLAT), ("textFormat", Shape::FLAT)]);
 
 pub(super) const SHAPE: Shape = Shape::Fields(&[
+    ("stream_options", Shape::FLAT),
     ("stop", Shape::FLAT),
     ("stop_sequences", Shape::FLAT),
     ("stopSequences", Shape::FLAT),

@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::{
     model::{Json, ModelRequest, ModelResponse, Part, Text},
     wire::{Detail, End, Endpoint, EventKind, Format, Gap, RequestReader, ResponseReader, Route, Router, Target},
+    wire::{read_request, with_stream_usage},
 };
 
 /// Some have a host before them.
@@ -126,9 +127,12 @@ pub fn formats(data: &[u8]) {
     let input = whole.0.input;
     input.messages.iter().flat_map(|message| &message.parts).chain(&input.system_instructions).for_each(check_part);
     input.tools.iter().flat_map(|tool| &tool.parameters).for_each(check_json);
-    if let Some(rewritten) = call.with_stream_usage(body) {
-        assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&rewritten).is_ok());
-        assert_eq!(call.with_stream_usage(&rewritten), None);
+    let asking =
+        |body: &[u8]| with_stream_usage(body, read_request(&call, &HeaderMap::new(), detail, body).stream_options);
+    if let Some(rewritten) = asking(body) {
+        let is_json = |text| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok();
+        assert_eq!(is_json(&rewritten), is_json(body));
+        assert_eq!(asking(&rewritten), None);
     }
 }
 
