@@ -3,6 +3,8 @@
 mod content;
 mod vendor;
 
+use std::collections::BTreeMap;
+
 pub(super) use content::{call_content, level_content};
 use opentelemetry::KeyValue;
 use serde_json::{Map, json};
@@ -47,24 +49,24 @@ pub(super) fn call_request(attributes: &mut Attributes, facts: &CallFacts, masks
     if masks.invocation_parameters {
         return;
     }
-    let mut settings = json!({
-        "model": request.model,
-        "stream": request.stream.then_some(true),
-        "max_tokens": request.max_tokens,
-        "temperature": request.temperature,
-        "top_p": request.top_p,
-        "top_k": request.top_k,
-        "frequency_penalty": request.frequency_penalty,
-        "presence_penalty": request.presence_penalty,
-        "seed": request.seed,
-        "stop": Some(&request.stop_sequences).filter(|stop| !stop.is_empty()),
-        "n": request.choice_count,
-        "reasoning_effort": request.reasoning_level,
-        "dimensions": request.dimensions,
-        "input_type": request.input_type,
-    });
-    settings.as_object_mut().into_iter().for_each(|settings| settings.retain(|_, value| !value.is_null()));
-    attributes.put(parameters, settings.to_string());
+    let settings = [
+        ("dimensions", json!(request.dimensions)),
+        ("frequency_penalty", json!(request.frequency_penalty)),
+        ("input_type", json!(request.input_type)),
+        ("max_tokens", json!(request.max_tokens)),
+        ("model", json!(request.model)),
+        ("n", json!(request.choice_count)),
+        ("presence_penalty", json!(request.presence_penalty)),
+        ("reasoning_effort", json!(request.reasoning_level)),
+        ("seed", json!(request.seed)),
+        ("stop", json!(Some(&request.stop_sequences).filter(|stop| !stop.is_empty()))),
+        ("stream", json!(request.stream.then_some(true))),
+        ("temperature", json!(request.temperature)),
+        ("top_k", json!(request.top_k)),
+        ("top_p", json!(request.top_p)),
+    ];
+    let settings: BTreeMap<_, _> = settings.into_iter().filter(|(_, value)| !value.is_null()).collect();
+    attributes.put_some(parameters, serde_json::to_string(&settings).ok());
 }
 
 pub(super) fn call_response(attributes: &mut Attributes, call: &FinishedCall<'_>) {
