@@ -10,7 +10,7 @@ use super::{
 };
 use crate::support::{
     layers,
-    provider::{Exchange, Provider},
+    provider::{Exchange, Frames, Provider},
     recorder,
     timing::measure,
 };
@@ -35,7 +35,7 @@ impl Speed<'_> {
 pub fn formats(options: &Options) {
     let Some(groups) = &options.corpus else { return println!("Skipped: it needs `--corpus FOLDER`.") };
     let groups: Vec<_> = groups.iter().filter_map(read_correctly).collect();
-    let probes = |group: &Group| [ours("", &group.workload), ours("", &changed(&group.workload, empty_bodies))];
+    let probes = |group: &Group| [ours("", &group.workload), ours("", &changed(&group.workload, least_bodies))];
     let figures = measure(&mut groups.iter().flat_map(probes).collect::<Vec<_>>(), options.rounds);
     let speeds = groups.iter().zip(figures.chunks(2)).map(|(group, figures)| {
         let bytes: usize = group.workload.iter().map(|call| call.request.size() + call.reply.size()).sum();
@@ -60,6 +60,12 @@ pub fn formats(options: &Options) {
             println!("| {whole:5.0} | {:5.2} | {net:8.0} | {:5.2} |", whole / reference[0], net / reference[1]);
         }
     }
+}
+
+/// On a host that is not known, only a request with its format's members is taken for a model call.
+fn least_bodies(exchange: &mut Exchange) {
+    empty_bodies(exchange);
+    exchange.request = Frames::whole(r#"{"model":"m","messages":0,"input":0,"prompt":0,"query":0,"texts":0}"#);
 }
 
 /// A wrong reading has no speed worth knowing, so it is named and left out.
