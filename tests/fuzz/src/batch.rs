@@ -14,6 +14,7 @@ const DOWNLOADS: [(&str, &str); 7] = [
     ("/v1beta/batches/b", r#"{"response":{"inlinedResponses":{"inlinedResponses":["#),
     ("/v1/batch/jobs/b", ""),
 ];
+const OTHER: &str = "batch.test";
 const LINE: &str = r#"{"custom_id":"z","result":{"type":"succeeded","message":{"id":"z","usage":{"input_tokens":7}}}}"#;
 
 /// The results do not depend on how the body is cut, and nothing before a line of results costs that line.
@@ -21,17 +22,18 @@ pub fn batch(data: &[u8]) {
     let [size, choice, text @ ..] = data else { return };
     let (path, start) = DOWNLOADS[usize::from(*choice) % DOWNLOADS.len()];
     let body = [start.as_bytes(), text].concat();
-    assert_eq!(read(path, &body, usize::from(*size) + 1), read(path, &body, usize::MAX));
+    assert_eq!(read(OTHER, path, &body, usize::from(*size) + 1), read(OTHER, path, &body, usize::MAX));
 
-    let (path, _) = DOWNLOADS[0];
-    let (alone, _) = read(path, LINE.as_bytes(), usize::MAX);
-    let (after, _) = read(path, &[&body, &b"\n"[..], LINE.as_bytes()].concat(), usize::from(*size) + 1);
+    // On a host that is not known, a file that starts with many damaged lines is not taken for a batch's.
+    let (host, (path, _)) = ("api.anthropic.com", DOWNLOADS[0]);
+    let (alone, _) = read(host, path, LINE.as_bytes(), usize::MAX);
+    let (after, _) = read(host, path, &[&body, &b"\n"[..], LINE.as_bytes()].concat(), usize::from(*size) + 1);
     assert_eq!(after.last(), Some(&alone[0]));
 }
 
 /// Each result and the ending, as text.
-fn read(path: &str, body: &[u8], size: usize) -> (Vec<String>, String) {
-    let target = Target { method: &Method::GET, host: "batch.test", port: None, path };
+fn read(host: &str, path: &str, body: &[u8], size: usize) -> (Vec<String>, String) {
+    let target = Target { method: &Method::GET, host, port: None, path };
     let source = BatchSource::find(&Router::default(), &target, None).expect("the path is a batch's");
     let (mut reader, mut results) = (BatchReader::new(source, &HeaderMap::new()), Vec::new());
     let mut found = |result: BatchResult<'_>| results.push(format!("{result:?}"));
