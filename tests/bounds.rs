@@ -273,7 +273,13 @@ fn an_idle_stream_holds_under_4_kib() {
     let text =
         json!({"candidates": [{"content": {"parts": [{"text": "Hi"}]}}], "responseId": "r", "modelVersion": "m"});
     let delta = [(":message-type", "event"), (":event-type", "contentBlockDelta")];
-    let framings: [(&str, &str, Bytes); 5] = [
+    let counted = |count| {
+        let mut event = text.clone();
+        event["usageMetadata"] = json!({"promptTokenCount": 7, "candidatesTokenCount": count});
+        format!("data: {event}\n\n")
+    };
+    let framings: [(&str, &str, Bytes); 6] = [
+        ("running totals", "/models/m:streamGenerateContent", (1..4).map(counted).collect::<String>().into()),
         ("server-sent events", "/v1/chat/completions", chat_events(7, 3)[..3].concat().into()),
         ("half an event", "/v1/chat/completions", chat_events(7, 3)[1][..100].to_owned().into()),
         ("lines of JSON", "/api/generate", marked::lines(&[json!({"response": "Hi", "done": false})]).into()),

@@ -11,17 +11,16 @@ const HEAD_BLOCKS: usize = 4;
 const LIFETIME: u8 = 32;
 
 /// The two ends of a recent frame in which the sieve found nothing.
+#[derive(Default)]
 pub(super) struct Sample {
-    /// Zeros follow a frame that is shorter.
-    head: [[u8; BLOCK]; HEAD_BLOCKS],
-    tail: [u8; BLOCK],
+    ends: Option<Box<Ends>>,
     uses_left: u8,
 }
 
-impl Default for Sample {
-    fn default() -> Self {
-        Self { head: [[0; BLOCK]; HEAD_BLOCKS], tail: [0; BLOCK], uses_left: 0 }
-    }
+struct Ends {
+    /// Zeros follow a frame that is shorter.
+    head: [[u8; BLOCK]; HEAD_BLOCKS],
+    tail: [u8; BLOCK],
 }
 
 impl Sample {
@@ -48,9 +47,9 @@ impl Sample {
         fn same<S: Simd>(simd: S, a: &[u8; BLOCK], b: &[u8; BLOCK]) -> u64 {
             u8x64::from_slice(simd, a).simd_eq(u8x64::from_slice(simd, b)).to_bitmask()
         }
-        let Some(tail) = frame.last_chunk() else { return (0, 0) };
+        let (Some(ends), Some(tail)) = (&self.ends, frame.last_chunk()) else { return (0, 0) };
         let mut start = 0;
-        for (known, block) in self.head.iter().zip(frame.as_chunks().0) {
+        for (known, block) in ends.head.iter().zip(frame.as_chunks().0) {
             let same = same(simd, known, block);
             if same != u64::MAX {
                 start += same.trailing_ones() as usize;
@@ -58,16 +57,19 @@ impl Sample {
             }
             start += BLOCK;
         }
-        (start, same(simd, &self.tail, tail).leading_ones() as usize)
+        (start, same(simd, &ends.tail, tail).leading_ones() as usize)
     }
 
     #[cold]
     fn renew(&mut self, frame: &[u8]) {
         let Some(tail) = frame.last_chunk() else { return };
         let len = frame.len().min(HEAD_BLOCKS * BLOCK);
-        let (head, rest) = self.head.as_flattened_mut().split_at_mut(len);
-        head.copy_from_slice(&frame[..len]);
-        rest.fill(0);
-        (self.tail, self.uses_left) = (*tail, LIFETIME);
+        let mut ends = Ends { head: [[0; BLOCK]; HEAD_BLOCKS], tail: *tail };
+        ends.head.as_flattened_mut()[..len].copy_from_slice(&frame[..len]);
+        match &mut self.ends {
+            Some(old) => **old = ends,
+            None => self.ends = Some(Box::new(ends)),
+        }
+        self.uses_left = LIFETIME;
     }
 }

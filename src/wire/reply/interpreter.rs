@@ -2,7 +2,11 @@ use std::{mem, str};
 
 use http::{HeaderMap, StatusCode};
 
-use super::{Reply, repeated_head::RepeatedHead, running_totals::RunningTotals};
+use super::{
+    Reply,
+    repeated_head::RepeatedHead,
+    running_totals::{self, RunningTotals},
+};
 use crate::{
     model::ModelResponse,
     wire::{
@@ -75,47 +79,52 @@ impl Interpreter {
         })
     }
 
-    /// Reads the event that was put off, if there is one.
+    /// Reads the counts that were put off, if there are any.
     #[inline]
     pub(in crate::wire) fn catch_up(&mut self) {
-        if self.running_totals.unread().is_some() {
-            self.read_unread();
+        if self.running_totals.is_unread() {
+            self.read_running_totals();
         }
     }
 
     #[cold]
-    fn read_unread(&mut self) {
+    fn read_running_totals(&mut self) {
         let mut totals = mem::take(&mut self.running_totals);
-        if let Some(data) = totals.unread() {
-            self.parse_event(b"", data);
-        }
-        totals.mark_read();
+        self.parse(b"{");
+        self.parse_event(b"", totals.take_unread());
         self.running_totals = totals;
+        // Their event had text too.
+        self.reply.is_closing_usage = false;
     }
 
-    /// Whether the event can stay unread for now, since the next is likely to replace it.
+    /// Whether the event can go unparsed: it brings only text, and counts that the next is likely to replace.
     fn puts_off(&mut self, name: &[u8], data: &[u8]) -> bool {
-        if self.wants_every_event || !self.repeats(Repeats::Usage) {
-            return false;
+        let sieve = match self.dialect {
+            Dialect::BuiltIn(codec) if codec.repeats == Repeats::Usage && !self.wants_every_event => codec.sieve,
+            _ => None,
+        };
+        let Some(sieve) = sieve else { return false };
+        let event = running_totals::Event::new(data);
+        if self.running_totals.are_replaced_by(&event) {
+            let can_wait = self.sieve.is_some() && name.is_empty() && !self.may_end() && event.is_routine(sieve);
+            self.running_totals.keep(&event, can_wait);
+            return can_wait;
         }
-        let succession = self.running_totals.compare(data);
-        if !succession.supersedes {
-            self.catch_up();
+        self.catch_up();
+        if event.has_counts(sieve) {
+            self.running_totals.keep(&event, false);
+        } else {
+            self.running_totals.forget();
         }
-        let can_wait =
-            name.is_empty() && !self.may_end() && self.sieve.is_some_and(|sieve| succession.is_routine(data, sieve));
-        self.running_totals.keep(data, succession, can_wait);
-        can_wait
-    }
-
-    fn repeats(&self, part: Repeats) -> bool {
-        matches!(self.dialect, Dialect::BuiltIn(codec) if codec.repeats == part)
+        false
     }
 
     /// Parses an event, or the rest of a long one, and has the format read it.
     fn parse_event(&mut self, name: &[u8], data: &[u8]) {
-        let may_skip_head =
-            self.repeats(Repeats::Head) && name.is_empty() && !self.is_parsing() && data.len() <= MAX_HELD;
+        // Where the sieve is at work, too few events are parsed for a head to be worth holding.
+        let repeats_head =
+            self.wants_every_event && matches!(self.dialect, Dialect::BuiltIn(codec) if codec.repeats == Repeats::Head);
+        let may_skip_head = repeats_head && name.is_empty() && !self.is_parsing() && data.len() <= MAX_HELD;
         let rest = self.head.skip(data).filter(|_| may_skip_head);
         if rest.is_some() {
             self.parse(b"{");
@@ -317,7 +326,7 @@ impl Sink for Interpreter {
     #[inline]
     fn sieve(&self) -> Option<&'static Sieve> {
         // After an event that was put off, the next most likely has usage too, and no search would pass over it.
-        self.sieve.filter(|_| self.running_totals.unread().is_none())
+        self.sieve.filter(|_| !self.running_totals.is_unread())
     }
 
     fn part(&mut self, data: &[u8]) {

@@ -7,65 +7,75 @@ use memchr::memmem::Finder;
 
 use crate::wire::framing::Sieve;
 
-/// A longer event is parsed at once, so that an idle stream holds little.
-const MAX_EVENT: usize = 1024;
+/// An event whose usage and later members are longer is parsed at once, so that an idle stream holds little.
+const MAX_USAGE: usize = 432;
+/// Room for the counts to grow, so that later events allocate nothing.
+const MORE_DIGITS: usize = 16;
 
 static USAGE_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""usageMetadata":"#));
 static TEXT_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""text":"#));
 
-/// The latest event that had usage.
+/// The latest counts of a stream.
 #[derive(Default)]
 pub(super) struct RunningTotals {
-    event: Vec<u8>,
-    usage_start: usize,
+    /// Their event, from its key `usageMetadata` on.
+    usage: Vec<u8>,
     is_unread: bool,
 }
 
-/// How an event follows the one before it.
-#[derive(Clone, Copy)]
-pub(super) struct Succession {
-    usage_start: Option<usize>,
-    /// From its usage on it differs only in its numbers, so it overwrites every count that the other gave.
-    pub(super) supersedes: bool,
+/// An event, cut before its usage.
+pub(super) struct Event<'a> {
+    before: &'a [u8],
+    /// It is empty if the event has none, or is too long to keep.
+    usage: &'a [u8],
 }
 
-impl Succession {
-    /// Whether `event` has only text beside what it repeats.
-    pub(super) fn is_routine(self, event: &[u8], sieve: &Sieve) -> bool {
-        let before_usage = &event[..self.usage_start.unwrap_or(0)];
-        self.supersedes
-            && event.len() <= MAX_EVENT
-            && sieve.find(before_usage).is_none()
-            && TEXT_KEY.find(before_usage).is_some()
+impl<'a> Event<'a> {
+    pub(super) fn new(data: &'a [u8]) -> Self {
+        let start = USAGE_KEY.find(data).filter(|start| data.len() - start <= MAX_USAGE);
+        let (before, usage) = data.split_at(start.unwrap_or(data.len()));
+        Self { before, usage }
+    }
+
+    /// Whether it has text before its usage, and nothing else that matters.
+    pub(super) fn is_routine(&self, sieve: &Sieve) -> bool {
+        sieve.find(self.before).is_none() && TEXT_KEY.find(self.before).is_some()
+    }
+
+    /// Vertex AI's usage has no counts until the end.
+    pub(super) fn has_counts(&self, sieve: &Sieve) -> bool {
+        sieve.find(self.usage).is_some()
     }
 }
 
 impl RunningTotals {
-    pub(super) fn compare(&self, event: &[u8]) -> Succession {
-        let usage_start = USAGE_KEY.find(event);
-        let is_alike = |start| differ_only_in_numbers(&self.event[self.usage_start..], &event[start..]);
-        Succession { usage_start, supersedes: usage_start.is_some_and(is_alike) }
+    /// Whether the event's usage differs only in its numbers, so that it overwrites every one of these counts.
+    pub(super) fn are_replaced_by(&self, event: &Event<'_>) -> bool {
+        !event.usage.is_empty() && differ_only_in_numbers(&self.usage, event.usage)
     }
 
-    /// Puts `event` in the place of the one before it.
-    pub(super) fn keep(&mut self, event: &[u8], succession: Succession, is_unread: bool) {
-        self.event.clear();
-        (self.usage_start, self.is_unread) = (0, is_unread);
-        if let Some(start) = succession.usage_start.filter(|_| event.len() <= MAX_EVENT) {
-            self.event.reserve_exact(MAX_EVENT);
-            self.event.extend_from_slice(event);
-            self.usage_start = start;
+    pub(super) fn keep(&mut self, event: &Event<'_>, is_unread: bool) {
+        self.usage.clear();
+        if self.usage.capacity() < event.usage.len() {
+            self.usage.reserve_exact(event.usage.len() + MORE_DIGITS);
         }
+        self.usage.extend_from_slice(event.usage);
+        self.is_unread = is_unread;
     }
 
-    /// The event, if it has yet to be parsed.
+    pub(super) fn forget(&mut self) {
+        self.usage.clear();
+    }
+
     #[inline]
-    pub(super) fn unread(&self) -> Option<&[u8]> {
-        self.is_unread.then_some(&self.event)
+    pub(super) fn is_unread(&self) -> bool {
+        self.is_unread
     }
 
-    pub(super) fn mark_read(&mut self) {
+    /// The members that have yet to be parsed, and their closing brace.
+    pub(super) fn take_unread(&mut self) -> &[u8] {
         self.is_unread = false;
+        &self.usage
     }
 }
 
