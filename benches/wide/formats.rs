@@ -10,7 +10,8 @@ use super::{
 };
 use crate::support::{
     layers,
-    provider::{Exchange, Provider},
+    provider::{Exchange, Frames, Provider},
+    recorder,
     timing::measure,
 };
 
@@ -34,7 +35,7 @@ impl Speed<'_> {
 pub fn formats(options: &Options) {
     let Some(groups) = &options.corpus else { return println!("Skipped: it needs `--corpus FOLDER`.") };
     let groups: Vec<_> = groups.iter().filter_map(read_correctly).collect();
-    let probes = |group: &Group| [ours("", &group.workload), ours("", &changed(&group.workload, empty_bodies))];
+    let probes = |group: &Group| [ours("", &group.workload), ours("", &changed(&group.workload, least_bodies))];
     let figures = measure(&mut groups.iter().flat_map(probes).collect::<Vec<_>>(), options.rounds);
     let speeds = groups.iter().zip(figures.chunks(2)).map(|(group, figures)| {
         let bytes: usize = group.workload.iter().map(|call| call.request.size() + call.reply.size()).sum();
@@ -61,12 +62,19 @@ pub fn formats(options: &Options) {
     }
 }
 
+/// On a host that is not known, only a request with its format's members is taken for a model call.
+fn least_bodies(exchange: &mut Exchange) {
+    empty_bodies(exchange);
+    exchange.request = Frames::whole(r#"{"model":"m","messages":0,"input":0,"prompt":0,"query":0,"texts":0}"#);
+}
+
 /// A wrong reading has no speed worth knowing, so it is named and left out.
 fn read_correctly(group: &Group) -> Option<Group> {
     let provider = Provider::new(&group.workload);
-    let mut batch = layers::batch(&provider, 1, layers::three(&Config::new()).layer(provider.clone()));
+    let mut service = layers::three(&Config::new()).layer(provider.clone());
     let is_right = |exchange: &&Exchange| {
-        let span = batch.spans().remove(0);
+        // A reply that bills a second model makes a span for that too, and the timing expects one span a call.
+        let [span] = &*recorder::keep(|| layers::call(&provider, &mut service)) else { return false };
         let wrong = exchange.expected.iter().find(|(key, value)| span.attributes.get(*key) != Some(value));
         wrong.inspect(|(key, value)| eprintln!("Left out: {key} is not {value} for {}", exchange.uri)).is_none()
     };

@@ -2,12 +2,10 @@
 //!
 //! Everything here is inlined, so that it is compiled for the vector level that the caller dispatched to.
 
-use std::ops::{BitXor, Shl};
-
 use fearless_simd::{mask8x64, prelude::*, u8x64};
 
 pub(super) const BLOCK: usize = 64;
-pub(super) const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
 /// Up to 64 bytes of input.
 #[derive(Clone, Copy)]
@@ -55,9 +53,22 @@ impl<S: Simd> Block<S> {
         self.bits(self.bytes.simd_eq(byte))
     }
 
+    /// For the inside of a string: the bytes that may be wrong there, or may start `;base64,`. `before` has the byte
+    /// before each of this block's.
     #[inline(always)]
-    pub(super) fn controls(self) -> u64 {
-        self.bits(self.bytes.simd_lt(0x20))
+    pub(super) fn suspects(self, before: Self) -> u64 {
+        let (bytes, after_backslash) = (self.bytes, before.bytes.simd_eq(b'\\'));
+        let quotes = bytes.simd_eq(b'"');
+        let usual_escapes = quotes | bytes.simd_eq(b'n') | bytes.simd_eq(b't');
+        let markers = before.bytes.simd_eq(b';') & bytes.simd_eq(b'b');
+        self.bits(bytes.simd_lt(b' ') | (quotes & !after_backslash) | (after_backslash & !usual_escapes) | markers)
+    }
+
+    /// The brackets, commas and colons.
+    #[inline(always)]
+    pub(super) fn punctuation(self) -> u64 {
+        let folded = self.bytes | 0x20;
+        self.bits(folded.simd_eq(b'{') | folded.simd_eq(b'}') | self.bytes.simd_eq(b',') | self.bytes.simd_eq(b':'))
     }
 
     /// The opening and the closing brackets. One bit tells `[` from `{`, and `]` from `}`.
@@ -81,7 +92,7 @@ impl Strings {
     /// The bytes that a backslash escapes. The subtraction carries through each run of backslashes, and so finds
     /// those of odd length; the method is simdjson's.
     #[inline(always)]
-    pub(super) fn escaped<S: Simd>(&mut self, block: Block<S>) -> u64 {
+    fn escaped<S: Simd>(&mut self, block: Block<S>) -> u64 {
         let backslashes = block.find(b'\\');
         let starts = backslashes & !self.escape;
         let runs = ((starts << 1) | ODD_BITS).wrapping_sub(starts) ^ ODD_BITS;
@@ -101,9 +112,9 @@ impl Strings {
 
 /// Sets each bit that has an odd number of set bits at or below it, which turns quotes into strings.
 #[inline(always)]
-pub(super) fn prefix_xor<T: Copy + Shl<u32, Output = T> + BitXor<Output = T>>(mut bits: T) -> T {
+fn prefix_xor(mut bits: u64) -> u64 {
     for shift in [1, 2, 4, 8, 16, 32] {
-        bits = bits ^ (bits << shift);
+        bits ^= bits << shift;
     }
     bits
 }

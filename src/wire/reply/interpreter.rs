@@ -2,13 +2,17 @@ use std::{mem, str};
 
 use http::{HeaderMap, StatusCode};
 
-use super::Reply;
+use super::{
+    Reply,
+    repeated_head::RepeatedHead,
+    running_totals::{self, RunningTotals},
+};
 use crate::{
     model::ModelResponse,
     wire::{
         Detail, Endpoint, EventKind, Gap,
         endpoint::Dialect,
-        formats::{error, headers, unwrapped},
+        formats::{Repeats, error, headers, unwrapped},
         framing::{MAX_HELD, Sieve, Sink},
         json::{Parser, Shape, Value},
     },
@@ -24,11 +28,12 @@ pub(in crate::wire) struct Interpreter {
     parser: Option<Box<Parser>>,
     /// Set after the first output, if later output is of no interest.
     sieve: Option<&'static Sieve>,
+    running_totals: RunningTotals,
+    head: RepeatedHead,
     wants_every_event: bool,
     is_inference: bool,
     is_success: bool,
     has_document: bool,
-    has_events: bool,
     /// Whether usage came with the finish reason, or after it.
     has_final_usage: bool,
     output_chunks: u32,
@@ -43,11 +48,12 @@ impl Interpreter {
             reply: Reply { content: detail.content, ..Reply::default() },
             parser: None,
             sieve: None,
+            running_totals: RunningTotals::default(),
+            head: RepeatedHead::default(),
             wants_every_event: detail.content || detail.every_chunk,
             is_inference: call.operation().is_inference(),
             is_success: status.is_success(),
             has_document: false,
-            has_events: false,
             has_final_usage: false,
             output_chunks: 0,
             gap: None,
@@ -65,11 +71,71 @@ impl Interpreter {
 
     /// Starts a document or an event, unless one is under way.
     pub(in crate::wire) fn begin(&mut self) -> &mut Parser {
+        self.catch_up();
         self.parser.get_or_insert_with(|| match self.dialect {
             _ if !self.is_success => Parser::new(&Shape::All, false),
             Dialect::BuiltIn(codec) => Parser::new(codec.reply_shape, self.reply.content),
             Dialect::Custom(_) => Parser::new(&Shape::All, true),
         })
+    }
+
+    /// Reads the counts that were put off, if there are any.
+    #[inline]
+    pub(in crate::wire) fn catch_up(&mut self) {
+        if self.running_totals.is_unread() {
+            self.read_running_totals();
+        }
+    }
+
+    #[cold]
+    fn read_running_totals(&mut self) {
+        let mut totals = mem::take(&mut self.running_totals);
+        self.parse(b"{");
+        self.parse_event(b"", totals.take_unread());
+        self.running_totals = totals;
+        // Their event had text too.
+        self.reply.is_closing_usage = false;
+    }
+
+    /// Whether the event can go unparsed: it brings only text, and counts that the next is likely to replace.
+    fn puts_off(&mut self, name: &[u8], data: &[u8]) -> bool {
+        let sieve = match self.dialect {
+            Dialect::BuiltIn(codec) if codec.repeats == Repeats::Usage && !self.wants_every_event => codec.sieve,
+            _ => None,
+        };
+        let Some(sieve) = sieve else { return false };
+        let event = running_totals::Event::new(data);
+        if self.running_totals.are_replaced_by(&event) {
+            let can_wait = self.sieve.is_some() && name.is_empty() && !self.may_end() && event.is_routine(sieve);
+            self.running_totals.keep(&event, can_wait);
+            return can_wait;
+        }
+        self.catch_up();
+        if event.has_counts(sieve) {
+            self.running_totals.keep(&event, false);
+        } else {
+            self.running_totals.forget();
+        }
+        false
+    }
+
+    /// Parses an event, or the rest of a long one, and has the format read it.
+    fn parse_event(&mut self, name: &[u8], data: &[u8]) {
+        // Where the sieve is at work, too few events are parsed for a head to be worth holding.
+        let repeats_head =
+            self.wants_every_event && matches!(self.dialect, Dialect::BuiltIn(codec) if codec.repeats == Repeats::Head);
+        let may_skip_head = repeats_head && name.is_empty() && !self.is_parsing() && data.len() <= MAX_HELD;
+        let rest = self.head.skip(data).filter(|_| may_skip_head);
+        if rest.is_some() {
+            self.parse(b"{");
+        }
+        if self.parse(rest.unwrap_or(data)).is_none() {
+            self.gap(Gap::Malformed);
+        }
+        if rest.is_none() {
+            self.head.learn(if may_skip_head && self.is_whole() { data } else { b"" });
+        }
+        self.with_parsed(|this, event| this.read_event(name, event));
     }
 
     /// Parses on. Once the document has ended or failed, returns the input that is left.
@@ -172,7 +238,7 @@ impl Interpreter {
     fn read_event(&mut self, name: &[u8], event: Value<'_>) {
         let event = self.unwrap(event);
         let reply = &mut self.reply;
-        self.has_events = true;
+        reply.is_stream = true;
         (reply.has_output, reply.tally.is_fresh, reply.is_closing_usage) = (false, false, false);
         error::read(event, !self.is_success || name == b"error", reply);
         match &self.dialect {
@@ -228,7 +294,7 @@ impl Interpreter {
     }
 
     pub(in crate::wire) fn has_events(&self) -> bool {
-        self.has_events && self.is_success && self.is_inference
+        self.reply.is_stream && self.is_success && self.is_inference
     }
 
     pub(in crate::wire) fn first_gap(&self) -> Option<Gap> {
@@ -259,7 +325,8 @@ impl Interpreter {
 impl Sink for Interpreter {
     #[inline]
     fn sieve(&self) -> Option<&'static Sieve> {
-        self.sieve
+        // After an event that was put off, the next most likely has usage too, and no search would pass over it.
+        self.sieve.filter(|_| !self.running_totals.is_unread())
     }
 
     fn part(&mut self, data: &[u8]) {
@@ -271,16 +338,14 @@ impl Sink for Interpreter {
             let is_dull = |sieve: &Sieve| name != b"error" && sieve.find(data).is_none();
             match data.trim_ascii() {
                 END_MARKER => return self.end_marker(),
-                _ if self.sieve.is_some_and(is_dull) => return,
+                _ if self.sieve().is_some_and(is_dull) => return,
                 text if name == b"error" && !text.starts_with(b"{") => return error::read_text(text, &mut self.reply),
                 b"" => return,
+                _ if self.puts_off(name, data) => return,
                 _ => {}
             }
         }
-        if self.parse(data).is_none() {
-            self.gap(Gap::Malformed);
-        }
-        self.with_parsed(|this, event| this.read_event(name, event));
+        self.parse_event(name, data);
     }
 
     fn is_whole_event(&self, held: &[u8]) -> bool {
