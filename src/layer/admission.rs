@@ -28,8 +28,9 @@ pub(super) struct Ended<'a> {
     pub(super) lacks_usage: bool,
     /// Whether the reply is billed by tokens and shows only other units.
     pub(super) hides_tokens: bool,
-    /// Whether an inner layer read the same response.
-    pub(super) has_inner_layer: bool,
+    /// Whether the budgets have the reply already as a whole one, from an inner layer or an earlier event. If the usage
+    /// is this layer's to debit, that entry had none.
+    pub(super) is_entered_already: bool,
 }
 
 impl Admission {
@@ -58,20 +59,20 @@ impl Admission {
         if budgets.is_empty() {
             return;
         }
-        let Ended { record, claimed, is_counted, lacks_usage, hides_tokens, has_inner_layer } = ended;
+        let Ended { record, claimed, is_counted, lacks_usage, hides_tokens, is_entered_already } = ended;
         let (has_usage, succeeded) = (claimed.has(Duties::TOTALS), record.outcome == CallOutcome::Success);
         // A stream that a user stops, or a timeout, must not lock a tenant out, so only a whole reply needs usage.
         let is_unpriced = if has_usage { record.cost_usd().is_none() } else { lacks_usage && succeeded };
-        let corrects_inner_layer = has_usage && has_inner_layer && succeeded;
+        let corrects_entry = has_usage && is_entered_already;
         let is_inference = record.operation.is_inference();
         let unpriced_item = record.items.iter().find(|item| item.cost_usd.is_none());
         let debit = Debit {
             spend: if has_usage { Spend::of(record) } else { Spend::default() },
             calls: is_counted.into(),
             calls_in_flight: 0,
-            unpriced_calls: i64::from(is_unpriced) - i64::from(corrects_inner_layer),
+            unpriced_calls: i64::from(is_unpriced) - i64::from(corrects_entry),
             uncounted_calls: i64::from((lacks_usage || (has_usage && hides_tokens)) && succeeded && is_inference)
-                - i64::from(corrects_inner_layer && is_inference),
+                - i64::from(corrects_entry && is_inference),
             model: unpriced_item.and_then(|item| item.model.as_deref()),
         };
         match claim.take_ticket() {

@@ -17,7 +17,9 @@ use crate::{
         self, Attributes, CallContent, CallMetrics, ChunkRecorder, SpanStart,
         call::{self, FinishedCall},
     },
-    model::{CallEnding, CallFacts, Failure, FinishReason, ModelResponse, Outcome, UsageOwner, plausible::is_word},
+    model::{
+        CallEnding, CallFacts, Failure, FinishReason, LateUsage, ModelResponse, Outcome, UsageOwner, plausible::is_word,
+    },
     span::{Enclosing, OpenSpan, SharedEnclosing},
     unwind::contain,
     usage::{
@@ -49,8 +51,8 @@ pub(super) struct OpenCall {
     /// Whether the request was known, and recorded, when the span started.
     is_request_recorded: bool,
     is_hook_waiting: bool,
-    /// Whether this only brings the usage of a call that has ended, and been counted, without it.
-    pub(super) is_late_usage: bool,
+    /// Set if this is no call of its own, and only brings an earlier one's usage.
+    pub(super) late_usage: Option<LateUsage>,
     admission: Admission,
     /// Those around the call, and a described call's own.
     budgets: Budgets,
@@ -67,7 +69,7 @@ impl OpenCall {
             queued_in: None,
             is_request_recorded: false,
             is_hook_waiting: false,
-            is_late_usage: false,
+            late_usage: None,
             admission: Admission::default(),
             budgets: Budgets::NONE,
         }
@@ -199,12 +201,13 @@ impl OpenCall {
         }
         let record = self.record(span, response, &outcome, duration, has_final_usage);
 
-        let is_counted = claimed.has(Duties::COUNT) && !was_poll && !is_refused && !self.is_late_usage;
+        let is_counted = claimed.has(Duties::COUNT) && !was_poll && !is_refused && self.late_usage.is_none();
         let is_llm_request = is_counted && self.facts.request.operation.is_inference();
         let is_missed = is_counted && may_be_billed;
-        let (lacks_usage, has_inner_layer) = (is_missed && !has_bill && !response.pending, self.mark.is_some());
-        let hides_tokens = response.hides_tokens;
-        let ended = Ended { record: &record, claimed, is_counted, lacks_usage, hides_tokens, has_inner_layer };
+        let (lacks_usage, hides_tokens) = (is_missed && !has_bill && !response.pending, response.hides_tokens);
+        let is_entered_already = self.late_usage == Some(LateUsage::AfterSuccess)
+            || (self.mark.is_some() && record.outcome == CallOutcome::Success);
+        let ended = Ended { record: &record, claimed, is_counted, lacks_usage, hides_tokens, is_entered_already };
         let budgets = self.queued_in.as_ref().map_or(&self.budgets, |queued_in| &queued_in.get().budgets);
         self.admission.debit(&self.claim, budgets, ended, &span.listeners.settings);
         // A job that was started elsewhere has no earlier entry for its usage to take back.

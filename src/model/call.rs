@@ -77,3 +77,12 @@ pub(crate) enum UsageOwner {
     /// Not this process, by the user's setting.
     Elsewhere,
 }
+
+/// Usage that arrives after its call has ended, and been counted, without it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LateUsage {
+    /// The call's budgets hold it against the limits, as a whole reply that had no usage.
+    AfterSuccess,
+    /// The call failed or was stopped.
+    AfterFailure,
+}

@@ -116,3 +116,31 @@ async fn usage_that_follows_an_error_is_not_another_call() {
     let totals = Agent::new("a").budget(budget.clone()).run_infallible(talk).await;
     assert_eq!((totals.llm_requests, totals.input_tokens, budget.spent().calls, budget.spent().tokens), (1, 7, 1, 10));
 }
+
+#[tokio::test]
+async fn usage_that_follows_a_last_event_without_it_unlocks_only_that_reply() {
+    let without_usage = |id, kind, status| json!({"type": kind, "response": {"id": id, "status": status}});
+    let transcribed = json!({"type": "conversation.item.input_audio_transcription.completed", "item_id": "i"});
+    let tokens = json!({"usage": {"type": "tokens", "input_tokens": 7, "output_tokens": 3}});
+    let locked = without_usage("other", "response.done", "completed");
+    for (url, events, calls, unpriced) in [
+        (RESPONSES, vec![without_usage("r", "response.completed", "completed"), done("r", 7, 3)], 1, 0),
+        (REALTIME, vec![without_usage("r", "response.done", "completed"), done("r", 7, 3)], 1, 0),
+        (REALTIME, vec![transcribed.clone(), with(transcribed, tokens)], 1, 0),
+        (REALTIME, vec![locked, without_usage("r", "response.done", "cancelled"), done("r", 7, 3)], 2, 1),
+    ] {
+        let budget = Budget::new().usd(1.0).tokens(100);
+        let talk = async {
+            let mut link = Link::new(url, Config::new().price(|_| Some(0.1))).await;
+            for event in events.clone() {
+                link.down(event).await;
+            }
+            Agent::current().usage().unwrap()
+        };
+        let totals = Agent::new("a").budget(budget.clone()).run_infallible(talk).await;
+        let spent = budget.spent();
+        assert_eq!((spent.tokens, spent.calls, spent.usd), (10, calls, 0.1), "{events:?}");
+        assert_eq!((spent.unpriced_calls, spent.uncounted_calls), (unpriced, unpriced), "{events:?}");
+        assert_eq!((totals.is_complete(), budget.reached().is_none()), (unpriced == 0, unpriced == 0), "{events:?}");
+    }
+}

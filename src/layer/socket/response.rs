@@ -6,7 +6,7 @@ use crate::{
     config::Config,
     conventions::names,
     layer::open_call::{ChunkClock, OpenCall},
-    model::{CallEnding, FinishReason, ModelResponse, Outcome, plausible::is_label},
+    model::{CallEnding, ModelResponse, Outcome, plausible::is_label},
     span::{Enclosing, Finish, Guard, Listeners, OpenSpan},
     usage::Answer,
     wire::{
@@ -64,16 +64,15 @@ impl Response {
 
 /// Finishes a response's call. `unfinished` gives the outcome if its last event never came.
 pub(super) fn end(ended: Ended<Guard<Response>>, unfinished: impl FnOnce(&Guard<Response>) -> Outcome) {
-    let Ended { call: mut guard, response, ending, gap, session_id, charge, is_late_usage } = ended;
-    let was_stopped = |reason: &FinishReason| matches!(reason.as_str(), "cancelled" | "interrupted");
+    let Ended { call: mut guard, response, ending, gap, session_id, charge, was_stopped, late_usage } = ended;
     let outcome = match ending {
         Ending::Unfinished => unfinished(&guard),
         // As with a stream that is dropped, a user who stops an answer must not lock a budget.
-        _ if !response.has_bill() && response.finish_reasons.iter().any(was_stopped) => Outcome::Interrupted,
+        _ if was_stopped => Outcome::Interrupted,
         _ => Outcome::Success,
     };
     let Some(own) = guard.get_mut() else { return };
-    (own.read, own.call.is_late_usage) = (response, is_late_usage);
+    (own.read, own.call.late_usage) = (response, late_usage);
     own.ending = CallEnding {
         streamed: own.call.facts.request.stream,
         cut_short: matches!(ending, Ending::Damaged | Ending::Unfinished),

@@ -13,7 +13,7 @@ use http::StatusCode;
 
 use super::Observer;
 use crate::{
-    model::ModelResponse,
+    model::{FinishReason, LateUsage, ModelResponse},
     wire::{Detail, Endpoint, Gap, formats::Codec, framing::Sink, reply::Interpreter},
 };
 
@@ -44,8 +44,10 @@ pub(crate) struct Ended<C> {
     pub(crate) session_id: Option<Arc<str>>,
     /// The kind of charge, if this is another model's work beside the conversation.
     pub(crate) charge: Option<&'static str>,
-    /// Whether a response with this id has ended before, without usage.
-    pub(crate) is_late_usage: bool,
+    /// Whether the user stopped the answer, and it has no usage.
+    pub(crate) was_stopped: bool,
+    /// Set if this brings the usage of a response that has ended without it.
+    pub(crate) late_usage: Option<LateUsage>,
 }
 
 /// An id that is only ever compared. A hash has one size, however long the id is.
@@ -82,8 +84,8 @@ pub(super) struct OpenResponses<C> {
     /// The session's model, for responses that do not name theirs.
     pub(super) model: Option<Cow<'static, str>>,
     responses: Vec<OpenResponse<C>>,
-    /// Each with whether it had usage.
-    ended: VecDeque<(Key, bool)>,
+    /// Each with what usage that came now would follow. That is `None` if it has had its usage.
+    ended: VecDeque<(Key, Option<LateUsage>)>,
     hasher: RandomState,
 }
 
@@ -123,7 +125,11 @@ impl<C> OpenResponses<C> {
 
     /// If a response with this id ended lately, whether it had usage.
     pub(super) fn was_billed(&self, id: Option<Key>) -> Option<bool> {
-        self.ended.iter().rfind(|(ended, _)| Some(*ended) == id).map(|&(_, had_usage)| had_usage)
+        self.ended_as(id).map(|awaited| awaited.is_none())
+    }
+
+    fn ended_as(&self, id: Option<Key>) -> Option<Option<LateUsage>> {
+        self.ended.iter().rfind(|(ended, _)| Some(*ended) == id).map(|&(_, awaited)| awaited)
     }
 
     /// Returns the new response's position. Earlier positions no longer hold.
@@ -157,14 +163,19 @@ impl<C> OpenResponses<C> {
         // Nothing polls for a response that was started on a socket.
         response.pending = false;
         response.has_unmeasured_charge |= ending == Ending::Damaged;
-        let is_late_usage = self.was_billed(id) == Some(false) && response.has_bill() && charge.is_none();
+        let has_bill = response.has_bill();
+        let is_stop = |reason: &FinishReason| matches!(reason.as_str(), "cancelled" | "interrupted");
+        let was_stopped = !has_bill && response.finish_reasons.iter().any(is_stop);
+        let succeeded = matches!(ending, Ending::Whole | Ending::Damaged) && response.error.is_none() && !was_stopped;
+        let late_usage = self.ended_as(id).flatten().filter(|_| has_bill);
         if let Some(id) = id {
             if self.ended.len() == MAX_ENDED {
                 self.ended.pop_front();
             }
-            self.ended.push_back((id, response.has_bill()));
+            let awaited = if succeeded { LateUsage::AfterSuccess } else { LateUsage::AfterFailure };
+            self.ended.push_back((id, (!has_bill).then_some(awaited)));
         }
-        Ended { call, response, ending, gap, session_id: self.session_id.clone(), charge, is_late_usage }
+        Ended { call, response, ending, gap, session_id: self.session_id.clone(), charge, was_stopped, late_usage }
     }
 
     pub(super) fn abandon(&mut self, is_it: impl Fn(&OpenResponse<C>) -> bool) -> Vec<Ended<C>> {
