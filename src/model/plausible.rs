@@ -80,10 +80,11 @@ impl ModelResponse {
 
         let has_possible_cost = self.cost_usd.take_if(|cost| !is_possible_cost(*cost)).is_none();
         let has_possible_counts = are_possible(&self.usage, &self.units)
-            && self.charges.iter().all(|charge| are_possible(&charge.usage, &charge.units));
+            && self.charges.iter().all(|charge| are_possible(&charge.usage, &charge.units))
+            && self.breakdown.iter().all(|(_, usage)| are_possible(usage, &Units::default()));
         // The other counts alone would give a cost that is too low.
         if !has_possible_counts {
-            (self.usage, self.units, self.charges) = Default::default();
+            (self.usage, self.units, self.charges, self.breakdown) = Default::default();
         }
         has_possible_cost && has_possible_counts
     }
@@ -98,8 +99,8 @@ fn are_possible(usage: &Usage, units: &Units) -> bool {
         usage.cache_write_1h_tokens,
         usage.reasoning_tokens,
     ];
-    let shares =
-        [usage.text, usage.image, usage.audio].map(|share| share.input.max(share.output).max(share.cache_read));
+    let shares = [usage.text, usage.image, usage.audio, usage.video]
+        .map(|share| share.input.max(share.output).max(share.cache_read));
     let others =
         [units.web_searches, units.file_searches, units.images, units.characters, units.search_units, units.pages];
     totals.into_iter().flatten().chain(shares).chain(others).all(|count| count <= MAX_COUNT)

@@ -161,6 +161,26 @@ async fn an_impossible_figure_is_malformed() {
 }
 
 #[tokio::test]
+async fn an_impossible_share_or_part_leaves_no_count() {
+    let (huge, mut with_video) = (1 << 40, Usage::new(9, 2));
+    with_video.video.input = huge;
+    for response in [
+        ModelResponse::default().usage(with_video),
+        ModelResponse::default().usage(Usage::new(9, 2)).breakdown(vec![("part".into(), Usage::new(huge, 2))]),
+        ModelResponse::default().usage(Usage::new(huge, 2)).breakdown(vec![("part".into(), Usage::new(huge, 2))]),
+    ] {
+        let recorder = Recorder::new();
+        let call = ModelCall::chat("acme", "m").server("acme", 1).config(recorder.config()).run(async {
+            ModelCall::current().response(response);
+            nothing().await
+        });
+        call.await.unwrap();
+        let [record] = recorder.records().try_into().unwrap();
+        assert_eq!((record.is_complete, record.input_tokens(), record.output_tokens()), (false, 0, 0));
+    }
+}
+
+#[tokio::test]
 async fn the_random_flag_is_passed_on() {
     for flags in ["01", "02", "03"] {
         let (recorder, provider) = (Recorder::new(), Provider::billing(1, 1));
