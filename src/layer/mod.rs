@@ -8,6 +8,7 @@ pub(crate) mod attempt;
 pub(crate) mod budget;
 pub(crate) mod carry;
 pub(crate) mod chat;
+mod chunk_clock;
 pub(crate) mod compaction;
 pub(crate) mod continue_trace;
 pub(crate) mod dedup;

@@ -1,6 +1,7 @@
 use super::{
+    chunk_clock::ChunkClock,
     level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods},
-    open_call::{ChunkClock, OpenCall, load_prices},
+    open_call::{OpenCall, load_prices},
 };
 use crate::{
     config::Config,

@@ -15,8 +15,9 @@ use crate::{
         late_answer::CommentReader,
     },
     layer::{
+        chunk_clock::ChunkClock,
         dedup::NotBilled,
-        open_call::{ChunkClock, OpenCall},
+        open_call::OpenCall,
         wrapper::{in_flight_through_guard, opaque_debug},
     },
     model::{CallEnding, CallFacts, Destination, ModelResponse, Outcome, UsageOwner},

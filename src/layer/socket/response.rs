@@ -5,7 +5,7 @@ use opentelemetry::{Context, KeyValue};
 use crate::{
     config::Config,
     conventions::names,
-    layer::open_call::{ChunkClock, OpenCall},
+    layer::{chunk_clock::ChunkClock, open_call::OpenCall},
     model::{CallEnding, ModelResponse, Outcome, plausible::is_label},
     span::{Enclosing, Finish, Guard, Listeners, OpenSpan},
     usage::Answer,

@@ -1,0 +1,41 @@
+use std::time::{Duration, Instant};
+
+use crate::{conventions::ChunkRecorder, model::CallFacts, span::OpenSpan};
+
+/// Times a stream's output chunks.
+pub(super) struct ChunkClock {
+    last: Instant,
+    pub(super) time_to_first: Option<Duration>,
+    recorder: Option<Box<ChunkRecorder>>,
+}
+
+impl ChunkClock {
+    /// `is_innermost` is false when an inner layer times the same chunks.
+    pub(super) fn new(span: &OpenSpan, facts: &CallFacts, is_innermost: bool) -> Self {
+        let times_each = is_innermost && span.listeners.settings.time_per_output_chunk;
+        let instruments = span.listeners.instruments.as_ref().filter(|_| times_each);
+        let recorder = instruments.map(|instruments| Box::new(instruments.chunk_recorder(facts)));
+        Self { last: span.started, time_to_first: None, recorder }
+    }
+
+    pub(super) fn times_every_chunk(&self) -> bool {
+        self.recorder.is_some()
+    }
+
+    /// Notes `count` chunks that arrived together.
+    #[inline]
+    pub(super) fn tick(&mut self, count: u32) {
+        if count == 0 || (self.time_to_first.is_some() && self.recorder.is_none()) {
+            return;
+        }
+        let now = Instant::now();
+        for _ in 0..count {
+            let wait = now - std::mem::replace(&mut self.last, now);
+            match (&self.time_to_first, &self.recorder) {
+                (None, _) => self.time_to_first = Some(wait),
+                (Some(_), Some(recorder)) => recorder.record(wait),
+                (Some(_), None) => break,
+            }
+        }
+    }
+}
