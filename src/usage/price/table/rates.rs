@@ -26,10 +26,15 @@ pub(super) struct Rates {
     calculator: Calculator,
     text: Option<TextRates>,
     has: HasPrice,
-    /// The conditions of each set of special rates that is in force.
-    variants: Vec<Vec<(String, String)>>,
+    variants: Vec<Variant>,
     /// The input above which a rate changes.
     long_context: Option<u64>,
+}
+
+/// A set of special rates that is in force, such as a batch's.
+struct Variant {
+    when: Vec<(String, String)>,
+    text: Option<TextRates>,
 }
 
 /// Which tokens and units a model has a price for.
@@ -83,18 +88,25 @@ impl Rates {
         let prices = holder["prices"].as_object()?;
         let tiers = prices.values().flat_map(|price| list(&price["tiers"]));
         let variants = list(&entry.model["price_variants"]).iter().filter(|it| !entry.is_resold && has_begun(it));
-        let conditions = |variant: &Value| {
-            let when = variant["when"].as_object()?;
-            when.iter().map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
-        };
+        let variants: Vec<_> =
+            variants.filter_map(|it| Some((conditions_of(it)?, it["prices"].as_object()?))).collect();
         let calculator = calculator_of(&provider, entry.model.clone()).ok()?;
         let no_usage = genai_prices::Usage::new();
+        let text_under = |when: &[(String, String)]| {
+            let mut prices = prices.clone();
+            // Each price is that of the first variant that holds and has one.
+            for (_, own) in variants.iter().rev().filter(|(own, _)| own.iter().all(|it| when.contains(it))) {
+                prices.extend(own.iter().filter(|(_, price)| !price.is_null()).map(|(k, v)| (k.clone(), v.clone())));
+            }
+            let request = request(&provider, &no_usage, when, day.start());
+            TextRates::new(&entry.model, &prices, &calculator, &request)
+        };
         Some(Self {
             catalog: Arc::clone(catalog),
-            text: TextRates::new(&entry.model, prices, &calculator, &request(&provider, &no_usage, day.start())),
+            text: text_under(&[]),
+            variants: variants.iter().map(|(when, _)| Variant { when: when.clone(), text: text_under(when) }).collect(),
             calculator,
             has: HasPrice::of(|key| prices.contains_key(key) && !(entry.is_resold && key.contains("searches"))),
-            variants: variants.filter_map(conditions).collect(),
             long_context: tiers.filter_map(|tier| tier["start"].as_u64()).min(),
             provider,
             model,
@@ -118,18 +130,13 @@ impl Rates {
             return None;
         }
         let conditions = rules::conditions(billed, facts)?;
-        let variant = self.variant(&conditions);
-        let (mut context, mut factor) = (Vec::new(), 1.0);
-        for condition in conditions.into_iter().flatten() {
-            if variant.iter().any(|(key, _)| key == condition.0) {
-                context.push(condition);
-            } else {
-                factor *= rules::multiplier(&self.provider, &self.model, condition, billed)?;
-            }
+        let (when, text) = self.variant(&conditions).map_or((&[][..], &self.text), |it| (&it.when, &it.text));
+        let mut factor = 1.0;
+        for condition in conditions.into_iter().flatten().filter(|it| when.iter().all(|(key, _)| key != it.0)) {
+            factor *= rules::multiplier(&self.provider, &self.model, condition, billed)?;
         }
-        let text = self.text.as_ref().filter(|_| context.is_empty());
-        let price = text.and_then(|text| text.price(billed.usage, billed.units));
-        let price = price.or_else(|| self.library_price(billed.usage, billed.units, context, time))?;
+        let price = text.as_ref().and_then(|text| text.price(billed.usage, billed.units));
+        let price = price.or_else(|| self.library_price(billed.usage, billed.units, when, time))?;
         Some(price.total + (factor - 1.0) * price.of_tokens)
     }
 
@@ -137,26 +144,24 @@ impl Rates {
         &self,
         usage: &Usage,
         units: &Units,
-        context: Vec<Condition<'_>>,
+        when: &[(String, String)],
         time: SystemTime,
     ) -> Option<Price> {
         let usage = library_usage(usage, units);
-        let mut request = request(&self.provider, &usage, time);
-        request.price_context = context;
+        let request = request(&self.provider, &usage, when, time);
         // A warning means a kind of price that the library left out.
         let price = self.calculator.calculate(&request).ok().filter(|price| price.warnings.is_empty())?;
         Some(Price { total: price.total_price, of_tokens: price.input_price + price.output_price })
     }
 
     /// The variant that accounts for the most conditions. The rates of two variants cannot be combined.
-    fn variant(&self, conditions: &[Option<Condition<'_>>]) -> &[(String, String)] {
+    fn variant(&self, conditions: &[Option<Condition<'_>>]) -> Option<&Variant> {
         if conditions.iter().all(Option::is_none) {
-            return &[];
+            return None;
         }
         let holds =
             |(key, value): &(String, String)| conditions.iter().flatten().any(|it| it.0 == key && it.1 == value);
-        let applicable = self.variants.iter().filter(|when| when.iter().all(holds));
-        applicable.max_by_key(|when| when.len()).map_or(&[], Vec::as_slice)
+        self.variants.iter().filter(|variant| variant.when.iter().all(holds)).max_by_key(|variant| variant.when.len())
     }
 
     fn is_priced_by_tokens(&self) -> bool {
@@ -223,8 +228,20 @@ fn covers(count: impl Into<Option<u64>>, has_price: bool) -> bool {
     count.into().unwrap_or(0) == 0 || has_price
 }
 
-fn request<'a>(provider: &'a str, usage: &'a genai_prices::Usage, time: SystemTime) -> PriceRequest<'a> {
-    PriceRequest::new("any", usage).with_provider_id(provider).with_timestamp(time)
+fn conditions_of(variant: &Value) -> Option<Vec<(String, String)>> {
+    let when = variant["when"].as_object()?;
+    when.iter().map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+}
+
+fn request<'a>(
+    provider: &'a str,
+    usage: &'a genai_prices::Usage,
+    when: &'a [(String, String)],
+    time: SystemTime,
+) -> PriceRequest<'a> {
+    let mut request = PriceRequest::new("any", usage).with_provider_id(provider).with_timestamp(time);
+    request.price_context = when.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+    request
 }
 
 fn library_usage(usage: &Usage, units: &Units) -> genai_prices::Usage {
@@ -269,7 +286,7 @@ fn library_usage(usage: &Usage, units: &Units) -> genai_prices::Usage {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::{collections::BTreeSet, time::Duration};
 
     use fastrand::Rng;
 
@@ -294,26 +311,32 @@ mod tests {
 
     #[test]
     fn text_costs_exactly_what_the_library_says_for_every_model() {
-        let (mut models, mut compared) = (0, 0);
+        let (mut models, mut compared, mut of_variants) = (0, 0, 0);
         for (provider, id) in
             SNAPSHOT.providers.iter().flat_map(|(name, it)| it.models.keys().map(move |id| (name, id)))
         {
             let entry = SNAPSHOT.entry(provider, id).unwrap();
-            let changes = list(&entry.model["prices"]).iter().filter_map(|it| it["constraint"]["start_date"].as_str());
+            let dated = ["prices", "price_variants"].into_iter().flat_map(|key| list(&entry.model[key]));
+            let changes: BTreeSet<_> = dated.filter_map(|it| it["constraint"]["start_date"].as_str()).collect();
             let mut rng = Rng::with_seed(id.bytes().map(u64::from).sum());
             models += 1;
-            for day in changes.chain(["2024-01-01"]).map(|day| PriceDate::parse(day).unwrap()) {
+            for day in changes.into_iter().chain(["2024-01-01"]).map(|day| PriceDate::parse(day).unwrap()) {
                 let Some(rates) = Rates::new(&SNAPSHOT, provider.clone(), &entry, day) else { continue };
-                for _ in 0..40 {
-                    let (usage, units) = (usage(&mut rng, rates.long_context), Units::default());
-                    let Some(price) = rates.text.as_ref().and_then(|text| text.price(&usage, &units)) else { continue };
-                    let time = day.start() + Duration::from_secs(rng.u64(..86_400));
-                    let expected = rates.library_price(&usage, &units, Vec::new(), time);
-                    assert_eq!(Some(price), expected, "{provider} {id} on {day}: {usage:?}");
-                    compared += 1;
+                let variants = rates.variants.iter().map(|variant| (&variant.when[..], &variant.text));
+                for (when, text) in variants.chain([(&[][..], &rates.text)]) {
+                    for _ in 0..40 {
+                        let (usage, units) = (usage(&mut rng, rates.long_context), Units::default());
+                        let Some(price) = text.as_ref().and_then(|text| text.price(&usage, &units)) else { continue };
+                        let time = day.start() + Duration::from_secs(rng.u64(..86_400));
+                        let expected = rates.library_price(&usage, &units, when, time);
+                        assert_eq!(Some(price), expected, "{provider} {id} {when:?} on {day}: {usage:?}");
+                        compared += 1;
+                        of_variants += usize::from(!when.is_empty());
+                    }
                 }
             }
         }
+        assert!(of_variants > 2_000, "only {of_variants} items were priced at special rates");
         assert!(compared > models * 20, "only {compared} items of {models} models were priced as text");
     }
 }

@@ -1,4 +1,4 @@
-//! The arithmetic for an ordinary item: text tokens at a model's standard rates.
+//! The arithmetic for an ordinary item: text tokens and nothing else.
 //!
 //! The library works out anew for each item how some seventy units overlap, which takes microseconds. This gives the
 //! same result to the last bit, and leaves every other item to the library.
@@ -41,7 +41,8 @@ impl TextRates {
         calculator: &Calculator,
         no_usage: &PriceRequest<'_>,
     ) -> Option<Self> {
-        let changes_by_hour = list(&model["prices"]).iter().any(|it| !it["constraint"]["start_time"].is_null());
+        let mut constrained = ["prices", "price_variants"].into_iter().flat_map(|key| list(&model[key]));
+        let changes_by_hour = constrained.any(|it| !it["constraint"]["start_time"].is_null());
         let has_other_rates = prices.keys().any(|key| key.contains("reasoning") || key.starts_with("requests"));
         // A warning means a kind of price that the library does not know.
         if changes_by_hour || has_other_rates || !calculator.calculate(no_usage).ok()?.warnings.is_empty() {
