@@ -122,7 +122,7 @@ impl Sieve {
             };
             let Some(word) = word else { continue };
             let start = before.len() - word.len;
-            if !is_empty_member(after) && !is_prose(&text[..start], after) {
+            if !is_empty_member(after) && !is_prose(before.split_at(start), after) {
                 return Some(start);
             }
         }
@@ -131,8 +131,13 @@ impl Sieve {
 }
 
 /// Whether a word is the first of a string, with a space beside it. A model's tokens look like that, and no key does.
-fn is_prose(before: &[u8], after: &[u8]) -> bool {
-    matches!((before, after), ([.., b'"', b' '], _) | ([.., b'"'], [b' ', ..]))
+fn is_prose((before, word): (&[u8], &[u8]), after: &[u8]) -> bool {
+    match (before, after) {
+        ([.., b'"', b' '], _) => true,
+        // After a closing quote, the space may be the one between a key and its colon.
+        ([.., b'"'], [b' ', ..]) => !word.ends_with(b"\""),
+        _ => false,
+    }
 }
 
 /// Whether the text after a word makes it a key with no value to speak of.

@@ -194,3 +194,13 @@ async fn openinferences_system_is_the_models_maker() {
         recorder.only_span().assert(json!({"llm.provider": expected[0], "llm.system": expected[1]}));
     }
 }
+
+#[tokio::test]
+async fn usage_is_found_with_a_space_before_its_colon() {
+    const URL: &str = "https://generativelanguage.googleapis.com/v1beta/interactions";
+    let delta = r#""event_type" : "step.delta", "delta" : {"type" : "text", "text" : "a"}"#;
+    let usage = r#""metadata" : {"usage" : {"total_input_tokens" : 5, "total_output_tokens" : 2}}"#;
+    let events = sse(json!([format!("{{{delta}}}"), format!("{{{delta}, {usage}}}")]));
+    let exchange = reply(URL, events).to(json!({"model": "m", "input": "a"}));
+    assert_eq!(tokens(&span(exchange).await), json!([5, 2]));
+}
