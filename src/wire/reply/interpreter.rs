@@ -105,11 +105,12 @@ impl Interpreter {
         };
         let Some(sieve) = sieve else { return false };
         let event = running_totals::Event::new(data);
-        if self.running_totals.are_replaced_by(&event) {
-            let can_wait = self.sieve.is_some() && name.is_empty() && !self.may_end() && event.is_routine(sieve);
-            self.running_totals.keep(&event, can_wait);
-            return can_wait;
+        let can_wait = self.sieve.is_some() && name.is_empty() && !self.may_end();
+        if can_wait && self.running_totals.are_replaced_by(&event) && event.is_routine(sieve) {
+            self.running_totals.keep(&event, true);
+            return true;
         }
+        // Even if this event has the same counts, it may prove malformed before it gets to them.
         self.catch_up();
         if event.has_counts(sieve) {
             self.running_totals.keep(&event, false);

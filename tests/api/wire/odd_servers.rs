@@ -204,3 +204,14 @@ async fn usage_is_found_with_a_space_before_its_colon() {
     let exchange = reply(URL, events).to(json!({"model": "m", "input": "a"}));
     assert_eq!(tokens(&span(exchange).await), json!([5, 2]));
 }
+
+#[tokio::test]
+async fn a_malformed_gemini_event_loses_none_of_the_counts_before_it() {
+    let event = |more: &str, output: u64| {
+        let candidates = format!(r#""candidates":[{{"content":{{"parts":[{{"text":"a"}}]}}{more}}}]"#);
+        format!(r#"{{{candidates},"usageMetadata":{{"promptTokenCount":5,"candidatesTokenCount":{output}}}}}"#)
+    };
+    let events = json!([event("", 1), event("", 20), event("", 300), event(r#"],"finishReason":"STOP""#, 301)]);
+    let span = span(reply(GEMINI, sse(events))).await;
+    assert_eq!((tokens(&span), span.get(UNREAD)), (json!([5, 300]), json!("malformed")));
+}
