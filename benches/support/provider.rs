@@ -13,7 +13,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
 use http_body::{Body, Frame, SizeHint};
 use tower::Service;
@@ -138,7 +138,11 @@ pub fn drain(body: impl Body<Error: Debug>) {
     let mut body = pin!(body);
     loop {
         match body.as_mut().poll_frame(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Some(frame)) => drop(black_box(frame.expect("a frame"))),
+            // Passing the whole frame to `black_box` stalls the bare body alone, which would flatter every layer.
+            Poll::Ready(Some(frame)) => {
+                let data = frame.expect("a frame").into_data().ok();
+                black_box(data.as_ref().map(|data| data.chunk().as_ptr()));
+            }
             Poll::Ready(None) => return,
             Poll::Pending => panic!("a frame was held back"),
         }
