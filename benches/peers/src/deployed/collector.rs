@@ -1,6 +1,7 @@
 //! An OTLP collector that decodes every request and keeps the totals.
 
 use std::{
+    collections::HashMap,
     net::SocketAddr,
     sync::{Arc, Condvar, Mutex},
     time::Duration,
@@ -20,13 +21,14 @@ pub const TOKEN_KEYS: [&str; 2] = ["gen_ai.usage.input_tokens", "gen_ai.usage.ou
 /// Longer than either exporter waits for more spans.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Arrived {
     /// One span for each call. A side charge, such as another model's work, has a span beyond these.
     pub calls: usize,
     pub tokens: i64,
     pub cost_on_spans: f64,
-    pub cost_in_metrics: f64,
+    /// By the series' encoded attributes.
+    cost_of_series: HashMap<Vec<Vec<u8>>, f64>,
 }
 
 pub struct Collector {
@@ -56,7 +58,7 @@ impl Collector {
     }
 
     pub fn arrived(&self) -> Arrived {
-        *self.shared.0.lock().expect("no panic")
+        self.shared.0.lock().expect("no panic").clone()
     }
 
     pub fn wait_for(&self, calls: usize) {
@@ -67,6 +69,10 @@ impl Collector {
 }
 
 impl Arrived {
+    pub fn cost_in_metrics(&self) -> f64 {
+        self.cost_of_series.values().sum()
+    }
+
     fn add_spans(&mut self, request: ExportTraceServiceRequest) {
         for span in request.resource_spans.iter().flat_map(|it| &it.scope_spans).flat_map(|it| &it.spans) {
             let get = |key: &str| span.attributes.iter().rfind(|it| it.key == key)?.value.as_ref()?.value.as_ref();
@@ -82,12 +88,16 @@ impl Arrived {
         }
     }
 
-    /// Sums are cumulative, so the latest replaces those before it.
+    /// A collection can come in several requests. Sums are cumulative, so each series' latest replaces those before it.
     fn read_metrics(&mut self, request: ExportMetricsServiceRequest) {
         for metric in request.resource_metrics.iter().flat_map(|it| &it.scope_metrics).flat_map(|it| &it.metrics) {
             if let ("tower_genai.client.cost", Some(Data::Sum(sum))) = (&*metric.name, &metric.data) {
                 let cost = |value| if let Some(number_data_point::Value::AsDouble(cost)) = value { cost } else { 0.0 };
-                self.cost_in_metrics = sum.data_points.iter().map(|point| cost(point.value)).sum();
+                for point in &sum.data_points {
+                    let mut series: Vec<_> = point.attributes.iter().map(Message::encode_to_vec).collect();
+                    series.sort();
+                    self.cost_of_series.insert(series, cost(point.value));
+                }
             }
         }
     }

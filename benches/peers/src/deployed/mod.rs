@@ -87,7 +87,7 @@ fn batch(side: Side, workload: &Workload, corpus: Option<&Path>) -> Batch {
                 "{} of {tokens} tokens",
                 arrived.tokens
             );
-            let costs = [arrived.cost_on_spans, arrived.cost_in_metrics];
+            let costs = [arrived.cost_on_spans, arrived.cost_in_metrics()];
             assert!((costs[0] / costs[1] - 1.0).abs() < 1e-6, "the cost on spans and in metrics: {costs:?}");
         }
         time - std::mem::replace(&mut time_so_far, time)
