@@ -117,7 +117,8 @@ async fn main() -> Result<(), BoxError> {
 
     let mut output = io::BufWriter::new(io::stdout().lock());
     for case in serde_json::Deserializer::from_reader(io::stdin().lock()).into_iter::<serde_json::Value>() {
-        let case = case?;
+        // Recordings repeat each other's ids.
+        let (case, config) = (case?, config.clone().separate_ledger());
         let mut line = json!({"id": case["id"]});
         if case.get("messages").is_some() {
             let (recording, tracer) = (serde_json::from_value(case)?, SocketTracer::new().config(config.clone()));

@@ -1,7 +1,6 @@
 //! The span of each level, around work that costs nothing.
 
 use std::{
-    convert::Infallible,
     fmt::Debug,
     future::{Ready, ready},
     hint::black_box,
@@ -23,7 +22,7 @@ use crate::support::{
     workloads,
 };
 
-fn work((): ()) -> Ready<Result<(), Infallible>> {
+fn work((): ()) -> Ready<Result<(), String>> {
     ready(Ok(()))
 }
 
@@ -61,8 +60,7 @@ fn streamed_agent() -> Probe {
         while black_box(run(items.next())).is_some() {}
     }
     let items = || stream::iter(0..1_000);
-    let mut agent =
-        AgentLayer::new("researcher").stream().layer(service_fn(move |()| ready(Ok::<_, Infallible>(items()))));
+    let mut agent = AgentLayer::new("researcher").stream().layer(service_fn(move |()| ready(Ok::<_, String>(items()))));
     let with = move || read(run(async { agent.ready().await?.call(()).await }).expect("no error"));
     Probe::added(
         "`invoke_agent`, streaming 1,000 items",

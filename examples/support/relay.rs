@@ -71,7 +71,7 @@ impl Handshake {
     /// Call it in the request's context, where the client's trace and session are.
     pub(crate) fn accept<B>(self, response: &mut Response<B>, relays: &Relays) {
         add_upgrade(response.headers_mut());
-        let connection = relays.tracer.connection(&self.url);
+        let connection = relays.tracer.connection(&self.url).upgraded(response);
         _ = relays.tasks.send(Box::pin(relay(self.client, upgrade::on(response), connection)));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     error::Error,
+    future::poll_fn,
     mem,
     pin::Pin,
     task::{Context, Poll},
@@ -22,14 +23,15 @@ use reqwest::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::layer::{budget::BudgetLayer, tool::ToolCall};
+use super::patience::Patience;
+use crate::layer::tool::ToolCall;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Makes a stack over `reqwest::Client` fit async-openai's `Client::with_http_service`. Put it outermost.
 ///
-/// A custom service replaces async-openai's retries, so this layer puts them back. Each attempt gets a span. It
-/// includes a [`BudgetLayer`].
+/// A custom service replaces async-openai's retries, so this layer puts them back. Each attempt gets a span. A call
+/// waits for room in its budgets, and a refusal is an error, as with a [`BudgetLayer`](crate::BudgetLayer).
 ///
 /// ```
 /// use tower::ServiceBuilder;
@@ -91,12 +93,18 @@ where
         let unready = self.0.clone();
         let mut ready = mem::replace(&mut self.0, unready);
         Box::pin(async move {
-            let request = factory.build().await?;
-            let call = || {
-                let response = ready.call(request);
-                async { response.await.map_err(openai_error) }
-            };
-            BudgetLayer::call_with(openai_error, call).await
+            let mut patience = Patience::default();
+            loop {
+                let request = factory.build().await?;
+                let call = || {
+                    let response = ready.call(request);
+                    async { response.await.map_err(openai_error) }
+                };
+                if let Some(response) = patience.send(true, call, openai_error).await? {
+                    return Ok(response);
+                }
+                poll_fn(|cx| ready.poll_ready(cx).map_err(openai_error)).await?;
+            }
         })
     }
 }

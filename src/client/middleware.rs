@@ -1,3 +1,5 @@
+use std::future::poll_fn;
+
 use http::Extensions;
 use opentelemetry::Context;
 use reqwest::{Request, Response};
@@ -10,17 +12,18 @@ use super::{
 use crate::{
     config::Config,
     layer::{
-        budget::BudgetLayer,
-        chat::ChatLayer,
+        chat::{ChatCall, ChatLayer},
         dedup::UsageDedupLayer,
         http_span::{HttpSpanCall, HttpSpanLayer},
-        propagate::PropagateLayer,
+        propagate::{PropagateCall, PropagateLayer},
     },
     model::Hosts,
-    span::{CallerKnown, InFlight, ResponseFuture, current_context},
+    span::{CallerKnown, Complete, InFlight, ResponseFuture, parent_context},
 };
 
-/// [`UsageDedupLayer`], [`BudgetLayer`], [`ChatLayer`], [`HttpSpanLayer`] and [`PropagateLayer`] as one reqwest middleware.
+/// [`UsageDedupLayer`], [`ChatLayer`], [`HttpSpanLayer`] and [`PropagateLayer`] as one reqwest middleware.
+///
+/// A call waits for room in its budgets, and a refusal is an error, as with a [`BudgetLayer`](crate::BudgetLayer).
 ///
 /// ```
 /// let http = tower_genai::GenAiMiddleware::new().wrap(reqwest::Client::builder())?;
@@ -101,26 +104,6 @@ impl GenAiMiddleware {
         Ok(ClientBuilder::new(client.build()?).with(self).build())
     }
 
-    /// Applies the chat, HTTP span and propagation layers to a call.
-    ///
-    /// The future is awaited where it is made. So the caller is known, and each layer is given the context of the one
-    /// above in place of looking for it.
-    #[inline]
-    fn traced<F: Future<Output = Result<Response>>>(
-        &self,
-        mut request: Request,
-        send: impl FnOnce(Request) -> F,
-    ) -> impl Future<Output = Result<Response>> {
-        let caller = current_context();
-        let _known = CallerKnown::new();
-        let chat = self.chat.open(&mut request, &caller);
-        let parent = chat.context().unwrap_or(&caller);
-        let plain = self.http_spans.as_ref().map_or(HttpSpanCall::NONE, |layer| layer.open(&mut request, parent));
-        let propagate = self.propagate.open(&mut request, plain.context().unwrap_or(parent));
-        let sent = ResponseFuture::new(async { send(request).await }, propagate);
-        ResponseFuture::new(ResponseFuture::new(sent, plain), chat)
-    }
-
     fn configured(self) -> Self {
         let Some(config) = self.config.clone() else { return self };
         Self {
@@ -140,12 +123,54 @@ impl Default for GenAiMiddleware {
 
 #[async_trait::async_trait]
 impl Middleware for GenAiMiddleware {
-    async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
+    /// The future is awaited where it is made. So the caller is known, and the layers share one state and one future.
+    async fn handle(&self, mut request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
         // Taken out while the call runs, so that a second middleware beneath nests under this one's span.
         let explicit = extensions.remove::<Context>();
-        let traced = || self.traced(request, |request| next.run(request, extensions));
-        let result = self.dedup.call_with(explicit.clone(), || BudgetLayer::call_with(Error::middleware, traced)).await;
+        let parent = parent_context(explicit.as_ref());
+        let caller = self.dedup.around(&parent).unwrap_or(parent);
+        let mut chat = CallerKnown::run(|| self.chat.open(&mut request, &caller));
+        poll_fn(|cx| CallerKnown::run(|| chat.poll_start(cx))).await;
+        let result = if let Some(denial) = chat.take_denial(|| ()) {
+            Err(Error::middleware(denial.refusal))
+        } else {
+            let parent = chat.context().unwrap_or(&caller);
+            let open = |layer: &HttpSpanLayer| CallerKnown::run(|| layer.open(&mut request, parent));
+            let plain = self.http_spans.as_ref().map_or(HttpSpanCall::NONE, open);
+            let propagate = self.propagate.open(&mut request, plain.context().unwrap_or(parent));
+            let sending = Sending { propagate, plain, chat, caller };
+            ResponseFuture::new(async { next.run(request, extensions).await }, sending).await
+        };
         explicit.map(|context| extensions.insert(context));
         result
+    }
+}
+
+/// What the layers hold while a request is sent, from the innermost outwards.
+struct Sending {
+    propagate: PropagateCall,
+    plain: HttpSpanCall,
+    chat: ChatCall,
+    caller: Context,
+}
+
+impl InFlight for Sending {
+    #[inline]
+    fn context(&self) -> Option<&Context> {
+        self.plain.context().or(self.chat.context()).or(Some(&self.caller))
+    }
+
+    fn panicked(&mut self) {
+        self.plain.panicked();
+        self.chat.panicked();
+    }
+}
+
+impl Complete<Result<Response>> for Sending {
+    type Output = Result<Response>;
+
+    #[inline]
+    fn complete(self, result: Self::Output) -> Self::Output {
+        self.chat.complete(self.plain.complete(self.propagate.complete(result)))
     }
 }

@@ -6,6 +6,8 @@ mod async_openai;
 mod aws;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
+#[cfg(any(feature = "async-openai", feature = "aws"))]
+mod patience;
 #[cfg(feature = "reqwest")]
 mod redirect;
 #[cfg(feature = "reqwest")]

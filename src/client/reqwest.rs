@@ -2,12 +2,13 @@
 
 use std::mem;
 
+use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use opentelemetry::Context;
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
 
 use crate::{
-    http::{HttpRequest, Inspect, Inspector, RequestBody, RequestHead, ResponseHead, Url},
+    http::{HttpRequest, Inspect, Inspector, RequestBody, RequestHead, ResponseHead, Url, Witness},
     layer::chat::{ChatCall, HttpResponse, ResponseBody},
 };
 
@@ -52,9 +53,27 @@ impl Inspect for Request {
     fn inspect(&mut self, inspector: &mut Inspector<'_>) {
         let Some(body) = self.body_mut().take() else { return };
         *self.body_mut() = Some(match body.as_bytes() {
-            Some(bytes) => inspector.read_whole(self.headers_mut(), bytes, true).map_or(body, Body::from),
+            Some(bytes) => {
+                let body = inspector.read_whole(self.headers_mut(), bytes, true).map_or(body, Body::from);
+                match inspector.witness.take() {
+                    Some(_witness) => Bytes::from_owner(Witnessed { body, _witness }).into(),
+                    None => body,
+                }
+            }
             None => Body::wrap(RequestBody::inspect(body, self.headers_mut(), inspector)),
         });
+    }
+}
+
+/// A body in memory that keeps its witness for as long as any copy of it exists.
+struct Witnessed {
+    body: Body,
+    _witness: Witness,
+}
+
+impl AsRef<[u8]> for Witnessed {
+    fn as_ref(&self) -> &[u8] {
+        self.body.as_bytes().unwrap_or_default()
     }
 }
 
@@ -88,5 +107,9 @@ impl HttpResponse for Response {
         }
         head.extensions = builder.url(url).extensions_mut().map(mem::take).unwrap_or_default();
         http::Response::from_parts(head, Body::wrap(ResponseBody::new(body, call))).into()
+    }
+
+    fn from_layer(response: http::Response<Bytes>) -> Self {
+        response.into()
     }
 }

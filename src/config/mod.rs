@@ -18,7 +18,7 @@ use std::{
 
 pub use content::{ContentKind, ContentMode};
 pub use conventions::Conventions;
-pub(crate) use inherit::{some_level_captures, some_level_listens};
+pub(crate) use inherit::{note_level_listens, some_level_captures, some_level_listens};
 pub(crate) use masks::Masks;
 use opentelemetry::{
     Key,
@@ -34,21 +34,28 @@ use settings::{Causes, Chosen, Warnings};
 pub(crate) use settings::{INTERNAL_HOSTS, Settings};
 
 use crate::{
-    model::{ConfigError, Hosts},
-    usage::{Prices, UsageRecord, price::Billed},
+    model::{ConfigError, Hosts, Usage, plausible::is_possible_cost},
+    usage::{Evidence, Prices, UsageRecord, price::Billed},
 };
 
 /// Each key multiplies the number of series.
 pub(crate) const MAX_METRIC_ATTRIBUTES: usize = 4;
 
-static INSTALLED: OnceLock<Arc<Settings>> = OnceLock::new();
-static FROM_ENV: LazyLock<Arc<Settings>> = LazyLock::new(|| {
+static INSTALLED: OnceLock<Installed> = OnceLock::new();
+static FROM_ENV: LazyLock<Settings> = LazyLock::new(|| {
     let (settings, errors) = Settings::from_env();
     for error in errors {
         settings.warn(&format!("{error}; its safest value is used"));
     }
-    Arc::new(settings)
+    settings
 });
+
+struct Installed {
+    /// With the choices that were made in code.
+    given: Settings,
+    /// With none, so that they yield to those of any level.
+    of_process: Settings,
+}
 
 /// Settings for the layers. Cloning is cheap.
 ///
@@ -96,7 +103,14 @@ impl Deref for SharedSettings {
 
     #[inline]
     fn deref(&self) -> &Settings {
-        self.0.as_ref().or_else(|| INSTALLED.get()).unwrap_or_else(|| &FROM_ENV)
+        match (self.0.as_deref(), INSTALLED.get()) {
+            (Some(own @ Settings { after_install: Some(later), .. }), Some(installed)) => {
+                later.get_or_init(|| Box::new(own.beneath_installed(&installed.given)))
+            }
+            (Some(own), _) => own,
+            (None, Some(installed)) => &installed.of_process,
+            (None, None) => &FROM_ENV,
+        }
     }
 }
 
@@ -106,7 +120,7 @@ impl Config {
         Self::default()
     }
 
-    /// The settings that the environment gives now.
+    /// The settings that the environment gives now. What [installed](Self::install) settings choose in code wins over them.
     ///
     /// # Errors
     ///
@@ -116,14 +130,15 @@ impl Config {
         errors.into_iter().next().map_or_else(|| Ok(Self(SharedSettings(Some(Arc::new(settings))))), Err)
     }
 
-    /// Makes these the settings of every layer that has none of its own, even one that is built already.
+    /// Makes these the settings of every layer, as far as it has none of its own, even if it is built already.
     ///
     /// # Errors
     ///
     /// Settings were installed before.
     pub fn install(self) -> Result<(), ConfigError> {
+        let given = Settings { after_install: None, ..Settings::clone(&self.0) };
         INSTALLED
-            .set(Arc::new(Settings { chosen: Chosen::default(), ..Settings::clone(&self.0) }))
+            .set(Installed { of_process: Settings { chosen: Chosen::default(), ..given.clone() }, given })
             .map_err(|_| ConfigError::new("Config::install", "the process has its settings already"))
     }
 
@@ -139,7 +154,8 @@ impl Config {
         choose!(self, enabled = enabled)
     }
 
-    /// Gives `hook` one [`UsageRecord`] for each response that was, or may have been, billed.
+    /// Gives `hook` a [`UsageRecord`] for each response that was, or may have been, billed. If a response's usage comes
+    /// after a record that had none, a second record [replaces](UsageRecord::replaces) the first.
     ///
     /// It does not depend on sampling, on a provider or on [`enabled`](Self::enabled). The hook runs on the task that
     /// reads the response, so hand slow work to a channel. What it returns is ignored. It replaces an earlier hook.
@@ -255,6 +271,53 @@ impl Config {
         choose!(self, prices = prices)
     }
 
+    /// What a dollar budget charges a call that has no price: US dollars for a million input tokens, and for a million
+    /// output tokens. Default: 15 and 75, which is above nearly every list price.
+    ///
+    /// # Errors
+    ///
+    /// A price is negative, NaN, or above a million.
+    pub fn fallback_price(self, input: f64, output: f64) -> Result<Self, ConfigError> {
+        match [input, output].into_iter().find(|&usd| !is_possible_cost(usd)) {
+            Some(usd) => Err(ConfigError::new(
+                "Config::fallback_price",
+                format!("{usd} is not a price, which is from 0 to 1000000"),
+            )),
+            None => Ok(choose!(self, fallback_price = (input, output))),
+        }
+    }
+
+    /// Replaces the rule that estimates a call whose usage is missing or short. It returns the input and output tokens
+    /// that were billed beyond the reported ones.
+    ///
+    /// ```
+    /// use tower_genai::Config;
+    ///
+    /// // This provider goes on generating after a stream is dropped.
+    /// let config = Config::new().estimate(|call| match (call.reported.provider, call.request.max_tokens) {
+    ///     ("groq", Some(most)) => call.usual_estimate().output_tokens(most),
+    ///     _ => call.usual_estimate(),
+    /// });
+    /// ```
+    #[must_use]
+    pub fn estimate(self, rule: impl Fn(&Evidence<'_>) -> Usage + Send + Sync + 'static) -> Self {
+        choose!(self, estimator = Some(Arc::new(rule)))
+    }
+
+    /// Refuses any model call that has no [`Budget`](crate::Budget) around it, such as one on a task that was spawned
+    /// without its context. Install it, or give it to the client. Default: `TOWER_GENAI_REQUIRE_BUDGET`, else off.
+    #[must_use]
+    pub fn require_budget(self, require: bool) -> Self {
+        choose!(self, require_budget = require)
+    }
+
+    /// Remembers batch results and background responses apart from the rest of the process, for tests whose mocks
+    /// repeat their ids. Clones of these settings share that memory.
+    #[must_use]
+    pub fn separate_ledger(self) -> Self {
+        choose!(self, memory = Some(Arc::default()))
+    }
+
     /// Receives this crate's few warnings, which otherwise go to standard error.
     #[must_use]
     pub fn on_warning(self, hook: impl Fn(&str) + Send + Sync + 'static) -> Self {
@@ -295,7 +358,7 @@ impl Config {
 
     /// Shows each record to `observer` too. Unlike a hook, it replaces no hook and no hook replaces it.
     #[cfg(feature = "testing")]
-    pub(crate) fn observe_usage(self, observer: Arc<settings::UsageHook>) -> Self {
+    pub(crate) fn observe_usage(self, observer: Arc<crate::usage::UsageHook>) -> Self {
         choose!(self, usage_observer = Some(observer))
     }
 

@@ -3,7 +3,7 @@ use std::{
     collections::HashSet,
     error::Error,
     io::{self, Write},
-    sync::{Arc, Mutex, Once},
+    sync::{Arc, LazyLock, Mutex, Once, OnceLock},
 };
 
 use opentelemetry::{Key, global::BoxedTracer};
@@ -12,7 +12,10 @@ use super::{ContentKind, ContentMode, Conventions, EventLogger, Masks, SharedMet
 use crate::{
     model::{ConfigError, Hosts},
     unwind::{contain, lock},
-    usage::{Prices, UsageRecord, price::Pricer},
+    usage::{
+        LedgerMemory, Prices, UsageHook,
+        price::{Estimator, Pricer, Pricing},
+    },
 };
 
 pub(crate) const INTERNAL_HOSTS: &str = "TOWER_GENAI_INTERNAL_HOSTS";
@@ -22,7 +25,6 @@ type Redactor = dyn Fn(ContentKind, &mut String) + Send + Sync;
 pub(super) type Causes<'a> = dyn Iterator<Item = &'a (dyn Error + 'static)> + 'a;
 type ErrorNamer = dyn Fn(&dyn Any, &mut Causes<'_>) -> Option<&'static str> + Send + Sync;
 type WarningHook = dyn Fn(&str) + Send + Sync;
-pub(crate) type UsageHook = dyn Fn(&UsageRecord) + Send + Sync;
 
 /// Defines the settings, and how they pass from a level or a scope to the layers beneath it.
 macro_rules! settings {
@@ -35,6 +37,8 @@ macro_rules! settings {
             /// Whether a level or a scope above has switched content off, which nothing beneath can undo.
             pub(super) forbids_content: bool,
             pub(super) chosen: Chosen,
+            /// Set if these come from the environment. It gets them with the installed settings filled in, once there are any.
+            pub(super) after_install: Option<OnceLock<Box<Settings>>>,
         }
 
         /// The settings that were set in code for a layer, a level or a scope, and are not merely the process's.
@@ -76,6 +80,10 @@ settings! {
     metric_attributes: Arc<[Key]>,
     price: Option<Arc<Pricer>>,
     prices: Prices,
+    fallback_price: (f64, f64),
+    estimator: Option<Arc<Estimator>>,
+    require_budget: bool,
+    memory: Option<Arc<LedgerMemory>>,
     tracer: Option<Arc<BoxedTracer>>,
     same_provider_as_tracing: Option<bool>,
     meter_provider: Option<SharedMeterProvider>,
@@ -114,14 +122,15 @@ impl Settings {
             internal_hosts: errors.or(env::parsed(INTERNAL_HOSTS), Hosts::default()).into(),
             report_usage: errors.or(env::flag("TOWER_GENAI_REPORT_USAGE"), true),
             conventions: errors.or(env::parsed("TOWER_GENAI_CONVENTIONS"), Conventions::default()),
-            // A mask that cannot be read hides what it names.
-            masks: Masks::new(|name| {
-                env::flag(name).map_or_else(|error| errors.or(Err(error), true), |on| on == Some(true))
-            }),
+            masks: Masks::new(|name| errors.or_strictest(env::flag(name))),
             time_per_output_chunk: errors.or(env::flag("TOWER_GENAI_TIME_PER_OUTPUT_CHUNK"), false),
             metric_attributes: Arc::default(),
             price: None,
             prices: errors.or(env::parsed("TOWER_GENAI_PRICES"), Prices::new()),
+            fallback_price: (15.0, 75.0),
+            estimator: None,
+            require_budget: errors.or_strictest(env::flag("TOWER_GENAI_REQUIRE_BUDGET")),
+            memory: None,
             tracer: None,
             same_provider_as_tracing: None,
             meter_provider: None,
@@ -129,6 +138,7 @@ impl Settings {
             warnings: Arc::default(),
             forbids_content: false,
             chosen: Chosen::default(),
+            after_install: Some(OnceLock::new()),
         };
         // The OpenTelemetry specification says to warn of any other value, and to go on.
         if let Err(error) = disabled {
@@ -138,23 +148,32 @@ impl Settings {
         (settings, errors.0)
     }
 
-    /// Settings that were made before others were installed still give their records to the installed hook.
-    pub(crate) fn usage_hook(&self) -> Option<impl Fn(&UsageRecord)> {
-        let hook = self.on_usage.as_deref().or_else(|| super::INSTALLED.get()?.on_usage.as_deref());
-        // The observer is first, since the hook may panic.
-        let readers = [self.usage_observer.as_deref(), hook];
-        let give = move |record: &UsageRecord| readers.iter().flatten().for_each(|reader| reader(record));
-        readers.iter().any(Option::is_some).then_some(give)
+    /// These settings, with the installed ones wherever they have no choice of their own.
+    pub(super) fn beneath_installed(&self, installed: &Self) -> Self {
+        let mut settings = self.clone();
+        settings.fill_from(installed);
+        Self { chosen: self.chosen, after_install: None, ..settings }
     }
 
-    /// As with the usage hook, the installed redaction applies to settings that have none.
-    pub(crate) fn redactor(&self) -> Option<&Redactor> {
-        self.redact.as_deref().or_else(|| super::INSTALLED.get()?.redact.as_deref())
+    pub(crate) fn has_usage_reader(&self) -> bool {
+        self.on_usage.is_some() || self.usage_observer.is_some()
+    }
+
+    pub(crate) fn memory(&self) -> &LedgerMemory {
+        static OF_PROCESS: LazyLock<LedgerMemory> = LazyLock::new(LedgerMemory::default);
+        self.memory.as_deref().unwrap_or(&OF_PROCESS)
+    }
+
+    #[inline]
+    pub(crate) fn with_pricing<T>(&self, price: impl FnOnce(&Pricing<'_>) -> T) -> T {
+        let (pricer, estimator, warn) =
+            (self.price.as_deref(), self.estimator.as_deref(), |text: &str| self.warn(text));
+        price(&Pricing { pricer, prices: &self.prices, fallback: self.fallback_price, estimator, warn: &warn })
     }
 
     /// Whether the application has asked for usage to be counted, whatever telemetry there is.
     pub(crate) fn asks_for_counting(&self) -> bool {
-        self.count_usage || self.usage_hook().is_some()
+        self.count_usage || self.require_budget || self.has_usage_reader()
     }
 
     /// Gives each distinct warning once.
@@ -177,6 +196,12 @@ struct Errors(Vec<ConfigError>);
 impl Errors {
     fn or<T>(&mut self, read: Result<Option<T>, ConfigError>, default: T) -> T {
         read.map_err(|error| self.0.push(error)).ok().flatten().unwrap_or(default)
+    }
+
+    /// For a flag that restricts something. It is off if it is unset, and on if it cannot be read.
+    fn or_strictest(&mut self, read: Result<Option<bool>, ConfigError>) -> bool {
+        let is_bad = read.is_err();
+        self.or(read, is_bad)
     }
 }
 

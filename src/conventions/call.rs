@@ -8,7 +8,7 @@ use super::{Attributes, SpanStart, names::*, openinference};
 use crate::{
     config::{Conventions, Settings},
     model::{CallEnding, CallFacts, Destination, ModelResponse, Operation, Outcome, OutputType, Usage, UsageOwner},
-    usage::{CostSource, UsageItem, UsageRecord},
+    usage::{CostSource, Estimate, UsageItem, UsageRecord},
 };
 
 /// Enough for the start and the end of an ordinary span.
@@ -56,7 +56,7 @@ pub(crate) fn span_start(facts: &CallFacts, model: Option<&str>) -> SpanStart {
     let mut attributes = Attributes::with_capacity(USUAL_ATTRIBUTES);
     put_destination(&mut attributes, &facts.destination);
     let kind = if facts.is_in_process() { SpanKind::Internal } else { SpanKind::Client };
-    SpanStart { name: span_name(facts, model), kind, attributes, has_handle: facts.is_described }
+    SpanStart { name: span_name(facts, model), kind, attributes, has_handle: facts.is_described() }
 }
 
 /// The whole span of an item outside the reply's own usage, so that a sum by model is right.
@@ -154,7 +154,14 @@ pub(super) fn gen_ai_response(attributes: &mut Attributes, call: &FinishedCall<'
         UsageOwner::Elsewhere => Some("elsewhere"),
     };
     match (reported_by, &*call.own_item()) {
-        (None, item) => put_item(attributes, item),
+        (None, item) => {
+            put_item(attributes, item);
+            put_estimate(
+                attributes,
+                call.record.estimate,
+                [ESTIMATED_INPUT_TOKENS, ESTIMATED_OUTPUT_TOKENS, ESTIMATED_COST_USD],
+            );
+        }
         (Some(owner), item) if item.tokens.is_reported() => put_observed_usage(attributes, &item.tokens, owner),
         (Some(_), _) => {}
     }
@@ -208,6 +215,19 @@ fn put_item(attributes: &mut Attributes, item: &UsageItem) {
     attributes.put_some(COST_USD, *cost_usd);
     attributes.put_some(COST_SOURCE, item.cost_source.map(CostSource::as_str));
     attributes.put_some(COST_PRICE_DATE, item.price_date.map(|date| date.text()));
+}
+
+pub(crate) fn put_replaced_estimate(attributes: &mut Attributes, replaced: Option<Estimate>) {
+    put_estimate(attributes, replaced, [REPLACED_INPUT_TOKENS, REPLACED_OUTPUT_TOKENS, REPLACED_COST_USD]);
+}
+
+#[inline]
+fn put_estimate(attributes: &mut Attributes, estimate: Option<Estimate>, [input, output, cost]: [&'static str; 3]) {
+    if let Some(estimate) = estimate {
+        attributes.put_positive(input, estimate.input_tokens);
+        attributes.put_positive(output, estimate.output_tokens);
+        attributes.put_some(cost, estimate.cost_usd);
+    }
 }
 
 fn put_observed_usage(attributes: &mut Attributes, usage: &Usage, reported_by: &'static str) {

@@ -15,13 +15,15 @@ use super::{
 use crate::{
     config::MAX_METRIC_ATTRIBUTES,
     model::{CallFacts, MemoKey, Outcome},
-    usage::UsageItem,
+    usage::{Estimate, UsageItem},
 };
 
 /// Which of a call's metrics are this layer's to record.
 pub(crate) struct CallMetrics<'a> {
     pub(crate) duration: Option<Duration>,
     pub(crate) tokens: bool,
+    pub(crate) estimate: Option<Estimate>,
+    pub(crate) replaced: Option<Estimate>,
     /// The keys of the scope that the tokens and the cost are grouped by.
     pub(crate) scope_keys: &'a [Key],
 }
@@ -86,13 +88,16 @@ impl Instruments {
     }
 
     pub(crate) fn record_call(&self, call: &FinishedCall<'_>, ours: CallMetrics<'_>) {
+        if ours.estimate.is_some() || ours.replaced.is_some() {
+            self.record_estimates(call, &ours);
+        }
         let mut names = ItemNames::of_call(call);
         let times = Sample {
             duration: ours.duration.map(|time| time.as_secs_f64()),
             time_to_first_chunk: ours.duration.and(call.ending.time_to_first_chunk).map(|time| time.as_secs_f64()),
             tokens: None,
         };
-        if !ours.tokens || call.facts.is_poll {
+        if !ours.tokens || call.facts.is_poll() {
             return self.measure(call, &names, &Sums::default(), times);
         }
         let measure_item = |names: &ItemNames<'_>, item: &UsageItem, times| {
@@ -107,8 +112,22 @@ impl Instruments {
         }
     }
 
+    #[cold]
+    fn record_estimates(&self, call: &FinishedCall<'_>, ours: &CallMetrics<'_>) {
+        let mut names = ItemNames::of_call(call);
+        names.add_spender(call, ours.scope_keys);
+        let Series { mut labels, spender, .. } = self.series(call.facts, &names, standing_of(call));
+        labels.extend(spender);
+        for (counters, estimate) in [(&self.estimated, ours.estimate), (&self.replaced, ours.replaced)] {
+            let Some(estimate) = estimate else { continue };
+            counters.input.add(estimate.input_tokens, &labels);
+            counters.output.add(estimate.output_tokens, &labels);
+            estimate.cost_usd.inspect(|&cost| counters.cost.add(cost, &labels));
+        }
+    }
+
     fn measure(&self, call: &FinishedCall<'_>, names: &ItemNames<'_>, sums: &Sums, sample: Sample) {
-        if call.response.has_bill() || matches!(call.outcome, Outcome::Success) {
+        if standing_of(call) == Standing::Served {
             self.add(&MemoKey::of(names), || self.series(call.facts, names, Standing::Served), sums, sample);
         } else {
             // Not remembered, since a name that is `_OTHER` in a refused call can still get a place of its own.
@@ -134,7 +153,13 @@ impl Instruments {
                 spender.push(KeyValue::new((*key).clone(), seen.label(value, standing)));
             }
         }
-        let operation = (!facts.is_poll).then_some(facts.request.operation);
+        let operation = (!facts.is_poll()).then_some(facts.request.operation);
         Series { operation, labels: call, spender, error: self.error_label(names.error) }
     }
+}
+
+fn standing_of(call: &FinishedCall<'_>) -> Standing {
+    let has_output = call.ending.output.is_some_and(|output| output.chunks > 0);
+    let is_served = call.response.has_bill() || has_output || matches!(call.outcome, Outcome::Success);
+    if is_served { Standing::Served } else { Standing::Refused }
 }

@@ -172,7 +172,7 @@ impl<'a> Capture<'a> {
     }
 
     fn redact(&self, kind: ContentKind, item: &mut impl Private) {
-        if let Some(hook) = self.settings.redactor() {
+        if let Some(hook) = self.settings.redact.as_deref() {
             item.pieces(&mut |piece| piece.redact(&|text| hook(kind, text)));
         }
     }

@@ -37,6 +37,9 @@ pub(crate) struct Instruments {
     /// v1.41 has none of these.
     pub(super) counters: Option<TokenCounters>,
     pub(super) cost: Counter<f64>,
+    pub(super) estimated: EstimateCounters,
+    /// A counter cannot go down, so an estimate that usage has replaced is counted again here.
+    pub(super) replaced: EstimateCounters,
     pub(super) agent_duration: Histogram<f64>,
     pub(super) remote_agent_duration: Histogram<f64>,
     pub(super) agent_inference_calls: Histogram<u64>,
@@ -53,6 +56,12 @@ pub(super) struct TokenCounters {
     pub(super) cache_read: Counter<u64>,
     pub(super) cache_write: Counter<u64>,
     pub(super) reasoning: Counter<u64>,
+}
+
+pub(super) struct EstimateCounters {
+    pub(super) input: Counter<u64>,
+    pub(super) output: Counter<u64>,
+    pub(super) cost: Counter<f64>,
 }
 
 #[derive(Default)]
@@ -85,6 +94,7 @@ impl Instruments {
         };
         let tokens = |name| counts(if old { V1_41_TOKEN_USAGE } else { name }, "{token}", TOKENS);
         let counter = |name| meter.u64_counter(name).with_unit("{token}").build();
+        let dollars = |name| meter.f64_counter(name).with_unit("{USD}").build();
         let instruments = Arc::new(Self {
             conventions: conventions.gen_ai_only(),
             inference_duration: duration("gen_ai.client.inference.duration", SECONDS),
@@ -110,7 +120,17 @@ impl Instruments {
                 cache_write: counter("gen_ai.client.inference.usage.cache_write.input_tokens"),
                 reasoning: counter("gen_ai.client.inference.usage.reasoning.output_tokens"),
             }),
-            cost: meter.f64_counter("tower_genai.client.cost").with_unit("{USD}").build(),
+            cost: dollars("tower_genai.client.cost"),
+            estimated: EstimateCounters {
+                input: counter("tower_genai.estimated_usage.input_tokens"),
+                output: counter("tower_genai.estimated_usage.output_tokens"),
+                cost: dollars("tower_genai.estimated_usage.cost"),
+            },
+            replaced: EstimateCounters {
+                input: counter("tower_genai.replaced_estimate.input_tokens"),
+                output: counter("tower_genai.replaced_estimate.output_tokens"),
+                cost: dollars("tower_genai.replaced_estimate.cost"),
+            },
             agent_duration: duration("gen_ai.invoke_agent.duration", AGENT_SECONDS),
             remote_agent_duration: duration("gen_ai.client.invoke_agent.duration", AGENT_SECONDS),
             agent_inference_calls: counts("gen_ai.invoke_agent.inference_calls", "{inference_call}", CALLS),

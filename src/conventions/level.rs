@@ -36,6 +36,8 @@ pub(crate) fn put_totals(attributes: &mut Attributes, sums: &Sums) {
     let totals = sums.totals();
     put_spend(attributes, &sums.kept, [TOTAL_INPUT_TOKENS, TOTAL_OUTPUT_TOKENS, TOTAL_COST_USD]);
     put_spend(attributes, &sums.discarded, [DISCARDED_INPUT_TOKENS, DISCARDED_OUTPUT_TOKENS, DISCARDED_COST_USD]);
+    let estimated = [TOTAL_ESTIMATED_INPUT_TOKENS, TOTAL_ESTIMATED_OUTPUT_TOKENS, TOTAL_ESTIMATED_COST_USD];
+    put_spend(attributes, &sums.estimated, estimated);
     attributes.put_positive(UNREPORTED_CALLS, totals.unreported_calls);
     attributes.put_positive(UNPRICED_CALLS, totals.unpriced_calls);
 }

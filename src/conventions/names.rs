@@ -109,10 +109,21 @@ names! {
     OBSERVED_REASONING_TOKENS = "tower_genai.observed_usage.reasoning.output_tokens",
     OBSERVED_REPORTED_BY = "tower_genai.observed_usage.reported_by",
 
+    // What is estimated, on the span that would have had the usage.
+    ESTIMATED_INPUT_TOKENS = "tower_genai.estimated_usage.input_tokens",
+    ESTIMATED_OUTPUT_TOKENS = "tower_genai.estimated_usage.output_tokens",
+    ESTIMATED_COST_USD = "tower_genai.estimated_usage.cost_usd",
+    REPLACED_INPUT_TOKENS = "tower_genai.replaced_estimate.input_tokens",
+    REPLACED_OUTPUT_TOKENS = "tower_genai.replaced_estimate.output_tokens",
+    REPLACED_COST_USD = "tower_genai.replaced_estimate.cost_usd",
+
     // Totals.
     TOTAL_INPUT_TOKENS = "tower_genai.usage.input_tokens",
     TOTAL_OUTPUT_TOKENS = "tower_genai.usage.output_tokens",
     TOTAL_COST_USD = "tower_genai.usage.cost_usd",
+    TOTAL_ESTIMATED_INPUT_TOKENS = "tower_genai.usage.estimated_input_tokens",
+    TOTAL_ESTIMATED_OUTPUT_TOKENS = "tower_genai.usage.estimated_output_tokens",
+    TOTAL_ESTIMATED_COST_USD = "tower_genai.usage.estimated_cost_usd",
     UNREPORTED_CALLS = "tower_genai.usage.unreported_calls",
     UNPRICED_CALLS = "tower_genai.usage.unpriced_calls",
     DISCARDED_INPUT_TOKENS = "tower_genai.discarded_usage.input_tokens",

@@ -11,7 +11,7 @@ use http::{
     header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH},
 };
 
-use super::{for_each_slice, signature};
+use super::{Witness, content_length, for_each_slice, signature};
 use crate::{
     model::ModelRequest,
     unwind::{contain, lock},
@@ -28,7 +28,10 @@ pub struct Inspector<'a> {
     include_usage: bool,
     has_added_usage: bool,
     findings: Findings,
-    tee: Option<Tee>,
+    /// With the length that its headers give the body.
+    tee: Option<(Tee, u64)>,
+    /// To be put in the body, if a budget may yet refuse the request after it has been handed on.
+    pub(crate) witness: Option<Witness>,
 }
 
 /// A request as far as it is known when it is handed on.
@@ -42,9 +45,9 @@ pub(crate) struct Inspected {
 }
 
 impl<'a> Inspector<'a> {
-    pub(crate) fn new(call: &'a Endpoint, content: bool, include_usage: bool) -> Self {
+    pub(crate) fn new(call: &'a Endpoint, content: bool, include_usage: bool, witness: Option<Witness>) -> Self {
         let detail = Detail { content, every_chunk: false };
-        Self { call, detail, include_usage, has_added_usage: false, findings: Findings::default(), tee: None }
+        Self { call, detail, include_usage, has_added_usage: false, findings: Findings::default(), tee: None, witness }
     }
 
     /// Returns the body to send in its place, if `include_usage` had to be added.
@@ -71,15 +74,16 @@ impl<'a> Inspector<'a> {
     pub(super) fn tee(&mut self, headers: &HeaderMap) -> Feeder {
         let reader = contain(|| RequestReader::new(self.call, headers, self.detail));
         let stage = Arc::new(Mutex::new(reader.map_or_else(|| Stage::Read(Findings::of(None)), Stage::Reading)));
-        self.tee = Some(Tee(Arc::clone(&stage)));
+        self.tee = Some((Tee(Arc::clone(&stage)), content_length(headers).unwrap_or(0)));
         Feeder(stage)
     }
 
     pub(crate) fn finish(self) -> Inspected {
         let from_url = || contain(|| read_request(self.call, &HeaderMap::new(), Detail::default(), b"").request);
         let Findings { request, gap, has_shape } = self.findings;
-        let request = request.or_else(from_url).unwrap_or_default();
-        Inspected { request, gap, has_shape, has_added_usage: self.has_added_usage, tee: self.tee }
+        let (mut request, (tee, length)) = (request.or_else(from_url).unwrap_or_default(), self.tee.unzip());
+        request.terms.media_bytes += length.unwrap_or(0).min(u32::MAX.into());
+        Inspected { request, gap, has_shape, has_added_usage: self.has_added_usage, tee }
     }
 }
 

@@ -10,7 +10,10 @@ use http::{HeaderMap, header::EXPECT};
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
-use super::inspector::{Feeder, Inspector};
+use super::{
+    Witness,
+    inspector::{Feeder, Inspector},
+};
 
 /// The request body that a [`ChatLayer`](crate::ChatLayer) gives its inner service: the same frames as `B`.
 ///
@@ -35,6 +38,7 @@ struct Observed<B: Body> {
     first: Option<(First<B>, u64)>,
     rest: Pin<Box<B>>,
     tee: Option<Feeder>,
+    witness: Option<Witness>,
 }
 
 type Polled<B> = Option<Result<Frame<<B as Body>::Data>, <B as Body>::Error>>;
@@ -87,7 +91,7 @@ impl<B: Body<Data: 'static>> RequestBody<B> {
             }
             _ => Some(inspector.tee(headers)),
         };
-        Self { state: State::Observed(Observed { first, rest, tee }) }
+        Self { state: State::Observed(Observed { first, rest, tee, witness: inspector.witness.take() }) }
     }
 }
 
@@ -101,6 +105,7 @@ impl<B: Body> Body for RequestBody<B> {
             StateProjection::Observed(body) => body,
             StateProjection::Taken => return Poll::Ready(None),
         };
+        body.witness.take().inspect(Witness::note_read);
         let frame = match body.first.take() {
             Some((First::Data(data), _)) => Some(Ok(Frame::data(data))),
             Some((First::Other(other), _)) => *other,
@@ -151,6 +156,7 @@ impl<B: Body<Data: Clone, Error: Clone> + Clone> Clone for RequestBody<B> {
                 first: body.first.as_ref().map(|(first, length)| (clone_first(first), *length)),
                 rest: body.rest.clone(),
                 tee: None,
+                witness: body.witness.clone(),
             }),
         };
         Self { state }

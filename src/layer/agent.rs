@@ -50,7 +50,7 @@ impl<Req, Res> AgentLayer<Req, Res> {
 #[derive(Clone, Debug)]
 pub struct Agent(Description, AgentState);
 
-level_methods!(Agent, AgentState);
+level_methods!(Agent, AgentState, name);
 
 impl Agent {
     /// An agent of this name, which metrics are grouped by.
@@ -157,15 +157,8 @@ pub(crate) struct AgentState {
     model: Option<Arc<str>>,
     remote: Option<Arc<Destination>>,
     finish_reason: Option<AgentFinish>,
-    is_latest_call_refused: bool,
     input: Option<Text>,
     output: Option<Text>,
-}
-
-/// Tells the innermost agent what its budgets said to a model call. Its own error may no longer show a refusal.
-pub(super) fn note_admission(outer: &Enclosing, is_refused: bool) {
-    let agent = OpenLevel::all(outer).find(|level| level.is::<AgentState>());
-    agent.and_then(|agent| agent.edit(|state: &mut AgentState| state.is_latest_call_refused = is_refused));
 }
 
 /// Edits the tool call that an agent inside `outer` is the delegate of, if there is one.
@@ -175,10 +168,6 @@ fn edit_delegating_tool(outer: &Enclosing, edit: impl FnOnce(&mut ToolState)) {
 }
 
 impl LevelState for AgentState {
-    fn name(&self) -> Option<&str> {
-        Some(&self.name)
-    }
-
     fn agent_name(&self) -> Option<Arc<str>> {
         Some(Arc::clone(&self.name))
     }
@@ -211,7 +200,7 @@ impl LevelState for AgentState {
     }
 
     fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        let is_refused = self.is_latest_call_refused || ending.outcome.error_type() == Some(BudgetExceeded::NAME);
+        let is_refused = ending.statement.is_refused || ending.outcome.error_type() == Some(BudgetExceeded::NAME);
         let Self { name, id, model, remote, finish_reason, input, output, .. } = *self;
         let reason = finish_reason.unwrap_or(match ending.outcome {
             _ if is_refused => AgentFinish::BudgetExceeded,
@@ -236,7 +225,7 @@ impl LevelState for AgentState {
                 name: &name,
                 model: model.as_deref(),
                 remote: remote.as_deref(),
-                own_calls: remote.is_none().then(|| ending.account.own_calls()),
+                own_calls: remote.is_none().then_some(ending.statement.own_calls),
             };
             instruments.record_agent(&metrics, &ending.outcome, ending.duration);
         }

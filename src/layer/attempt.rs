@@ -71,7 +71,7 @@ impl<S: Service<R>, R> Service<R> for Attempted<S> {
 
     fn call(&mut self, request: R) -> Self::Future {
         let pass = Pass { attempt: self.layer, account: None };
-        ResponseFuture::calling(Entering::call(pass, None), || self.inner.call(request))
+        ResponseFuture::calling(Entering::call(pass), || self.inner.call(request))
     }
 }
 
@@ -116,11 +116,9 @@ impl Pass {
 }
 
 impl ContextChange for Pass {
-    const WAITS_FOR_POLL: bool = true;
-
     fn apply(&mut self, parent: &Context) -> Context {
         let mut inner = Enclosing::of(parent).clone();
-        self.account = inner.account.as_ref().and_then(|owner| self.begin(owner));
+        self.account = self.account.take().or_else(|| self.begin(inner.account.as_ref()?));
         inner.account = self.account.clone().or(inner.account);
         inner.enter(parent)
     }

@@ -5,6 +5,7 @@ use crate::{conventions::ChunkRecorder, model::CallFacts, span::OpenSpan};
 /// Times a stream's output chunks.
 pub(super) struct ChunkClock {
     last: Instant,
+    pub(super) count: u64,
     pub(super) time_to_first: Option<Duration>,
     recorder: Option<Box<ChunkRecorder>>,
 }
@@ -15,7 +16,7 @@ impl ChunkClock {
         let times_each = is_innermost && span.listeners.settings.time_per_output_chunk;
         let instruments = span.listeners.instruments.as_ref().filter(|_| times_each);
         let recorder = instruments.map(|instruments| Box::new(instruments.chunk_recorder(facts)));
-        Self { last: span.started, time_to_first: None, recorder }
+        Self { last: span.started, count: 0, time_to_first: None, recorder }
     }
 
     pub(super) fn times_every_chunk(&self) -> bool {
@@ -25,6 +26,7 @@ impl ChunkClock {
     /// Notes `count` chunks that arrived together.
     #[inline]
     pub(super) fn tick(&mut self, count: u32) {
+        self.count += u64::from(count);
         if count == 0 || (self.time_to_first.is_some() && self.recorder.is_none()) {
             return;
         }

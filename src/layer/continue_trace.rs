@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Request, Response, header::CONTENT_LENGTH};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header::CONTENT_LENGTH};
 use http_body::Body;
 use opentelemetry::{
     Context,
@@ -31,7 +31,7 @@ use crate::{
     model::ConfigError,
     span::{Complete, Enclosing, ResponseFuture, with_baggage_of},
     unwind::contain,
-    usage::{Answer, Duties, GatewayCaller, UsageClaim},
+    usage::{Answer, Claim, Duties, GatewayCaller},
 };
 
 const MAX_RECORDED_KEYS: usize = 32;
@@ -137,7 +137,7 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let incoming = self.layer.read(request.headers_mut());
-        ResponseFuture::calling(Entering::call(incoming, None), || self.inner.call(request))
+        ResponseFuture::calling(Entering::call(incoming), || self.inner.call(request))
     }
 }
 
@@ -176,7 +176,7 @@ impl Incoming {
     /// Tells the caller who reports the usage. Returns a writer for the rest, if that may not be known yet.
     fn answer<B: Body<Data: 'static>>(&self, response: &mut Response<B>) -> Option<Box<AnswerWriter<B::Data>>> {
         let (caller, extensions) = (self.caller.as_ref()?, response.extensions());
-        let (claim, received) = (extensions.get::<Arc<UsageClaim>>(), extensions.get::<Received>().copied());
+        let (claim, received) = (extensions.get::<Arc<Claim>>(), extensions.get::<Received>().copied());
         let not_billed = extensions.get::<NotBilled>().is_some();
         // A response that a handler built anew has no marks, and is taken to be that of the latest model call.
         let is_marked = claim.is_some() || received.is_some() || not_billed;
@@ -184,6 +184,11 @@ impl Incoming {
         let reported = claim.map_or(Duties::NONE, |claim| claim.promise(Duties::NONE)) | further.reported;
         let marked = Answer { reported, not_billed: not_billed || further.not_billed };
         let answer = if is_marked { marked } else { caller.answer().unwrap_or_default() };
+        // A WebSocket's client library sends no offer, and has only this response to hear the answer in.
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            handshake::answer(response.headers_mut(), marked.followed_by(caller.answer().unwrap_or_default()), None);
+            return None;
+        }
         if caller.offered.is_none() {
             handshake::answer_unoffered(response.headers_mut(), self.has_traceparent && answer != Answer::default());
             return None;

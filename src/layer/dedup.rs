@@ -64,24 +64,19 @@ impl UsageDedupLayer {
         Self(Some(rules))
     }
 
-    /// Applies this layer to a single call, in which `explicit` is a parent that the user gave.
+    /// `parent` with this layer's rules, if it has any.
     #[inline]
-    pub(crate) fn call_with<F>(
-        &self,
-        explicit: Option<Context>,
-        call_inner: impl FnOnce() -> F,
-    ) -> ResponseFuture<F, Entering<Self>> {
-        let changes_context = self.0.is_some() || explicit.is_some();
-        let call = if changes_context { Entering::call(self.clone(), explicit) } else { Entering::NONE };
-        ResponseFuture::calling(call, call_inner)
+    pub(crate) fn around(&self, parent: &Context) -> Option<Context> {
+        let own = self.0.as_ref()?;
+        let mut inner = Enclosing::of(parent).clone();
+        inner.reporting = Some(own.inside(inner.reporting.as_ref()));
+        Some(inner.enter(parent))
     }
 }
 
 impl ContextChange for UsageDedupLayer {
     fn apply(&mut self, parent: &Context) -> Context {
-        let mut inner = Enclosing::of(parent).clone();
-        inner.reporting = self.0.as_ref().map(|own| own.inside(inner.reporting.as_ref())).or(inner.reporting);
-        inner.enter(parent)
+        self.around(parent).unwrap_or_else(|| parent.clone())
     }
 }
 
@@ -102,6 +97,7 @@ impl<S: Service<R>, R> Service<R> for UsageDedup<S> {
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        self.layer.call_with(None, || self.inner.call(request))
+        let call = if self.layer.0.is_some() { Entering::call(self.layer.clone()) } else { Entering::NONE };
+        ResponseFuture::calling(call, || self.inner.call(request))
     }
 }

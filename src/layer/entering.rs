@@ -1,5 +1,10 @@
 //! One call of a layer that has no span, and only changes the context for the code inside it.
 
+use std::{
+    mem,
+    task::{self, Poll},
+};
+
 use opentelemetry::Context;
 
 use super::wrapper::opaque_debug;
@@ -7,9 +12,6 @@ use crate::span::{Enclosing, InFlight, Origin, TracingSpan};
 
 /// What such a layer does to the context. It is applied again if the caller proves to be another at the first poll.
 pub(crate) trait ContextChange {
-    /// Whether it takes effect only at the first poll, because applying it has effects that cannot be undone.
-    const WAITS_FOR_POLL: bool = false;
-
     /// `parent` with a new [`Enclosing`] entered.
     fn apply(&mut self, parent: &Context) -> Context;
 
@@ -25,12 +27,11 @@ pub struct Entering<C>(Option<Box<Entered<C>>>);
 
 struct Entered<C> {
     change: C,
-    context: Context,
+    /// A block has none before its first poll.
+    context: Option<Context>,
     carrier: Option<TracingSpan>,
     /// Kept until the first poll.
     origin: Option<Origin>,
-    is_block: bool,
-    is_applied: bool,
 }
 
 opaque_debug!(Entering<C>);
@@ -39,41 +40,30 @@ impl<C> Entering<C> {
     /// For a call in which there is nothing to change.
     pub(crate) const NONE: Self = Self(None);
 
-    /// For a service's call. `explicit` is a parent that the user gave.
-    pub(crate) fn call(mut change: C, explicit: Option<Context>) -> Self
+    /// For a service's call.
+    pub(crate) fn call(mut change: C) -> Self
     where
         C: ContextChange,
     {
-        let (origin, parent) = Origin::here(explicit);
-        let context =
-            if C::WAITS_FOR_POLL { Enclosing::of(&parent).clone().enter(&parent) } else { change.apply(&parent) };
-        let carrier = carrier(&change, &parent, &context);
-        let is_applied = !C::WAITS_FOR_POLL;
-        Self(Some(Box::new(Entered { change, context, carrier, origin: Some(origin), is_block: false, is_applied })))
+        let origin = Origin::here(None);
+        let (context, carrier) = enter(&mut change, &origin.parent());
+        Self(Some(Box::new(Entered { change, context, carrier, origin: Some(origin) })))
     }
 
     /// For an `async` block, of which nothing runs before the first poll.
     pub(crate) fn block(change: C) -> Self {
-        let (origin, context) = Origin::here(None);
-        Self(Some(Box::new(Entered {
-            change,
-            context,
-            carrier: None,
-            origin: Some(origin),
-            is_block: true,
-            is_applied: false,
-        })))
+        Self(Some(Box::new(Entered { change, context: None, carrier: None, origin: Some(Origin::here(None)) })))
     }
 
     pub(crate) fn into_parts(self) -> (Option<C>, Option<Context>) {
-        self.0.map(|entered| (entered.change, entered.context)).unzip()
+        self.0.map(|entered| (Some(entered.change), entered.context)).unwrap_or_default()
     }
 }
 
 impl<C: ContextChange> InFlight for Entering<C> {
     #[inline]
     fn context(&self) -> Option<&Context> {
-        self.0.as_ref().map(|entered| &entered.context)
+        self.0.as_ref()?.context.as_ref()
     }
 
     #[inline]
@@ -82,27 +72,25 @@ impl<C: ContextChange> InFlight for Entering<C> {
     }
 
     #[inline]
-    fn first_poll(&mut self) {
-        let Some(Entered { change, context, carrier: span, origin, is_block, is_applied }) = self.0.as_deref_mut()
-        else {
-            return;
-        };
-        let caller =
-            origin.take().and_then(|origin| if *is_block { origin.caller_of_block() } else { origin.caller() });
-        if caller.is_none() && *is_applied {
-            return;
+    fn poll_start(&mut self, _: &mut task::Context<'_>) -> Poll<()> {
+        if let Some(Entered { change, context, carrier, origin }) = self.0.as_deref_mut()
+            && let Some(origin) = origin.take()
+        {
+            match context {
+                None => (*context, *carrier) = enter(change, &origin.parent_of_block()),
+                Some(context) => origin.caller().into_iter().for_each(|caller| {
+                    let at_call = mem::replace(context, change.apply(&caller));
+                    Enclosing::of(context).correct(&at_call);
+                }),
+            }
         }
-        let inside = change.apply(caller.as_ref().unwrap_or(context));
-        if *is_block {
-            *span = carrier(change, caller.as_ref().unwrap_or(context), &inside);
-        } else {
-            Enclosing::of(&inside).correct(context);
-        }
-        *context = inside;
+        Poll::Ready(())
     }
 }
 
-fn carrier(change: &impl ContextChange, parent: &Context, inside: &Context) -> Option<TracingSpan> {
-    let name = TracingSpan::is_possible().then(|| change.carrier(Enclosing::of(parent)))??;
-    TracingSpan::is_bridged().then(|| TracingSpan::carrying(inside, name))?
+fn enter(change: &mut impl ContextChange, parent: &Context) -> (Option<Context>, Option<TracingSpan>) {
+    let inside = change.apply(parent);
+    let name = TracingSpan::is_possible().then(|| change.carrier(Enclosing::of(parent))).flatten();
+    let carrier = name.filter(|_| TracingSpan::is_bridged()).and_then(|name| TracingSpan::carrying(&inside, name));
+    (Some(inside), carrier)
 }

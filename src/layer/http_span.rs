@@ -8,7 +8,7 @@ use crate::{
     conventions::{Attributes, SpanStart, names},
     http::{RequestHead, ResponseHead, Url, default_port},
     model::Outcome,
-    span::{CallSite, Complete, Enclosing, Finish, Guard, Listeners, OpenSpan, ResponseFuture, TracedError},
+    span::{Complete, Enclosing, Finish, Guard, Listeners, OpenSpan, Origin, ResponseFuture, TracedError},
 };
 
 const KNOWN_METHODS: [&str; 9] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
@@ -73,9 +73,9 @@ where
     forward_poll_ready!();
 
     fn call(&mut self, mut request: R) -> Self::Future {
-        let site = CallSite::here(request.context_mut().as_deref());
-        let HttpSpanCall(guard) = self.layer.open(&mut request, site.parent());
-        ResponseFuture::calling(HttpSpanCall(guard.made_at(&site)), || self.inner.call(request))
+        let origin = Origin::here(request.context_mut().cloned());
+        let HttpSpanCall(guard) = self.layer.open(&mut request, &origin.parent());
+        ResponseFuture::calling(HttpSpanCall(guard.made_at(|| origin)), || self.inner.call(request))
     }
 }
 

@@ -1,11 +1,13 @@
 //! Every public layer, each with its own state and rules.
 
-mod admission;
 pub(crate) mod agent;
 #[cfg(feature = "sdk")]
 pub(crate) mod ancestry;
 pub(crate) mod attempt;
+#[cfg(feature = "axum")]
+mod axum_body;
 pub(crate) mod budget;
+mod call;
 pub(crate) mod carry;
 pub(crate) mod chat;
 mod chunk_clock;
@@ -19,7 +21,6 @@ pub(crate) mod level;
 pub(crate) mod mcp;
 pub(crate) mod model_call;
 pub(crate) mod node;
-mod open_call;
 pub(crate) mod propagate;
 pub(crate) mod retrieval;
 pub(crate) mod scope;

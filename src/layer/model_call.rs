@@ -1,14 +1,19 @@
+use std::task::{self, Poll, ready};
+
 use super::{
+    call::{Call, load_prices},
     chunk_clock::ChunkClock,
-    level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods},
-    open_call::{OpenCall, load_prices},
+    level::{Description, Fails, Handle, LevelEnding, LevelLayer, LevelState, Whole, fallible_methods},
 };
 use crate::{
     config::Config,
     conventions::SpanStart,
-    model::{CallEnding, CallFacts, Destination, Input, ModelRequest, ModelResponse, Operation, Outcome, OutputType},
+    model::{
+        CallEnding, CallFacts, CallKind, Destination, Input, ModelRequest, ModelResponse, Operation, Outcome,
+        OutputSize, OutputType,
+    },
     span::{Enclosing, OpenSpan},
-    usage::Account,
+    usage::{Account, BudgetExceeded},
 };
 
 /// Traces each call of a model client that is not HTTP. Build it with `from_fn`; see [`ModelCall`].
@@ -17,7 +22,8 @@ pub type ModelCallLayer<Req, Res, M = Whole> = LevelLayer<ModelCall, Req, Res, M
 /// A model call that you describe: a model in this process, or one behind gRPC.
 ///
 /// Its span, usage record, totals and metrics are those of a call on the wire. Around a client that is traced already, it
-/// leaves the usage to the inner span.
+/// leaves the usage to the inner span. A [`Budget`](crate::Budget) refuses it before its code runs, so its error type
+/// must have `From<BudgetExceeded>`, as boxed errors, `anyhow::Error`, `io::Error` and `String` do.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -35,7 +41,11 @@ pub type ModelCallLayer<Req, Res, M = Whole> = LevelLayer<ModelCall, Req, Res, M
 #[derive(Clone, Debug)]
 pub struct ModelCall(Description, CallFacts);
 
-level_methods!(ModelCall, ModelCallState);
+fallible_methods!(ModelCall, ModelCallState);
+
+impl<E: From<BudgetExceeded>> Fails<E> for ModelCall {
+    const REFUSED: Option<fn(BudgetExceeded) -> E> = Some(E::from);
+}
 
 /// What embedded texts are for. See [`ModelCall::embeddings`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +62,7 @@ impl ModelCall {
     pub fn new(provider: impl AsRef<str>, request: ModelRequest) -> Self {
         load_prices(&Config::new());
         let (destination, request) = (Destination::named(provider.as_ref(), None), Box::new(request));
-        Self(Description::default(), CallFacts { destination, request, is_poll: false, is_described: true })
+        Self(Description::default(), CallFacts { destination, request, kind: CallKind::Described })
     }
 
     /// A `chat {model}` span.
@@ -116,25 +126,30 @@ impl Handle<ModelCall> {
 }
 
 pub(crate) struct ModelCallState {
-    call: OpenCall,
+    call: Call,
     response: ModelResponse,
     chunks: Option<ChunkClock>,
 }
 
 impl From<CallFacts> for ModelCallState {
     fn from(facts: CallFacts) -> Self {
-        Self { call: OpenCall::new(facts), response: ModelResponse::default(), chunks: None }
+        Self { call: Call::new(facts), response: ModelResponse::default(), chunks: None }
     }
 }
 
 impl LevelState for ModelCallState {
-    fn place(&mut self, _: &Enclosing, inner: &mut Enclosing) {
-        self.call.place(inner);
-        self.call.admit(inner);
+    fn is_model_call(&self) -> bool {
+        true
     }
 
-    fn is_refused(&self) -> bool {
-        self.call.is_refused()
+    fn place(&mut self, _: &Enclosing, inner: &mut Enclosing) {
+        *inner = self.call.inside(inner);
+        self.call.ask_again();
+    }
+
+    fn poll_admit(&mut self, span: &mut OpenSpan, cx: Option<&mut task::Context<'_>>) -> Poll<Option<BudgetExceeded>> {
+        ready!(self.call.poll_admit(span, cx));
+        Poll::Ready(self.call.denial().map(|denial| denial.refusal.clone()))
     }
 
     fn span_start(&mut self, span: &OpenSpan, is_streamed: bool) -> SpanStart {
@@ -158,7 +173,9 @@ impl LevelState for ModelCallState {
     }
 
     fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
+        let chunks = self.chunks.as_ref().map_or(0, |clock| clock.count);
         let how = CallEnding {
+            output: (chunks > 0 || self.call.facts.request.stream).then_some(OutputSize { chunks, bytes: 0 }),
             cut_short: !matches!(ending.outcome, Outcome::Success) && self.response.finish_reasons.is_empty(),
             time_to_first_chunk: self.chunks.and_then(|chunks| chunks.time_to_first),
             ..CallEnding::default()

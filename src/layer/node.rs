@@ -28,7 +28,7 @@ impl<Req, Res> NodeLayer<Req, Res> {
 #[derive(Clone, Debug)]
 pub struct Node(Description, NodeState);
 
-level_methods!(Node, NodeState);
+level_methods!(Node, NodeState, identity.id);
 
 impl Node {
     /// The node with this id in the workflow's graph, and this title for people.
@@ -164,10 +164,6 @@ fn edit_workflow<T>(outer: &Enclosing, edit: impl FnOnce(&mut WorkflowState) -> 
 }
 
 impl LevelState for NodeState {
-    fn name(&self) -> Option<&str> {
-        Some(&self.identity.id)
-    }
-
     fn place(&mut self, outer: &Enclosing, _: &mut Enclosing) {
         self.run.id = edit_workflow(outer, |workflow| workflow.run.id.clone()).flatten();
     }

@@ -1,4 +1,7 @@
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    task::{self, Poll},
+};
 
 use opentelemetry::Context;
 use tower_service::Service;
@@ -11,7 +14,7 @@ use crate::{
         handshake::{self, Received},
         headers,
     },
-    span::{CallSite, Complete, Enclosing, InFlight, Origin, ResponseFuture, warn_of_lost_context},
+    span::{Complete, Enclosing, InFlight, Origin, ResponseFuture, warn_of_lost_context},
     usage::GatewayCaller,
 };
 
@@ -76,8 +79,9 @@ impl<S: Service<R, Response: ResponseHead>, R: RequestHead> Service<R> for Propa
 
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
-        let site = CallSite::here(request.context_mut().as_deref());
-        let call = PropagateCall { origin: Some(site.origin()), ..self.layer.open(&mut request, site.parent()) };
+        let origin = Origin::here(request.context_mut().cloned());
+        let mut call = self.layer.open(&mut request, &origin.parent());
+        call.origin = Some(origin);
         ResponseFuture::new(self.inner.call(request), call)
     }
 }
@@ -101,13 +105,15 @@ impl InFlight for PropagateCall {
     }
 
     #[inline]
-    fn first_poll(&mut self) {
-        let Some(origin) = self.origin.take() else { return };
-        let Some(caller) = origin.caller() else { return };
+    fn poll_start(&mut self, _: &mut task::Context<'_>) -> Poll<()> {
+        let Some((caller, origin)) = self.origin.take().and_then(|it| it.caller().zip(Some(it))) else {
+            return Poll::Ready(());
+        };
         self.relays &= Enclosing::of(&caller).call.is_none();
-        if origin.misses_span_of(&caller) || (self.is_internal && origin.misses_baggage_of(&caller)) {
+        if origin.misses_part_of(&caller, self.is_internal) {
             warn_of_lost_context(&self.settings);
         }
+        Poll::Ready(())
     }
 }
 

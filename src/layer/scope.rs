@@ -1,4 +1,4 @@
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 use futures_core::Stream;
 use http_body::Body;
@@ -12,7 +12,7 @@ use super::{
     wrapper::{forward_poll_ready, inner_accessors},
 };
 use crate::{
-    config::Config,
+    config::{Config, note_level_listens},
     conventions::names,
     span::{Complete, Enclosing, ResponseFuture, current_context},
     usage::{Budget, Budgets, ScopeAttributes, scope::Entry},
@@ -53,13 +53,13 @@ impl Scope {
     /// Sets `session.id` and `gen_ai.conversation.id`.
     #[must_use]
     pub fn session(self, id: impl AsRef<str>) -> Self {
-        self.attribute(names::SESSION_ID, id.as_ref().to_owned())
+        self.attribute(names::SESSION_ID, Arc::<str>::from(id.as_ref()))
     }
 
     /// Sets `user.id`.
     #[must_use]
     pub fn user(self, id: impl AsRef<str>) -> Self {
-        self.attribute(names::USER_ID, id.as_ref().to_owned())
+        self.attribute(names::USER_ID, Arc::<str>::from(id.as_ref()))
     }
 
     /// Sets any attribute. A scope keeps 64 attributes, and ignores the names that hold usage and totals.
@@ -83,7 +83,8 @@ impl Scope {
     /// Limits what is spent inside the scope. Every run of this scope, and of its clones, shares `budget`.
     #[must_use]
     pub fn budget(self, budget: Budget) -> Self {
-        Self { budgets: self.budgets.with(&[budget], || "scope".into()), ..self }
+        note_level_listens();
+        Self { budgets: self.budgets.with(budget, "scope", None), ..self }
     }
 
     /// Runs `block` inside this scope. For a block whose output borrows, use [`context`](Self::context).
@@ -186,39 +187,29 @@ impl<M> ContextChange for Scope<M> {
 impl<T: 'static> Complete<T> for Entering<Scope> {
     type Output = T;
 
-    fn complete(self, output: T) -> T {
+    #[cfg_attr(not(feature = "axum"), allow(unused_mut))]
+    fn complete(self, mut output: T) -> T {
         #[cfg(feature = "axum")]
-        let output = cover_axum_body(output, self.into_parts().1);
+        super::axum_body::cover_output(&mut output, self.into_parts().1);
         output
     }
 }
 
-/// axum's body has one type whatever is inside it, so it can be wrapped without changing what the scope returns.
-#[cfg(feature = "axum")]
-fn cover_axum_body<T: 'static>(mut output: T, context: Option<Context>) -> T {
-    use std::{any::Any, convert::Infallible, error::Error};
+/// The mode of a [`Scope`]'s call of a service, whose result is known to be a `Result`.
+#[derive(Debug)]
+pub enum Served {}
 
-    use axum_core::{body, response::Response};
-    use http::StatusCode;
+impl<Res: 'static, E> Complete<Result<Res, E>> for Entering<Scope<Served>> {
+    type Output = Result<Res, E>;
 
-    fn ok<E: 'static>(output: &mut dyn Any) -> Option<&mut Response> {
-        output.downcast_mut::<Result<Response, E>>()?.as_mut().ok()
+    fn complete(self, result: Self::Output) -> Self::Output {
+        #[cfg(feature = "axum")]
+        let result = result.map(|mut response| {
+            super::axum_body::cover_output(&mut response, self.into_parts().1);
+            response
+        });
+        result
     }
-
-    // A generic function cannot look inside a `Result` of any error, so the usual errors are listed.
-    let finders: [fn(&mut dyn Any) -> Option<&mut Response>; 6] = [
-        |output| output.downcast_mut(),
-        ok::<Infallible>,
-        ok::<Box<dyn Error + Send + Sync>>,
-        ok::<StatusCode>,
-        ok::<(StatusCode, String)>,
-        ok::<Response>,
-    ];
-    let response = finders.into_iter().find(|find| find(&mut output).is_some()).and_then(|find| find(&mut output));
-    if let Some(body) = response.map(Response::body_mut).filter(|body| body.size_hint().exact().is_none()) {
-        *body = body::Body::new(Streamed::<_, Frames>::in_context(std::mem::take(body), context));
-    }
-    output
 }
 
 impl<S, E> Complete<Result<S, E>> for Entering<Scope<Items>> {
@@ -262,15 +253,15 @@ impl<S, M> Layer<S> for Scope<M> {
     }
 }
 
-impl<S: Service<R, Response: 'static, Error: 'static>, R> Service<R> for Scoped<S> {
+impl<S: Service<R, Response: 'static>, R> Service<R> for Scoped<S> {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = ResponseFuture<S::Future, Entering<Scope>>;
+    type Future = ResponseFuture<S::Future, Entering<Scope<Served>>>;
 
     forward_poll_ready!();
 
     fn call(&mut self, request: R) -> Self::Future {
-        ResponseFuture::calling(Entering::call(self.scope.clone(), None), || self.inner.call(request))
+        ResponseFuture::calling(Entering::call(self.scope.in_mode()), || self.inner.call(request))
     }
 }
 
@@ -282,6 +273,6 @@ impl<S: Service<R, Response = http::Response<B>>, R, B: Body> Service<R> for Sco
     forward_poll_ready!();
 
     fn call(&mut self, request: R) -> Self::Future {
-        ResponseFuture::calling(Entering::call(self.scope.clone(), None), || self.inner.call(request))
+        ResponseFuture::calling(Entering::call(self.scope.clone()), || self.inner.call(request))
     }
 }

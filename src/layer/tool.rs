@@ -79,7 +79,7 @@ impl<Req: ToolCall, Res> Default for ToolLayer<Req, Res> {
 #[derive(Clone, Debug)]
 pub struct Tool(Description, ToolState);
 
-level_methods!(Tool, ToolState);
+level_methods!(Tool, ToolState, name);
 
 impl Tool {
     /// A call of the `function` tool of this name.
@@ -223,10 +223,6 @@ impl ToolState {
 }
 
 impl LevelState for ToolState {
-    fn name(&self) -> Option<&str> {
-        Some(&self.name)
-    }
-
     fn is_tool_call(&self) -> bool {
         true
     }

@@ -44,7 +44,7 @@ impl<Req, Res> WorkflowLayer<Req, Res> {
 #[derive(Clone, Debug)]
 pub struct Workflow(Description, WorkflowState);
 
-level_methods!(Workflow, WorkflowState);
+level_methods!(Workflow, WorkflowState, name);
 
 impl Workflow {
     /// A run of the workflow of this name, which metrics are grouped by.
@@ -148,10 +148,6 @@ impl WorkflowState {
 }
 
 impl LevelState for WorkflowState {
-    fn name(&self) -> Option<&str> {
-        Some(&self.name)
-    }
-
     fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
         let mut start = NAMES.start(&self.name, span.listeners.settings.conventions);
         start.attributes.put(names::AGENT_NAME, Arc::clone(&self.name));
@@ -178,7 +174,7 @@ impl LevelState for WorkflowState {
             let metrics = AgentMetrics { operation, name, model: None, remote: None, own_calls: None };
             instruments.record_agent(&metrics, &ending.outcome, ending.duration);
         }
-        let llm_requests = ending.account.sums().calls.llm_requests;
+        let llm_requests = ending.statement.sums.calls.llm_requests;
         let failed_node = self.failed_node.filter(|_| ending.outcome.error_type().is_some());
         self.run.end(ending, names::WORKFLOW_STATUS, |attributes| {
             attributes.put(names::WORKFLOW_LLM_REQUESTS, llm_requests);

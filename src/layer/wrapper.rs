@@ -75,13 +75,8 @@ macro_rules! in_flight_through_guard {
             }
 
             #[inline]
-            fn first_poll(&mut self) {
-                self.0.first_poll();
-            }
-
-            #[inline]
-            fn is_refused(&self) -> bool {
-                self.0.is_refused()
+            fn poll_start(&mut self, cx: &mut std::task::Context<'_>) -> std::task::Poll<()> {
+                self.0.poll_start(cx)
             }
 
             fn panicked(&mut self) {

@@ -10,19 +10,37 @@ pub(crate) struct CallFacts {
     pub(crate) destination: Destination,
     /// Boxed, since it is large and the facts are moved several times.
     pub(crate) request: Box<ModelRequest>,
+    pub(crate) kind: CallKind,
+}
+
+/// How a call's bytes arrive.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum CallKind {
+    /// An HTTP exchange, or a response on a socket.
+    Wire,
+    /// The user describes the call.
+    Described,
     /// A poll of a background response, which becomes the call itself only if it brings the usage.
-    pub(crate) is_poll: bool,
-    /// Whether the user describes the call, which is otherwise read from the wire.
-    pub(crate) is_described: bool,
+    Poll,
+    /// The request that creates a batch, or one of its results.
+    Batch,
 }
 
 impl CallFacts {
+    pub(crate) fn is_poll(&self) -> bool {
+        self.kind == CallKind::Poll
+    }
+
+    pub(crate) fn is_described(&self) -> bool {
+        self.kind == CallKind::Described
+    }
+
     pub(crate) fn is_in_process(&self) -> bool {
-        self.is_described && self.destination.address.is_none()
+        self.is_described() && self.destination.address.is_none()
     }
 
     pub(crate) fn operation_name(&self) -> &'static str {
-        if self.is_poll { "fetch_response" } else { self.request.operation.as_str() }
+        if self.is_poll() { "fetch_response" } else { self.request.operation.as_str() }
     }
 }
 
@@ -64,6 +82,18 @@ pub(crate) struct CallEnding {
     pub(crate) time_to_first_chunk: Option<Duration>,
     /// Why a body was not read to its end.
     pub(crate) gap: Option<&'static str>,
+    /// The output since the last count. `None` if the provider went on with a reply that was not seen.
+    pub(crate) output: Option<OutputSize>,
+}
+
+/// How much output of a reply has passed. See [`Evidence`](crate::usage::Evidence).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OutputSize {
+    /// The events that had output. A reply that is not streamed has none.
+    pub chunks: u64,
+    /// Roughly the bytes of its text, reasoning and tool calls.
+    pub bytes: u64,
 }
 
 /// Who reports a call's usage on a span.
@@ -76,13 +106,4 @@ pub(crate) enum UsageOwner {
     NotBilled,
     /// Not this process, by the user's setting.
     Elsewhere,
-}
-
-/// Usage that arrives after its call has ended, and been counted, without it.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum LateUsage {
-    /// The call's budgets hold it against the limits, as a whole reply that had no usage.
-    AfterSuccess,
-    /// The call failed or was stopped.
-    AfterFailure,
 }

@@ -4,12 +4,12 @@ use std::{borrow::Cow, error::Error, fmt};
 #[derive(Clone, PartialEq, Eq)]
 pub struct ConfigError {
     setting: Cow<'static, str>,
-    problem: String,
+    problem: Box<str>,
 }
 
 impl ConfigError {
     pub(crate) fn new(setting: impl Into<Cow<'static, str>>, problem: impl Into<String>) -> Self {
-        Self { setting: setting.into(), problem: problem.into() }
+        Self { setting: setting.into(), problem: problem.into().into() }
     }
 
     /// The environment variable or option at fault.

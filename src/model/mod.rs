@@ -27,7 +27,8 @@ mod text;
 mod usage;
 
 pub(crate) use bounded::bounded;
-pub(crate) use call::{CallEnding, CallFacts, Destination, LateUsage, UsageOwner};
+pub use call::OutputSize;
+pub(crate) use call::{CallEnding, CallFacts, CallKind, Destination, UsageOwner};
 pub(crate) use config_error::ConfigError;
 pub(crate) use hosts::{Hosts, without_brackets};
 pub(crate) use memo::{Memo, MemoKey};

@@ -5,6 +5,7 @@ use super::bounded;
 const MAX_ERROR_TYPE_BYTES: usize = 256;
 
 /// How a span ended.
+#[derive(Clone)]
 pub(crate) enum Outcome {
     Success,
     /// It was dropped before its end.
@@ -25,6 +26,7 @@ impl Outcome {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Failure {
     pub(crate) error_type: Cow<'static, str>,
     /// The Rust type, where the failure was an error value.

@@ -157,6 +157,11 @@ impl ModelRequest {
         frequency_penalty: f64, presence_penalty: f64, seed: i64, stop_sequences: Vec<String>, choice_count: u64,
         output_type: OutputType, encoding_formats: Vec<String>, dimensions: u64, input: Input,
     );
+
+    /// How many choices a reply has. OpenAI allows 128.
+    pub(crate) fn choices(&self) -> u64 {
+        self.choice_count.unwrap_or(1).clamp(1, 128)
+    }
 }
 
 /// The content of a [`ModelRequest`].

@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use super::{Charge, Document, Message, Text, Units, Usage, setters};
+use super::{Charge, Document, Message, OutputSize, Text, Units, Usage, setters};
 
 /// The name that Azure's router answers under, whatever its deployment is called.
 const AZURE_ROUTER: &str = "model-router";
@@ -78,6 +78,14 @@ impl ModelResponse {
             && !is_route(&later)
         {
             self.model = Some(later);
+        }
+    }
+
+    /// Some gateways fill a `usage` that they do not know with zeros. No real output is made from no input.
+    pub(crate) fn forget_zeros_beside(&mut self, output: OutputSize) {
+        let is_zero = self.usage.input_tokens.unwrap_or(0) == 0 && self.usage.output_tokens.unwrap_or(0) == 0;
+        if is_zero && output.chunks + output.bytes > 0 && !self.waived {
+            (self.usage, self.breakdown) = Default::default();
         }
     }
 

@@ -8,6 +8,9 @@ const BILLED_BY_TOKENS: [&str; 3] = ["gpt-4o", "gpt-image", "gemini-"];
 /// What a request says of its bill.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Terms {
+    /// The size of the request without its inline media, and the size of those.
+    pub(crate) text_bytes: u64,
+    pub(crate) media_bytes: u64,
     /// The characters to speak.
     pub(crate) characters: u64,
     /// Whether it asks for something with a fee that the reply does not measure.
@@ -25,11 +28,11 @@ impl ModelResponse {
             self.units.characters = terms.characters;
         }
         // A stream that is resumed midway need not repeat its id.
-        let can_be_polled = self.id.is_some() || (facts.is_poll && self.has_bill());
+        let can_be_polled = self.id.is_some() || (facts.is_poll() && self.has_bill());
         self.pending |= terms.runs_until_finished && self.finish_reasons.is_empty() && can_be_polled;
         // A later poll has the whole usage, so a running total would be counted twice.
-        if terms.runs_until_finished && self.pending {
-            (self.usage, self.units) = Default::default();
+        if self.pending && can_be_polled {
+            (self.usage, self.units, self.charges, self.cost_usd) = Default::default();
         }
         if matches!(request.operation, Operation::GenerateImage | Operation::SpeechToText | Operation::TextToSpeech) {
             let model = self.model.as_deref().or(request.model.as_deref()).unwrap_or_default();

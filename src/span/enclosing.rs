@@ -1,19 +1,22 @@
 //! The one value that this crate keeps in an OpenTelemetry context.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    ptr,
+    sync::{Arc, OnceLock},
+};
 
 use opentelemetry::{Context, TraceId};
 
 use crate::{
     config::SharedSettings,
-    usage::{Account, Budgets, Gate, GatewayCaller, ReportingRules, ScopeAttributes, UsageClaim},
+    usage::{Account, Budgets, Claim, GatewayCaller, Payer, ReportingRules, ScopeAttributes, TurnNumber},
 };
 
 static NOTHING: Enclosing = Enclosing {
     scope: ScopeAttributes::NONE,
     account: None,
     budgets: Budgets::NONE,
-    gate: None,
+    turn: None,
     settings: SharedSettings::PROCESS,
     reporting: None,
     call: None,
@@ -22,38 +25,41 @@ static NOTHING: Enclosing = Enclosing {
 };
 
 /// What the layers around some code have established for it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Enclosing {
     pub(crate) scope: ScopeAttributes,
     /// The innermost level or attempt.
     pub(crate) account: Option<Arc<Account>>,
     pub(crate) budgets: Budgets,
-    /// Where the innermost `BudgetLayer` hears of a refusal.
-    pub(crate) gate: Option<Arc<Gate>>,
+    /// Set by an adapter that will wait and send the request again, if only holds are in its way.
+    pub(crate) turn: Option<TurnNumber>,
     /// What levels and scopes have passed down.
     pub(crate) settings: SharedSettings,
     pub(crate) reporting: Option<Arc<ReportingRules>>,
     /// The innermost model call.
-    pub(crate) call: Option<Arc<UsageClaim>>,
+    pub(crate) call: Option<Arc<Claim>>,
     pub(crate) gateway_caller: Option<Arc<GatewayCaller>>,
     /// The trace and the surroundings that an explicit parent overrode. Futures that were made there belong here.
     pub(super) overridden: Option<Arc<(TraceId, Enclosing)>>,
 }
 
-/// An [`Enclosing`] as a context holds it. Unlike the context, it does not keep a span alive.
-#[derive(Clone, Default)]
-pub(crate) struct SharedEnclosing(Option<Arc<Versions>>);
-
-struct Versions {
+/// An [`Enclosing`] as a context holds it.
+struct Entered {
     at_call: Enclosing,
-    /// Set if the layer learned of its real caller at its first poll. Copies of the context that exist by then follow.
-    at_first_poll: OnceLock<Enclosing>,
+    /// Set if the layer learned of its caller at its first poll. Tasks that took a copy of the context then follow.
+    at_first_poll: OnceLock<Box<Enclosing>>,
 }
 
 impl Enclosing {
     #[inline]
     pub(crate) fn of(context: &Context) -> &Self {
-        context.get().map_or(&NOTHING, SharedEnclosing::get)
+        Self::find(context).unwrap_or(&NOTHING)
+    }
+
+    /// `None` if none of our layers is around the context.
+    #[inline]
+    pub(crate) fn find(context: &Context) -> Option<&Self> {
+        context.get().map(|it: &Entered| it.at_first_poll.get().map_or(&it.at_call, |later| later))
     }
 
     /// The accounts of the levels and attempts, from the innermost outwards.
@@ -61,24 +67,33 @@ impl Enclosing {
         self.account.iter().flat_map(Account::outwards)
     }
 
+    pub(crate) fn payer(&self) -> Payer<'_> {
+        Payer { account: self.account.as_ref(), budgets: &self.budgets }
+    }
+
     pub(crate) fn with_settings(&self, settings: SharedSettings) -> Self {
         Self { settings, ..self.clone() }
     }
 
-    pub(crate) fn without_gate(&self) -> Self {
-        Self { gate: None, ..self.clone() }
-    }
-
     /// `context` with this in place of the value that it has.
     pub(crate) fn enter(self, context: &Context) -> Context {
-        context.with_value(SharedEnclosing(Some(Arc::new(Versions { at_call: self, at_first_poll: OnceLock::new() }))))
+        context.with_value(Entered { at_call: self, at_first_poll: OnceLock::new() })
     }
 
     /// Makes a context that a layer [entered](Self::enter) during `call`, and every copy of it, give this value.
     pub(crate) fn correct(&self, entered: &Context) {
-        if let Some(SharedEnclosing(Some(versions))) = entered.get() {
-            _ = versions.at_first_poll.set(self.clone());
-        }
+        entered.get().inspect(|entered: &&Entered| _ = entered.at_first_poll.set(Box::new(self.clone())));
+    }
+
+    /// The value that `context` had before any [correction](Self::correct).
+    pub(super) fn as_entered(context: &Context) -> &Self {
+        context.get().map_or(&NOTHING, |it: &Entered| &it.at_call)
+    }
+
+    /// Whether both contexts hold the very same value.
+    #[inline]
+    pub(super) fn is_same_in(one: &Context, other: &Context) -> bool {
+        ptr::eq(Self::as_entered(one), Self::as_entered(other))
     }
 
     /// Whether this has all that `earlier` has, and perhaps more layers inside it.
@@ -88,37 +103,8 @@ impl Enclosing {
             && earlier.account.as_ref().is_none_or(account)
             && (earlier.settings.follows_process() || !self.settings.follows_process())
             && self.budgets.cover(&earlier.budgets)
-            && (earlier.gate.is_none() || self.gate.is_some())
             && (earlier.reporting.is_none() || self.reporting.is_some())
             && (earlier.call.is_none() || self.call.is_some())
             && (earlier.gateway_caller.is_none() || self.gateway_caller.is_some())
-    }
-}
-
-impl SharedEnclosing {
-    #[inline]
-    pub(crate) fn of(context: &Context) -> Self {
-        context.get().cloned().unwrap_or_default()
-    }
-
-    #[inline]
-    pub(crate) fn get(&self) -> &Enclosing {
-        self.0.as_ref().map_or(&NOTHING, |versions| versions.at_first_poll.get().unwrap_or(&versions.at_call))
-    }
-
-    /// The value before any [correction](Enclosing::correct).
-    pub(super) fn at_call(&self) -> &Enclosing {
-        self.0.as_ref().map_or(&NOTHING, |versions| &versions.at_call)
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_none()
-    }
-
-    /// Whether `context` holds this very value.
-    #[inline]
-    pub(super) fn is_in(&self, context: &Context) -> bool {
-        let held = context.get().and_then(|held: &Self| held.0.as_ref());
-        self.0.as_ref().map(Arc::as_ptr) == held.map(Arc::as_ptr)
     }
 }

@@ -31,6 +31,13 @@ impl CallerKnown {
     pub(crate) fn new() -> Self {
         Self { was_polling: IS_POLLING.replace(true) }
     }
+
+    #[cfg(feature = "reqwest-middleware")]
+    #[inline]
+    pub(crate) fn run<T>(work: impl FnOnce() -> T) -> T {
+        let _known = Self::new();
+        work()
+    }
 }
 
 impl Drop for CallerKnown {
@@ -50,12 +57,10 @@ pub(crate) trait InFlight: Sized {
         None
     }
 
-    /// Runs once, in the context of the code that first polls the future.
-    fn first_poll(&mut self) {}
-
-    /// Whether a budget has refused the call. Its own code must then not run, and a `BudgetLayer` above will drop it.
-    fn is_refused(&self) -> bool {
-        false
+    /// Runs in the context of the code that polls the future, before the inner future is first polled. It is pending
+    /// while the call waits for room in a budget.
+    fn poll_start(&mut self, _cx: &mut task::Context<'_>) -> Poll<()> {
+        Poll::Ready(())
     }
 
     /// Runs when the call's own code panics.
@@ -93,6 +98,11 @@ pub trait Complete<T> {
     type Output;
 
     fn complete(self, result: T) -> Self::Output;
+
+    /// The layer's own answer to a call that a budget has refused. `cancel` drops the inner future, if there is one.
+    fn refusal(&mut self, _cancel: impl FnOnce()) -> Option<Self::Output> {
+        None
+    }
 }
 
 /// The future of every layer in this crate. `F` is the inner future, and `C` is what the layer holds for the call.
@@ -103,34 +113,28 @@ pub struct ResponseFuture<F, C> {
     #[pin]
     inner: Option<F>,
     call: Option<C>,
-    stage: Stage,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Unpolled,
-    Polled,
-    /// A budget refused the call. Its span has ended, and the future waits for a `BudgetLayer` to drop it.
-    Refused,
+    has_started: bool,
 }
 
 impl<F, C> ResponseFuture<F, C> {
     /// Wraps a future that exists already.
     #[inline]
     pub(crate) fn new(inner: F, call: C) -> Self {
-        Self { inner: Some(inner), call: Some(call), stage: Stage::Unpolled }
+        Self { inner: Some(inner), call: Some(call), has_started: false }
     }
 
-    /// Calls the inner service now, inside the layer's context, unless the call is refused.
+    /// Calls the inner service now, inside the layer's context.
     #[inline(always)]
     pub(crate) fn calling(mut call: C, call_inner: impl FnOnce() -> F) -> Self
     where
         C: InFlight,
     {
-        if call.is_refused() {
-            return Self { inner: None, call: None, stage: Stage::Refused };
-        }
         Self::new(call.enter(call_inner), call)
+    }
+
+    /// For a call that has a [refusal](Complete::refusal), and that the inner service must not see.
+    pub(crate) fn refused(call: C) -> Self {
+        Self { inner: None, call: Some(call), has_started: false }
     }
 }
 
@@ -139,22 +143,21 @@ impl<F: Future, C: InFlight + Complete<F::Output>> Future for ResponseFuture<F, 
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<C::Output> {
+        const POLLED_AGAIN: &str = "future polled after it completed";
         let mut this = self.project();
-        if let (Stage::Unpolled, Some(call)) = (*this.stage, this.call.as_mut()) {
-            *this.stage = Stage::Polled;
-            call.first_poll();
-            if call.is_refused() {
-                this.inner.set(None);
-                (*this.call, *this.stage) = (None, Stage::Refused);
+        let call = this.call.as_mut().expect(POLLED_AGAIN);
+        if !*this.has_started {
+            ready!(call.poll_start(cx));
+            *this.has_started = true;
+            if let Some(refusal) = call.refusal(|| this.inner.set(None)) {
+                *this.call = None;
+                return Poll::Ready(refusal);
             }
         }
-        let (Some(inner), Some(call)) = (this.inner.as_mut().as_pin_mut(), this.call.as_mut()) else {
-            assert!(*this.stage == Stage::Refused, "future polled after it completed");
-            return Poll::Pending;
-        };
+        let inner = this.inner.as_mut().as_pin_mut().expect(POLLED_AGAIN);
         let result = ready!(call.enter_poll(|| inner.poll(cx)));
         this.inner.set(None);
-        Poll::Ready(this.call.take().expect("the call was there before the poll").complete(result))
+        Poll::Ready(this.call.take().expect(POLLED_AGAIN).complete(result))
     }
 }
 

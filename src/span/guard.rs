@@ -1,6 +1,8 @@
+use std::task::{self, Poll};
+
 use opentelemetry::Context;
 
-use super::{CallSite, InFlight, OpenSpan, Origin, TracedError, failure};
+use super::{InFlight, OpenSpan, Origin, TracedError, failure};
 use crate::{
     model::{Failure, Outcome},
     unwind::contain,
@@ -13,9 +15,9 @@ pub(crate) trait Finish {
     /// Takes on the context of a caller that became known only at the first poll.
     fn adopt(&mut self, caller: &Context);
 
-    /// See [`InFlight::is_refused`].
-    fn is_refused(&self) -> bool {
-        false
+    /// Asks the budgets, if this is a model call, and then starts the span. Without `cx` it cannot wait.
+    fn poll_admit(&mut self, _cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        Poll::Ready(())
     }
 
     /// Called once, just before the state is dropped.
@@ -40,11 +42,11 @@ impl<T: Finish> Guard<T> {
         Self(contain(|| Some(Box::new(Guarded { state: start()?, origin: None }))).flatten())
     }
 
-    /// For a call whose future is handed out, and so may be polled by another caller than the one at `site`.
+    /// For a call whose future is handed out, and so may be polled by another caller than the one that made it.
     #[inline]
-    pub(crate) fn made_at(mut self, site: &CallSite) -> Self {
+    pub(crate) fn made_at(mut self, origin: impl FnOnce() -> Origin) -> Self {
         if let Some(guarded) = &mut self.0 {
-            guarded.origin = Some(site.origin());
+            guarded.origin = Some(origin());
         }
         self
     }
@@ -55,6 +57,11 @@ impl<T: Finish> Guard<T> {
 
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
         self.0.as_mut().map(|guarded| &mut guarded.state)
+    }
+
+    #[inline]
+    pub(crate) fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        self.get_mut().and_then(|state| contain(|| state.poll_admit(cx))).unwrap_or(Poll::Ready(()))
     }
 
     pub(crate) fn finish(&mut self, outcome: Outcome) {
@@ -81,17 +88,14 @@ impl<T: Finish> InFlight for Guard<T> {
     }
 
     #[inline]
-    fn first_poll(&mut self) {
-        let Some(guarded) = &mut self.0 else { return };
-        guarded.state.span().confirm_caller();
-        if let Some(caller) = guarded.origin.take().and_then(|origin| origin.caller()) {
-            contain(|| guarded.state.adopt(&caller));
+    fn poll_start(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
+        if let Some(guarded) = &mut self.0 {
+            guarded.state.span().confirm_caller();
+            if let Some(caller) = guarded.origin.take().and_then(|origin| origin.caller()) {
+                contain(|| guarded.state.adopt(&caller));
+            }
         }
-    }
-
-    #[inline]
-    fn is_refused(&self) -> bool {
-        self.get().is_some_and(T::is_refused)
+        self.poll_admit(Some(cx))
     }
 
     fn panicked(&mut self) {

@@ -16,7 +16,6 @@ use super::{Enclosing, caller_may_differ};
 use crate::{
     config::{self, Config, EventLogger, Settings, SharedMeterProvider, SharedSettings, instrumentation_scope},
     conventions::Instruments,
-    usage::Budget,
 };
 
 /// Spares the probe while the global tracer is known to work.
@@ -68,7 +67,13 @@ impl Listeners {
     /// Whether anything listens now, or may once the caller is known.
     #[inline]
     pub(crate) fn any_possible(&self) -> bool {
-        self.any() || ((config::some_level_listens() || Budget::any_exists()) && caller_may_differ())
+        self.any() || Self::callers_may_listen()
+    }
+
+    /// Whether a caller that becomes known at the first poll could bring a listener or a budget.
+    #[inline]
+    pub(crate) fn callers_may_listen() -> bool {
+        config::some_level_listens() && caller_may_differ()
     }
 
     /// Whether content is wanted now, or may be once the caller is known.

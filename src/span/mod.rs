@@ -11,7 +11,7 @@ mod own_first;
 #[cfg_attr(not(feature = "tracing"), path = "without_tracing.rs")]
 mod tracing;
 
-pub(crate) use enclosing::{Enclosing, SharedEnclosing};
+pub(crate) use enclosing::Enclosing;
 pub use failure::TracedError;
 pub(crate) use failure::{causes, opaque_failure};
 pub use future::ResponseFuture;
@@ -19,7 +19,7 @@ pub(crate) use future::{CallerKnown, Complete, InFlight, caller_may_differ};
 pub(crate) use guard::{Finish, Guard};
 pub(crate) use listeners::Listeners;
 pub(crate) use open::OpenSpan;
-pub(crate) use origin::{CallSite, Origin, warn_of_lost_context, with_baggage_of};
+pub(crate) use origin::{Origin, parent_context, warn_of_lost_context, with_baggage_of};
 pub use origin::{carry_context, current_context};
 
 pub(crate) use self::tracing::TracingSpan;

@@ -9,7 +9,7 @@ use opentelemetry::{
 };
 
 use super::{
-    Enclosing, Listeners, SharedEnclosing, TracingSpan, failure,
+    Enclosing, Listeners, TracingSpan, failure,
     own_first::{OWN_END, OwnAttributesFirst},
     warn_of_lost_context, with_baggage_of,
 };
@@ -37,7 +37,7 @@ pub(crate) struct OpenSpan {
     /// False until the first poll, if the call may be beneath a `Buffer`. Its caller may have opted out of content.
     is_caller_known: AtomicBool,
     /// What the layers around this one have established.
-    outer: SharedEnclosing,
+    outer: Enclosing,
     /// `None` until the span has been started.
     start: Option<StartedWith>,
 }
@@ -56,7 +56,7 @@ impl OpenSpan {
     /// Starts the clock, but not yet the span. `inner` is what the layer establishes for the code inside it.
     #[inline]
     pub(crate) fn new(config: Config, listeners: Listeners, parent: &Context, inner: Enclosing) -> Self {
-        let (context, outer) = (inner.enter(parent), SharedEnclosing::of(parent));
+        let (context, outer) = (inner.enter(parent), Enclosing::of(parent).clone());
         let is_caller_known = AtomicBool::new(!super::caller_may_differ());
         // The wall clock can jump, so it gives only the start, and durations come from the monotonic one.
         let (started, started_at) = (Instant::now(), SystemTime::now());
@@ -74,11 +74,18 @@ impl OpenSpan {
     }
 
     pub(crate) fn outer(&self) -> &Enclosing {
-        self.outer.get()
+        &self.outer
     }
 
-    pub(crate) fn shared_outer(&self) -> &SharedEnclosing {
-        &self.outer
+    /// What this layer has established for the code inside it.
+    #[inline]
+    pub(crate) fn inner(&self) -> &Enclosing {
+        Enclosing::of(&self.context)
+    }
+
+    /// The time that a call waited for its budget is not the model's.
+    pub(crate) fn restart_clock(&mut self) {
+        (self.started, self.started_at) = (Instant::now(), SystemTime::now());
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -110,6 +117,10 @@ impl OpenSpan {
     /// The span's own ids, if it has been started.
     pub(crate) fn span_context(&self) -> Option<SpanContext> {
         self.start.as_ref().map(|_| self.context.span().span_context().clone()).filter(SpanContext::is_valid)
+    }
+
+    pub(crate) fn span_id(&self) -> Option<SpanId> {
+        self.start.as_ref().map(|_| self.context.span().span_context().span_id()).filter(|&id| id != SpanId::INVALID)
     }
 
     #[inline]
@@ -180,7 +191,7 @@ impl OpenSpan {
     /// Moves the call to a caller that became known late. A span cannot change its parent, so it gets a link.
     pub(crate) fn adopt(&mut self, caller: &Context, inner: Enclosing) {
         inner.correct(&self.context);
-        self.outer = SharedEnclosing::of(caller);
+        self.outer = Enclosing::of(caller).clone();
         self.listeners = Listeners::find(&self.config, caller);
         let Some(start) = &self.start else {
             self.context = inner.enter(caller);

@@ -11,7 +11,7 @@ use opentelemetry::{
     trace::TraceContextExt,
 };
 
-use super::{Enclosing, SharedEnclosing, TracingSpan, caller_may_differ, tracing};
+use super::{Enclosing, TracingSpan, caller_may_differ, tracing};
 use crate::config::Settings;
 
 /// The current context, to carry to another task with `with_context`.
@@ -35,7 +35,7 @@ fn restore_hidden(current: &mut Context) {
     let (own, spans) = (Enclosing::of(&hidden), Enclosing::of(current));
     let is_in_other_scope = !spans.scope.is_within(&own.scope);
     if own.is_within(spans) || is_in_other_scope {
-        *current = with_baggage_of(&hidden, current.with_value(SharedEnclosing::of(&hidden)));
+        *current = with_baggage_of(&hidden, own.clone().enter(current));
     }
 }
 
@@ -76,81 +76,47 @@ pub(crate) fn warn_of_lost_context(settings: &Settings) {
     );
 }
 
-/// The context in which a layer is being called.
-pub(crate) struct CallSite {
-    current: Context,
-    explicit: Option<Arc<Explicit>>,
+/// The parent of a call that is made now. `explicit` is one that the user gave.
+#[inline]
+pub(crate) fn parent_context(explicit: Option<&Context>) -> Context {
+    let current = current_context();
+    explicit.map(|given| overriding(given, &current)).unwrap_or(current)
 }
 
-struct Explicit {
-    /// A parent that the user gave.
-    given: Context,
-    /// That parent, with what it takes over from the call site.
-    parent: Context,
-}
-
-impl CallSite {
-    #[inline]
-    pub(crate) fn here(explicit: Option<&Context>) -> Self {
-        let current = current_context();
-        Self { explicit: explicit.map(|given| Explicit::new(given, &current)), current }
-    }
-
-    /// The parent, as far as it is known now.
-    #[inline]
-    pub(crate) fn parent(&self) -> &Context {
-        self.explicit.as_ref().map_or(&self.current, |explicit| &explicit.parent)
-    }
-
-    /// Notes the call site, for the first poll to compare with.
-    #[inline]
-    pub(crate) fn origin(&self) -> Origin {
-        let (trace, span) = ids(&self.current);
-        Origin {
-            enclosing: SharedEnclosing::of(&self.current),
-            trace,
-            span,
-            has_baggage: !self.current.baggage().is_empty(),
-            is_suppressed: self.current.is_telemetry_suppressed(),
-            tracing_span: caller_may_differ().then(tracing::current_span).flatten(),
-            explicit: self.explicit.clone(),
-        }
-    }
-}
-
-impl Explicit {
-    fn new(given: &Context, current: &Context) -> Arc<Self> {
-        Arc::new(Self { given: given.clone(), parent: overriding(given, current) })
-    }
-}
-
-/// Where a layer's future was made. It does not keep the span that was current there alive.
+/// Where a layer's future was made. It is kept only until the first poll.
 pub(crate) struct Origin {
-    enclosing: SharedEnclosing,
-    trace: TraceId,
-    span: SpanId,
-    has_baggage: bool,
-    is_suppressed: bool,
+    made_in: Context,
     /// The current `tracing` span, if the call may have come through a `Buffer`, which carries only that.
     tracing_span: Option<tracing::SpanId>,
-    explicit: Option<Arc<Explicit>>,
+    /// A parent that the user gave.
+    explicit: Option<Box<Context>>,
 }
 
 impl Origin {
-    /// Notes the current context. Also returns the parent, as far as it is known now.
     #[inline]
-    pub(crate) fn here(explicit: Option<Context>) -> (Self, Context) {
-        let site = CallSite::here(explicit.as_ref());
-        (site.origin(), site.explicit.map_or(site.current, |explicit| explicit.parent.clone()))
+    pub(crate) fn new(made_in: Context, explicit: Option<Context>) -> Self {
+        let tracing_span = caller_may_differ().then(tracing::current_span).flatten();
+        Self { made_in, tracing_span, explicit: explicit.map(Box::new) }
+    }
+
+    #[inline]
+    pub(crate) fn here(explicit: Option<Context>) -> Self {
+        Self::new(current_context(), explicit)
+    }
+
+    /// The parent, as far as it is known before the first poll.
+    #[inline]
+    pub(crate) fn parent(&self) -> Context {
+        self.parent_in(self.made_in.clone())
     }
 
     /// At a service's first poll: the parent, if it now proves to be another than at `call`.
     #[inline]
     pub(crate) fn caller(&self) -> Option<Context> {
         let is_unchanged = |polled_in: &Context| {
-            self.enclosing.is_in(polled_in)
-                && ids(polled_in).1 == self.span
-                && self.has_baggage != polled_in.baggage().is_empty()
+            Enclosing::is_same_in(&self.made_in, polled_in)
+                && ids(polled_in).1 == ids(&self.made_in).1
+                && self.made_in.baggage().is_empty() == polled_in.baggage().is_empty()
         };
         if Context::map_current(|polled_in| is_unchanged(polled_in) && tracing::hidden_context(polled_in).is_none()) {
             return None;
@@ -159,38 +125,36 @@ impl Origin {
         (!is_unchanged(&polled_in) && self.is_continued_by(&polled_in)).then(|| self.parent_in(polled_in))
     }
 
-    /// At a block's first poll: the parent, unless the block keeps the one that it was made in.
+    /// At a block's first poll: its parent.
     ///
     /// A service's call stays in its trace wherever it is polled, whereas a block goes where `with_context` puts it.
-    pub(crate) fn caller_of_block(&self) -> Option<Context> {
+    pub(crate) fn parent_of_block(self) -> Context {
         let polled_in = current_context();
-        let is_moved = ![TraceId::INVALID, self.trace].contains(&ids(&polled_in).0);
-        (is_moved || self.is_continued_by(&polled_in)).then(|| self.parent_in(polled_in))
+        let is_moved = ![TraceId::INVALID, ids(&self.made_in).0].contains(&ids(&polled_in).0);
+        if is_moved || self.is_continued_by(&polled_in) { self.parent_in(polled_in) } else { self.parent() }
     }
 
-    /// Whether `caller` has a span that was not current here.
-    pub(crate) fn misses_span_of(&self, caller: &Context) -> bool {
-        self.explicit.is_none() && ![SpanId::INVALID, self.span].contains(&ids(caller).1)
-    }
-
-    /// Whether `caller` has a scope or baggage that was not current here.
-    pub(crate) fn misses_baggage_of(&self, caller: &Context) -> bool {
-        let has_other_scope = !Enclosing::of(caller).scope.is(&self.enclosing.at_call().scope);
-        self.explicit.is_none() && (has_other_scope || (!self.has_baggage && !caller.baggage().is_empty()))
+    /// Whether `caller` has a span that was not current here, or a scope or baggage if those matter.
+    pub(crate) fn misses_part_of(&self, caller: &Context, sends_baggage: bool) -> bool {
+        let misses_span = ![SpanId::INVALID, ids(&self.made_in).1].contains(&ids(caller).1);
+        let misses_baggage = !Enclosing::of(caller).scope.is(&Enclosing::as_entered(&self.made_in).scope)
+            || (self.made_in.baggage().is_empty() && !caller.baggage().is_empty());
+        self.explicit.is_none() && (misses_span || (sends_baggage && misses_baggage))
     }
 
     fn is_continued_by(&self, polled_in: &Context) -> bool {
+        let Self { made_in, .. } = self;
         let is_inside = |trace: TraceId, later: &Enclosing| {
-            [TraceId::INVALID, trace].contains(&self.trace) && later.is_within(self.enclosing.get())
+            [TraceId::INVALID, trace].contains(&ids(made_in).0) && later.is_within(Enclosing::of(made_in))
         };
         let later = Enclosing::of(polled_in);
         let has_lost_nothing = is_inside(ids(polled_in).0, later)
-            && (!self.has_baggage || !polled_in.baggage().is_empty())
-            && (!self.is_suppressed || polled_in.is_telemetry_suppressed());
+            && (made_in.baggage().is_empty() || !polled_in.baggage().is_empty())
+            && (!made_in.is_telemetry_suppressed() || polled_in.is_telemetry_suppressed());
         let came_through_buffer = || {
             self.tracing_span.is_some()
                 && self.tracing_span == tracing::current_span()
-                && !SharedEnclosing::of(polled_in).is_empty()
+                && Enclosing::find(polled_in).is_some()
         };
         has_lost_nothing
             || later.overridden.as_deref().is_some_and(|(trace, overridden)| is_inside(*trace, overridden))
@@ -198,7 +162,7 @@ impl Origin {
     }
 
     fn parent_in(&self, ambient: Context) -> Context {
-        self.explicit.as_ref().map(|explicit| overriding(&explicit.given, &ambient)).unwrap_or(ambient)
+        self.explicit.as_ref().map(|explicit| overriding(explicit, &ambient)).unwrap_or(ambient)
     }
 }
 
@@ -208,7 +172,7 @@ fn overriding(explicit: &Context, ambient: &Context) -> Context {
     enclosing.reporting = overridden.reporting.clone().or(enclosing.reporting);
     enclosing.settings = enclosing.settings.with_opt_out_of(&overridden.settings);
     enclosing.budgets = enclosing.budgets.joined(&overridden.budgets);
-    enclosing.gate = overridden.gate.clone().or(enclosing.gate);
+    enclosing.turn = overridden.turn;
     overridden.overridden = None;
     enclosing.overridden = Some(Arc::new((ids(ambient).0, overridden)));
     enclosing.enter(explicit)

@@ -18,7 +18,7 @@ use tracing::{Level, Metadata, Span, dispatcher, field::Value, level_filters::Le
 use tracing_core::{Kind, callsite::DefaultCallsite, field::FieldSet, identify_callsite};
 use tracing_opentelemetry::{OpenTelemetrySpanExt, get_otel_context};
 
-use super::SharedEnclosing;
+use super::Enclosing;
 
 static CALLSITE: DefaultCallsite = DefaultCallsite::new(&METADATA);
 // It names no file or module, which `tracing-opentelemetry` would put on every span.
@@ -125,7 +125,7 @@ pub(super) fn hidden_context(current: &Context) -> Option<Context> {
     }
     ATTACHED.with_borrow(|attached| {
         let (context, span) = attached.as_ref()?;
-        (!SharedEnclosing::of(context).is_in(current) && *span != current_span()).then(|| context.clone())
+        (!Enclosing::is_same_in(context, current) && *span != current_span()).then(|| context.clone())
     })
 }
 

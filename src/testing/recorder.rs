@@ -38,7 +38,7 @@ impl Recorder {
             .with_span_processor(store.clone())
             .build();
         let logger_provider = SdkLoggerProvider::builder().with_log_processor(store.clone()).build();
-        let config = Config::new().enabled(true).same_provider_as_tracing(false);
+        let config = Config::new().enabled(true).same_provider_as_tracing(false).separate_ledger();
         Self { config, tracer_provider, logger_provider, store }
     }
 

@@ -6,6 +6,7 @@
 use std::{
     any::Any,
     iter,
+    mem::replace,
     sync::{Arc, Mutex, OnceLock},
 };
 
@@ -17,23 +18,42 @@ const LONGEST_CHAIN: usize = 512;
 
 /// The totals of one level or attempt.
 pub(crate) struct Account {
-    opened_in: Option<Arc<Account>>,
-    moved_to: OnceLock<Arc<Account>>,
+    /// A level that is called with no context gets its parent at its first poll.
+    parent: OnceLock<Arc<Account>>,
     /// The agent's name, if this is an agent's account.
     agent: Option<Arc<str>>,
-    books: Mutex<Books>,
+    tally: Mutex<Tally>,
     /// What the layer that opened the account shares with the code beneath it.
     pub(crate) holder: Box<dyn Any + Send + Sync>,
 }
 
 #[derive(Default)]
-struct Books {
+struct Tally {
     sums: Sums,
     is_closed: bool,
     is_discarded: bool,
     /// On an agent, its own model calls that followed a failed one.
     retries: u64,
     last_call_failed: bool,
+    last_call_refused: bool,
+}
+
+/// What the innermost agent hears of one of its model calls.
+#[derive(Clone, Copy)]
+pub(crate) enum CallEvent {
+    Admitted,
+    Refused,
+    /// It has ended, and this says whether it failed.
+    Ended(bool),
+}
+
+/// An account as its level's span reports it.
+pub(crate) struct Statement {
+    pub(crate) sums: Sums,
+    /// An agent's model calls and tool calls, without its sub-agents'. A failed model call and the next count as one.
+    pub(crate) own_calls: (u64, u64),
+    /// Whether a budget refused an agent's latest model call. The agent's own error may no longer show that.
+    pub(crate) is_refused: bool,
 }
 
 impl Account {
@@ -42,8 +62,8 @@ impl Account {
         agent: Option<Arc<str>>,
         holder: impl Any + Send + Sync,
     ) -> Arc<Self> {
-        let (opened_in, holder) = (outer.and_then(Self::parent_for_child).cloned(), Box::new(holder));
-        Arc::new(Self { opened_in, moved_to: OnceLock::new(), agent, books: Mutex::default(), holder })
+        let parent = outer.and_then(Self::parent_for_child).cloned().map_or_else(OnceLock::new, OnceLock::from);
+        Arc::new(Self { parent, agent, tally: Mutex::default(), holder: Box::new(holder) })
     }
 
     /// A job that starts its successor would make a chain without end. So a long chain leaves out the accounts that
@@ -52,20 +72,16 @@ impl Account {
         match self.outwards().count() {
             ..=LONG_CHAIN => Some(self),
             length if length <= LONGEST_CHAIN => self.outwards().find(|account| {
-                let books = lock(&account.books);
-                !books.is_closed || books.is_discarded
+                let tally = lock(&account.tally);
+                !tally.is_closed || tally.is_discarded
             }),
             _ => self.outwards().nth(LONGEST_CHAIN / 2),
         }
     }
 
-    fn parent(&self) -> Option<&Arc<Self>> {
-        self.moved_to.get().or(self.opened_in.as_ref())
-    }
-
     /// This account, then its ancestors.
     pub(crate) fn outwards(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
-        iter::successors(Some(self), |account| account.parent())
+        iter::successors(Some(self), |account| account.parent.get())
     }
 
     /// Whether this account is `other` or beneath it. A long chain may have left `other` out, so then it is assumed.
@@ -79,15 +95,25 @@ impl Account {
     }
 
     pub(crate) fn sums(&self) -> Sums {
-        lock(&self.books).sums
+        lock(&self.tally).sums
     }
 
-    pub(crate) fn add(&self, change: Sums) {
-        let mut books = lock(&self.books);
-        books.sums = books.sums + change;
-        if let Some(parent) = self.parent() {
-            parent.add(self.seen_from_above(change, books.is_discarded));
+    pub(crate) fn add(&self, change: &Sums, mut event: Option<CallEvent>) {
+        let mut tally = lock(&self.tally);
+        tally.sums = tally.sums + *change;
+        match event.take_if(|_| self.agent.is_some()) {
+            Some(CallEvent::Ended(failed)) => tally.retries += u64::from(replace(&mut tally.last_call_failed, failed)),
+            Some(event) => tally.last_call_refused = matches!(event, CallEvent::Refused),
+            None => {}
         }
+        if let Some(parent) = self.parent.get() {
+            parent.add(&self.seen_from_above(*change, tally.is_discarded), event);
+        }
+    }
+
+    /// For a refusal that no call stands for, such as that of a socket's audio.
+    pub(crate) fn note_refusal(&self) {
+        self.add(&Sums::default(), Some(CallEvent::Refused));
     }
 
     fn seen_from_above(&self, mut sums: Sums, is_discarded: bool) -> Sums {
@@ -103,44 +129,30 @@ impl Account {
 
     /// Makes the ancestors count what this account has spent, and what it will spend, as discarded.
     pub(crate) fn discard(&self) {
-        let mut books = lock(&self.books);
-        let before = self.seen_from_above(books.sums, books.is_discarded);
-        books.is_discarded = true;
-        if let Some(parent) = self.parent() {
-            parent.add(self.seen_from_above(books.sums, true) - before);
+        let mut tally = lock(&self.tally);
+        let before = self.seen_from_above(tally.sums, tally.is_discarded);
+        tally.is_discarded = true;
+        if let Some(parent) = self.parent.get() {
+            parent.add(&(self.seen_from_above(tally.sums, true) - before), None);
         }
     }
 
-    /// Hangs this account, with what it holds, beneath the account of a caller that became known late.
-    pub(crate) fn move_to(self: &Arc<Self>, outer: Option<&Arc<Self>>) {
+    /// Gives an account that has no parent the account of a caller that became known late.
+    pub(crate) fn join(self: &Arc<Self>, outer: Option<&Arc<Self>>) {
         let would_loop = |outer: &&Arc<Self>| outer.outwards().any(|account| Arc::ptr_eq(account, self));
         let Some(parent) = outer.filter(|outer| !would_loop(outer)).and_then(Self::parent_for_child) else { return };
-        let books = lock(&self.books);
-        if self.moved_to.set(Arc::clone(parent)).is_ok() {
-            let sums = self.seen_from_above(books.sums, books.is_discarded);
-            self.opened_in.iter().for_each(|previous| previous.add(Sums::default() - sums));
-            parent.add(sums);
+        let tally = lock(&self.tally);
+        if self.parent.set(Arc::clone(parent)).is_ok() {
+            parent.add(&self.seen_from_above(tally.sums, tally.is_discarded), None);
         }
-    }
-
-    /// Tells the innermost agent how one of its model calls ended, so that it can count its retries.
-    pub(crate) fn note_llm_request(self: &Arc<Self>, failed: bool) {
-        if let Some(agent) = self.outwards().find(|account| account.agent.is_some()) {
-            let mut books = lock(&agent.books);
-            books.retries += u64::from(books.last_call_failed);
-            books.last_call_failed = failed;
-        }
-    }
-
-    /// An agent's model calls and tool calls, without its sub-agents'. A failed model call and the next count as one.
-    pub(crate) fn own_calls(&self) -> (u64, u64) {
-        let Books { sums, retries, .. } = *lock(&self.books);
-        let own = sums.calls - sums.delegated_calls;
-        (own.llm_requests.unsigned_abs().saturating_sub(retries), own.tool_calls.unsigned_abs())
     }
 
     /// Marks the account's level as ended. Spend that arrives later is still added.
-    pub(crate) fn close(&self) {
-        lock(&self.books).is_closed = true;
+    pub(crate) fn close(&self) -> Statement {
+        let mut tally = lock(&self.tally);
+        tally.is_closed = true;
+        let own = tally.sums.calls - tally.sums.delegated_calls;
+        let own_calls = (own.llm_requests.unsigned_abs().saturating_sub(tally.retries), own.tool_calls.unsigned_abs());
+        Statement { sums: tally.sums, own_calls, is_refused: tally.last_call_refused }
     }
 }

@@ -11,23 +11,21 @@ impl Duties {
     pub(crate) const SPAN: Self = Self(1);
     /// Recording the token and cost metrics.
     pub(crate) const METRICS: Self = Self(1 << 1);
-    /// Adding the usage to the totals.
+    /// Adding the usage to the totals and the budgets.
     pub(crate) const TOTALS: Self = Self(1 << 2);
-    /// Giving the hook a record with the usage.
+    /// Giving the hook a record.
     pub(crate) const RECORD: Self = Self(1 << 3);
-    /// Giving the hook a record which says that there was no usage.
-    pub(crate) const EMPTY_RECORD: Self = Self(1 << 4);
     /// Counting the call in the totals.
-    pub(crate) const COUNT: Self = Self(1 << 5);
+    pub(crate) const COUNT: Self = Self(1 << 4);
     /// Recording the duration metrics.
-    pub(crate) const TIMING: Self = Self(1 << 6);
+    pub(crate) const TIMING: Self = Self(1 << 5);
     /// Sending the details event.
-    pub(crate) const EVENT: Self = Self(1 << 7);
+    pub(crate) const EVENT: Self = Self(1 << 6);
 
     /// What a layer leaves undone when something else reports the call. Its record and totals remain.
     pub(crate) const TELEMETRY: Self = Self(Self::SPAN.0 | Self::METRICS.0);
     /// All that reads a call's usage.
-    pub(crate) const BILLING: Self = Self(Self::TELEMETRY.0 | Self::TOTALS.0 | Self::RECORD.0 | Self::EMPTY_RECORD.0);
+    pub(crate) const BILLING: Self = Self(Self::TELEMETRY.0 | Self::TOTALS.0 | Self::RECORD.0);
 
     /// Whether any of `duties` is in this set.
     pub(crate) fn has(self, duties: Self) -> bool {
@@ -36,6 +34,10 @@ impl Duties {
 
     pub(crate) fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }
+    }
+
+    pub(crate) fn only(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 
     pub(crate) fn without(self, other: Self) -> Self {

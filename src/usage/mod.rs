@@ -22,30 +22,37 @@
 //! ```
 
 mod account;
-mod admission;
+mod books;
 mod budget;
-mod claim;
 mod duties;
 mod gateway;
+mod hold;
+mod ledger;
+mod memory;
 pub(crate) mod price;
 mod record;
 mod refusal;
 mod reporting;
+mod same_call;
 pub(crate) mod scope;
 mod totals;
+mod turn;
 pub(crate) mod value;
 
-pub(crate) use account::Account;
-pub(crate) use admission::{Budgets, Gate};
+pub(crate) use account::{Account, Statement};
 pub use budget::Budget;
-pub(crate) use budget::Debit;
-pub(crate) use claim::{Fingerprint, UsageClaim};
 pub(crate) use duties::Duties;
 pub(crate) use gateway::{Answer, GatewayCaller};
-pub use price::{PriceDate, Prices};
+pub(crate) use hold::{Budgets, Denial};
+pub(crate) use ledger::{Claim, Payer, Settled, View};
+pub(crate) use memory::LedgerMemory;
+pub use price::{Estimate, Evidence, PriceDate, Prices};
+pub(crate) use record::UsageHook;
 pub use record::{CallOutcome, CostSource, RecordId, ReportedBy, UsageItem, UsageRecord};
 pub use refusal::{BudgetExceeded, Limit, Spent};
 pub(crate) use reporting::ReportingRules;
+pub(crate) use same_call::Fingerprint;
 pub use scope::ScopeAttributes;
-pub(crate) use totals::{CallCounts, Spend, Sums};
+pub(crate) use totals::{Amounts, CallCounts, Spend, Sums};
 pub use totals::{NotCounted, Totals};
+pub(crate) use turn::{Blocker, Turn, TurnNumber};

@@ -10,11 +10,13 @@ use std::{
 use opentelemetry::{SpanId, TraceId};
 use serde::{Serialize, Serializer};
 
-use super::{PriceDate, ScopeAttributes};
+use super::{Estimate, PriceDate, ScopeAttributes};
 use crate::{
     model::{Operation, Units, Usage},
     wire::ResultId,
 };
+
+pub(crate) type UsageHook = dyn Fn(&UsageRecord) + Send + Sync;
 
 /// What one response was billed. It never holds content. See [`Config::on_usage`](crate::Config::on_usage).
 #[derive(Clone, Debug, Serialize)]
@@ -51,6 +53,12 @@ pub struct UsageRecord {
     pub reported_by: Option<ReportedBy>,
     /// One item for each model billed, starting with those that answered. There is always at least one.
     pub items: Vec<UsageItem>,
+    /// What was probably billed beyond the items, if they lack tokens or a price. It is never part of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
+    /// An earlier record of the same response, which had no usage. Its estimate no longer counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<RecordId>,
 }
 
 impl UsageRecord {

@@ -13,8 +13,9 @@ use super::{Account, UsageRecord};
 /// Costs are added in whole picodollars, so that moving one between sums leaves no rounding error.
 const PICODOLLARS: f64 = 1e12;
 
+/// An endless amount stops at one that still leaves room for sums.
 pub(super) fn to_picodollars(usd: f64) -> i128 {
-    (usd * PICODOLLARS).round() as i128
+    (usd * PICODOLLARS).round().min(1e30) as i128
 }
 
 pub(super) fn from_picodollars(picodollars: i128) -> f64 {
@@ -47,6 +48,12 @@ pub struct Totals {
     pub unreported_calls: u64,
     /// The calls whose cost is missing or short.
     pub unpriced_calls: u64,
+    /// The input tokens that the [estimates](super::Estimate) add to `input_tokens`.
+    pub estimated_input_tokens: u64,
+    /// The output tokens that the estimates add to `output_tokens`.
+    pub estimated_output_tokens: u64,
+    /// The dollars that the estimates add to `known_cost_usd`.
+    pub estimated_cost_usd: f64,
 }
 
 impl Totals {
@@ -142,18 +149,73 @@ summable! {
         delegated: Spend,
         /// What attempts spent before or after a later one replaced them.
         discarded: Spend,
+        /// What the estimates add to `kept` and `discarded`.
+        estimated: Spend,
         calls: CallCounts,
         /// The share of `calls` that sub-agents made.
         delegated_calls: CallCounts,
     }
 }
 
-fn to_count(sum: impl Into<i128>) -> u64 {
+summable! {
+    /// What a budget counts: what is spent, what is held, or a change to either.
+    Amounts {
+        picodollars: i128,
+        estimated_picodollars: i128,
+        tokens: i128,
+        estimated_tokens: i128,
+        calls: i128,
+        calls_in_flight: i64,
+        unpriced_calls: i64,
+        uncounted_calls: i64,
+    }
+}
+
+impl Amounts {
+    pub(super) fn of(sums: &Sums) -> Self {
+        Self {
+            picodollars: sums.kept.picodollars,
+            estimated_picodollars: sums.estimated.picodollars,
+            tokens: sums.kept.input_tokens + sums.kept.output_tokens,
+            estimated_tokens: sums.estimated.input_tokens + sums.estimated.output_tokens,
+            unpriced_calls: sums.calls.unpriced,
+            uncounted_calls: sums.calls.unreported,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_free(self) -> bool {
+        self.picodollars + self.estimated_picodollars == 0
+    }
+
+    pub(super) fn dollars(self) -> Self {
+        let Self { picodollars, estimated_picodollars, unpriced_calls, .. } = self;
+        Self { picodollars, estimated_picodollars, unpriced_calls, ..Self::default() }
+    }
+
+    /// The dollars and the tokens, without the calls.
+    pub(crate) fn spending(self) -> Self {
+        Self { calls: 0, calls_in_flight: 0, ..self }
+    }
+
+    pub(super) fn only_tokens(self) -> Self {
+        self.spending() - self.dollars()
+    }
+
+    /// A hold that is also large enough for the call that `other` is held for.
+    pub(super) fn at_least(self, other: Self) -> Self {
+        let total = |it: Self| it.picodollars + it.estimated_picodollars;
+        let Self { picodollars, estimated_picodollars, .. } = if total(other) > total(self) { other } else { self };
+        Self { picodollars, estimated_picodollars, tokens: self.tokens.max(other.tokens), ..self }
+    }
+}
+
+pub(super) fn to_count(sum: impl Into<i128>) -> u64 {
     sum.into().clamp(0, u64::MAX.into()) as u64
 }
 
 impl Spend {
-    pub(crate) fn of(record: &UsageRecord) -> Self {
+    fn of(record: &UsageRecord) -> Self {
         let count = |tokens: Option<u64>| i128::from(tokens.unwrap_or(0));
         let items = record.items.iter().map(|item| Self {
             input_tokens: count(item.tokens.input_tokens),
@@ -161,7 +223,7 @@ impl Spend {
             cache_read_tokens: count(item.tokens.cache_read_tokens),
             cache_write_tokens: count(item.tokens.cache_write_tokens),
             reasoning_tokens: count(item.tokens.reasoning_tokens),
-            picodollars: item.cost_usd.map_or(0, |cost| to_picodollars(cost).min(u64::MAX.into())),
+            picodollars: item.cost_usd.map_or(0, to_picodollars),
             items_with_tokens: item.tokens.is_reported().into(),
             items_with_cost: item.cost_usd.is_some().into(),
         });
@@ -180,6 +242,24 @@ impl Spend {
 }
 
 impl Sums {
+    pub(super) fn of(record: &UsageRecord) -> Self {
+        let is_priced = record.is_complete && record.cost_usd().is_some();
+        let calls = CallCounts {
+            unreported: (!record.is_complete).into(),
+            unpriced: (!is_priced).into(),
+            ..CallCounts::default()
+        };
+        let estimated = record.estimate.map(|estimate| Spend {
+            input_tokens: estimate.input_tokens.into(),
+            output_tokens: estimate.output_tokens.into(),
+            picodollars: estimate.cost_usd.map_or(0, to_picodollars),
+            items_with_tokens: (estimate.input_tokens + estimate.output_tokens > 0).into(),
+            items_with_cost: estimate.cost_usd.is_some().into(),
+            ..Spend::default()
+        });
+        Self { kept: Spend::of(record), estimated: estimated.unwrap_or_default(), calls, ..Self::default() }
+    }
+
     pub(crate) fn of_calls(calls: CallCounts) -> Self {
         Self { calls, ..Self::default() }
     }
@@ -199,6 +279,9 @@ impl Sums {
             llm_requests: to_count(calls.llm_requests),
             unreported_calls: to_count(calls.unreported + calls.open),
             unpriced_calls,
+            estimated_input_tokens: to_count(self.estimated.input_tokens),
+            estimated_output_tokens: to_count(self.estimated.output_tokens),
+            estimated_cost_usd: from_picodollars(self.estimated.picodollars),
         }
     }
 }

@@ -28,6 +28,7 @@ mod providers;
 mod reply;
 mod request;
 mod request_shape;
+mod request_size;
 mod response;
 mod route;
 mod router;
@@ -35,7 +36,7 @@ mod sniff;
 pub(crate) mod socket;
 mod stream_usage;
 
-pub(crate) use batch::{BatchReader, BatchResult, BatchSource, ResultId};
+pub(crate) use batch::{BatchReader, BatchResult, BatchSource, ResultId, creates_batch};
 pub use custom::{EventKind, Format};
 pub(crate) use endpoint::Endpoint;
 pub use formats::BuiltIn;

@@ -8,6 +8,7 @@ use super::{
     formats::Background,
     json::{Parser, Shape, Value},
     request_shape,
+    request_size::RequestSize,
 };
 use crate::model::{Input, ModelRequest};
 
@@ -42,6 +43,7 @@ pub(crate) struct RequestReader {
     parser: Option<Box<Parser>>,
     /// Set for a multipart body, whose fields reach the parser at the end.
     form: Option<Box<Form>>,
+    size: RequestSize,
 }
 
 impl RequestReader {
@@ -54,6 +56,7 @@ impl RequestReader {
             decoder: Decoder::new(headers),
             parser: None,
             form: takes_uploads(call).then(|| Form::new(headers, detail.content)).flatten(),
+            size: RequestSize::default(),
         }
     }
 
@@ -62,10 +65,14 @@ impl RequestReader {
             return;
         }
         if let Some(form) = &mut self.form {
+            self.size.total += bytes.len() as u64;
             return self.decoder.feed(bytes, |bytes| form.feed(bytes));
         }
         let parser = self.parser.get_or_insert_with(|| new_parser(&self.call, self.content));
-        self.decoder.feed(bytes, |bytes| parser.feed(bytes).is_none());
+        self.decoder.feed(bytes, |bytes| {
+            self.size.feed(bytes);
+            parser.feed(bytes).is_none()
+        });
     }
 
     /// Call it once, whether or not the body has ended.
@@ -74,7 +81,9 @@ impl RequestReader {
         request.operation = self.call.operation();
         let (gap, stream_options) = (self.decoder.gap(), StreamOptions::Settled);
         let mut reading = RequestReading { request, gap, has_shape: false, stream_options };
+        let mut media_bytes = self.size.media();
         if let Some(form) = self.form.take() {
+            media_bytes = self.size.total;
             reading.gap = reading.gap.or(form.gap());
             self.parser.insert(new_parser(&self.call, self.content)).feed(form.to_json().as_bytes());
         }
@@ -83,6 +92,7 @@ impl RequestReader {
             // A body that is not JSON from its first byte is the upload itself.
             let is_upload = takes_uploads(&self.call) && !parser.root().exists();
             reading.gap = reading.gap.or(gap.filter(|_| !is_upload));
+            media_bytes = if is_upload { self.size.total } else { media_bytes };
             self.read(parser.root(), &mut reading.request);
             reading.has_shape = match self.call.dialect {
                 Dialect::BuiltIn(codec) => request_shape::fits(codec.name, parser.root()),
@@ -95,6 +105,7 @@ impl RequestReader {
             parser.recycle();
         }
         let request = &mut reading.request;
+        (request.terms.text_bytes, request.terms.media_bytes) = (self.size.total - media_bytes, media_bytes);
         if let Dialect::BuiltIn(codec) = self.call.dialect {
             request.openai_api_type = codec.openai_api_type;
             request.output_type = request.output_type.or(codec.output_type);

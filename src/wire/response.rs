@@ -10,7 +10,7 @@ use super::{
     reply::Interpreter,
     sniff::{self, Opening},
 };
-use crate::model::ModelResponse;
+use crate::model::{ModelResponse, OutputSize};
 
 /// What one frame held.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,6 +39,8 @@ pub(crate) struct ResponseReading<'a> {
     /// Whether it stopped before its last event.
     pub(crate) cut_short: bool,
     pub(crate) gap: Option<Gap>,
+    /// `None` if the output cannot be measured, or was made whole and not seen to its end.
+    pub(crate) output: Option<OutputSize>,
 }
 
 /// Reads a reply's body as it passes.
@@ -134,7 +136,7 @@ impl ResponseReader {
         let State { decoder, body } = &mut *self.0;
         // The usual frame of a stream is one event that does not matter.
         if let (Decoder::Identity, Framing::Lines(lines)) = (decoder, &mut body.framing) {
-            bytes = lines.sift(bytes, &body.interpreter);
+            bytes = lines.sift(bytes, &mut body.interpreter);
             if bytes.is_empty() {
                 return Progress { output_chunks: 0, complete: body.interpreter.is_complete() };
             }
@@ -152,9 +154,13 @@ impl ResponseReader {
         self.0.body.interpreter.may_end()
     }
 
-    /// Whether the stream has given its finish reason, and may still send usage.
-    pub(crate) fn awaits_usage(&self) -> bool {
-        self.has_finish_reason() && self.0.body.interpreter.has_events() && !self.0.body.interpreter.has_nothing_more()
+    /// Whether the stream has given the finish reason of each of its `choices`, and may still send usage.
+    pub(crate) fn awaits_usage(&self, choices: u64) -> bool {
+        let interpreter = &self.0.body.interpreter;
+        interpreter.may_end()
+            && !interpreter.is_generating(choices)
+            && interpreter.has_events()
+            && !interpreter.has_nothing_more()
     }
 
     /// Call it once.
@@ -174,7 +180,8 @@ impl ResponseReader {
         let is_malformed = ending == Ending::Unreadable && end == End::Clean && !interpreter.has_failed();
         let gap = decoder.gap().or(interpreter.first_gap()).or(is_malformed.then_some(Gap::Malformed));
         let streamed = interpreter.has_events() || (body.label != Label::Other && !interpreter.has_document());
-        ResponseReading { response: interpreter.finish(), streamed, cut_short, gap }
+        let output = (!is_unreadable && (streamed || !cut_short)).then(|| interpreter.output_size());
+        ResponseReading { response: interpreter.finish(), streamed, cut_short, gap, output }
     }
 }
 

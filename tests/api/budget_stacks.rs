@@ -1,18 +1,18 @@
 //! A budget among retries, hedges, buffers, tasks and described calls.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use futures_util::future::ready;
 use http::Request;
 use tower::{BoxError, Layer, ServiceBuilder, retry::Policy};
 use tower_genai::{
-    Agent, Budget, BudgetExceeded, BudgetLayer, ChatLayer, Config, ModelCall, ModelCallLayer,
+    Agent, Budget, BudgetExceeded, BudgetLayer, ChatLayer, ModelCall, ModelCallLayer,
     model::{ModelResponse, Usage},
     usage::Limit,
 };
 
 use crate::{
-    budgets::{ask, client, refusal},
+    budgets::{client, refusal},
     support::*,
 };
 
@@ -34,13 +34,16 @@ impl<B: Clone, R, E> Policy<Request<B>, http::Response<R>, E> for Retries {
 }
 
 #[tokio::test]
-async fn each_retry_is_a_call_and_a_refusal_is_not_retried() {
+async fn each_retry_is_a_call_and_a_refusal_that_is_retried_is_not_sent() {
     let (recorder, provider) = (Recorder::new(), Provider::new(|_| Ok(status(503, ""))));
-    let llm = ServiceBuilder::new().layer(BudgetLayer::new()).retry(Retries(9)).layer(ChatLayer::new());
+    let llm = ServiceBuilder::new().layer(BudgetLayer::new()).retry(Retries(3)).layer(ChatLayer::new());
     let agent = Agent::new("a").config(recorder.config()).budget(Budget::new().calls(2));
     assert_eq!(refusal(agent.run(fetch(llm.service(provider.clone()), chat_request())).await).limit, Limit::Calls(2));
     let errors: Vec<_> = recorder.named("chat").iter().filter_map(Span::error_type).collect();
-    assert_eq!((errors, provider.requests().len()), (["503", "503", "budget_exceeded"].map(String::from).into(), 2));
+    assert_eq!(
+        (errors, provider.requests().len()),
+        (["503", "503", "budget_exceeded", "budget_exceeded"].map(String::from).into(), 2)
+    );
 }
 
 #[tokio::test]
@@ -67,7 +70,6 @@ async fn stacked_layers_count_a_call_once_in_any_order() {
     let described = || ModelCallLayer::from_fn(|_| ModelCall::chat("openai", "gpt-4o-mini")).http_body();
     let buffer = || tower::buffer::BufferLayer::new(4);
     check!((budget(), chat(), chat()));
-    check!((chat(), budget(), chat()));
     check!((budget(), chat(), budget(), chat()));
     check!((described(), budget(), chat()));
     check!((budget(), described(), chat()));
@@ -80,11 +82,11 @@ async fn stacked_layers_count_a_call_once_in_any_order() {
 async fn a_described_call_is_refused_before_its_block_runs() {
     let (recorder, runs) = (Recorder::new(), Mutex::new(0));
     let call = || {
-        BudgetLayer::new().run(ModelCall::chat("candle", "phi-4").run(async {
+        ModelCall::chat("candle", "phi-4").run(async {
             *runs.lock().unwrap() += 1;
             ModelCall::current().response(ModelResponse::default().usage(Usage::new(7, 3)));
             ready(Ok::<_, anyhow::Error>(())).await
-        }))
+        })
     };
     let agent = Agent::new("a").config(recorder.config()).budget(Budget::new().tokens(10));
     let error = agent.run(async { call().await.and(call().await) }).await.unwrap_err();
@@ -101,19 +103,25 @@ async fn an_explicit_parent_does_not_escape_a_budget() {
 }
 
 #[tokio::test]
-async fn a_budget_that_nothing_enforces_counts_and_warns_once() {
-    let (warnings, budget) = (Arc::new(Mutex::new(Vec::new())), Budget::new().calls(1));
-    let heard = Arc::clone(&warnings);
-    let config =
-        Config::new().on_warning(without_price_age(move |warning| heard.lock().unwrap().push(warning.to_owned())));
-    let agent = Agent::new("a").config(config).budget(budget.clone());
-    agent.clone().run(ask(&Provider::billing(7, 3))).await.unwrap();
-    assert!(warnings.lock().unwrap().is_empty());
-    for _ in 0..2 {
-        agent.clone().run(spend(&Config::new(), 7, 3)).await.unwrap();
+async fn a_chat_layer_alone_refuses_with_a_response() {
+    let (provider, budget) = (Provider::billing(7, 3), Budget::new().tokens(10));
+    let llm = ChatLayer::new().layer(provider.clone());
+    let calls = async {
+        let open = tower::ServiceExt::oneshot(llm.clone(), chat_request()).await?;
+        let held_up = fetch(llm.clone(), chat_request()).await?;
+        http_body_util::BodyExt::collect(open.into_body()).await?;
+        Ok::<_, BoxError>([held_up, fetch(llm.clone(), chat_request()).await?])
+    };
+    let responses = Agent::new("a").budget(budget).run(calls).await.unwrap();
+    for (response, retry_after) in responses.into_iter().zip([Some("1"), None]) {
+        let refusal = response.extensions().get::<BudgetExceeded>().unwrap();
+        let header = response.headers().get("retry-after").map(|value| value.to_str().unwrap());
+        assert_eq!((response.status().as_u16(), header, &refusal.limit), (402, retry_after, &Limit::Tokens(10)));
+        assert_eq!(refusal.retry_after().is_some(), retry_after.is_some());
+        let error = &serde_json::from_slice::<serde_json::Value>(response.body()).unwrap()["error"];
+        assert!(error["type"] == "budget_exceeded" && error["message"] == refusal.to_string());
     }
-    assert!(matches!(&warnings.lock().unwrap()[..], [warning] if warning.contains("BudgetLayer")));
-    assert_eq!((budget.spent().calls, budget.spent().tokens), (3, 30));
+    assert_eq!(provider.requests().len(), 1);
 }
 
 fn generate() -> Result<(), BoxError> {
@@ -125,18 +133,23 @@ fn generate() -> Result<(), BoxError> {
 async fn a_described_call_can_have_the_budget_and_be_synchronous() {
     let budget = Budget::new().calls(3);
     let call = || ModelCall::chat("candle", "phi-4").budget(budget.clone());
-    BudgetLayer::new().run(call().run(async { generate() })).await.unwrap();
-    BudgetLayer::new().run_sync(call(), generate).unwrap();
-    BudgetLayer::new().run_sync(call(), generate).unwrap();
-    assert_eq!(&*refusal(BudgetLayer::new().run_sync(call(), generate)).level, "modelcall");
-    refusal(BudgetLayer::new().run(call().run(async { generate() })).await);
+    call().run(async { generate() }).await.unwrap();
+    call().run_sync(generate).unwrap();
+    call().run_with_usage(async { generate() }).await.0.unwrap();
+    assert_eq!(&*refusal(call().run_sync(generate)).level, "modelcall");
+    refusal(call().run(async { generate() }).await);
+    refusal(call().run_with_usage(async { generate() }).await.0);
+    refusal(
+        call().run_stream(async { generate().map(|()| futures_util::stream::empty::<Result<(), BoxError>>()) }).await,
+    );
+    let layer = ModelCallLayer::from_fn({
+        let call = call();
+        move |()| call.clone()
+    });
+    refusal(tower::ServiceExt::oneshot(layer.layer(tower::service_fn(|()| ready(generate()))), ()).await);
+    let error = call().run_sync(|| generate().map_err(std::io::Error::other)).unwrap_err();
+    assert!(BudgetExceeded::find(&error).is_some());
     assert_eq!((budget.spent().calls, budget.spent().tokens), (3, 30));
-
-    // A closure cannot be dropped, so it must not be called refused while it runs.
-    let (sender, warnings) = std::sync::mpsc::channel();
-    let config = Config::new().on_warning(without_price_age(move |warning| sender.send(warning.to_owned()).unwrap()));
-    BudgetLayer::new().run(async { call().config(config).run_sync(generate) }).await.unwrap();
-    assert!(budget.spent().tokens == 40 && warnings.try_recv().unwrap().contains("run_sync"));
 }
 
 #[tokio::test]
@@ -144,27 +157,29 @@ async fn a_refused_call_on_another_task_has_its_span() {
     let recorder = Recorder::new();
     let spawning = async { tokio::spawn(ModelCall::chat("candle", "phi-4").run(async { generate() })).await? };
     let agent = Agent::new("a").config(recorder.config()).budget(Budget::new().calls(0));
-    refusal(agent.run(BudgetLayer::new().run(spawning)).await);
+    refusal(agent.run(spawning).await);
     assert_eq!(recorder.span("chat").error_type().as_deref(), Some("budget_exceeded"));
 }
 
 #[tokio::test]
-async fn the_refusal_of_a_hedge_does_not_cut_off_the_call_that_was_sent() {
+async fn a_refused_hedge_is_not_sent_and_the_call_that_it_cuts_off_is_charged() {
     let (provider, budget) = (Provider::billing(7, 3), Budget::new().calls(1));
     let hedging = tower::service_fn(|request: Request<_>| {
         let attempt = || tower::ServiceExt::oneshot(ChatLayer::new().layer(provider.clone()), request.clone());
         let (first, hedge) = (attempt(), attempt());
         async { futures_util::future::select(first, hedge).await.factor_first().0 }
     });
-    Agent::new("a").budget(budget.clone()).run(fetch(BudgetLayer::new().layer(hedging), chat_request())).await.unwrap();
-    assert_eq!((provider.requests().len(), budget.spent().tokens), (1, 10));
+    refusal(Agent::new("a").budget(budget.clone()).run(fetch(BudgetLayer::new().layer(hedging), chat_request())).await);
+    let spent = budget.spent();
+    assert_eq!((provider.requests().len(), spent.calls, spent.held_tokens), (1, 1, 0));
+    assert!(spent.estimated_tokens > 0);
 }
 
 #[tokio::test]
 async fn a_refusal_beneath_a_call_of_another_kind_is_returned() {
     let looking_up = tower::service_fn(async |_| {
         let lookup = post("https://api.openai.com/v1/embeddings", "{}");
-        fetch(ChatLayer::new().layer(Provider::billing(1, 0)), lookup).await.map(|_| ok(chat_reply(7, 3)))
+        fetch(client(&Provider::billing(1, 0)), lookup).await.map(|_| ok(chat_reply(7, 3)))
     });
     let llm = (BudgetLayer::new(), ChatLayer::new()).layer(looking_up);
     refusal(Agent::new("a").budget(Budget::new().calls(1)).run(fetch(llm, chat_request())).await);

@@ -150,38 +150,8 @@ async fn an_amount_that_is_not_one_is_an_error_and_lets_nothing_through() {
 }
 
 #[tokio::test]
-async fn a_dollar_budget_refuses_after_a_reply_with_no_price() {
-    let mut reply = chat_reply(7, 3);
-    reply["model"] = "homemade".into();
-    let unpriced = Provider::new(move |_| Ok(ok(&reply)));
-    let without_usage = Provider::new(|_| Ok(ok(json!({"model": "homemade", "choices": [{"finish_reason": "stop"}]}))));
-    let run = async |budget, provider: &Provider| {
-        let call = || fetch(client(provider), post("http://llm.example/v1/chat/completions", chat_body()));
-        Agent::new("a").budget(budget).run(async { call().await.and(call().await) }).await
-    };
-    for provider in [&unpriced, &without_usage] {
-        let refusal = refusal(run(Budget::new().usd(5.0), provider).await);
-        assert_eq!((&refusal.limit, refusal.spent.unpriced_calls), (&Limit::Unpriced(Some("homemade".into())), 1));
-        assert!(refusal.to_string().contains("allow_unpriced"));
-        let is_unpriced = matches!(refusal.limit, Limit::Unpriced(_));
-        assert_eq!(refusal.to_string().contains("feature `prices`"), is_unpriced && !cfg!(feature = "prices"));
-        run(Budget::new().usd(5.0).allow_unpriced(), provider).await.unwrap();
-    }
-    run(Budget::new().tokens(100), &unpriced).await.unwrap();
-    let budget = Budget::new().tokens(100);
-    assert_eq!(refusal(run(budget.clone(), &without_usage).await).limit, Limit::Uncounted);
-    budget.set_spent_tokens(40);
-    assert_eq!(
-        (budget.reached(), budget.clone().usd(1.0).reached()),
-        (None, Some(Limit::Unpriced(Some("homemade".into()))))
-    );
-    budget.set_spent_usd(0.5).unwrap();
-    assert_eq!((budget.reached(), budget.spent().usd), (None, 0.5));
-}
-
-#[tokio::test]
 async fn a_stream_is_in_flight_until_it_ends_and_a_stopped_one_locks_nobody_out() {
-    let budget = Budget::new().usd(0.10).calls_in_flight(1);
+    let budget = Budget::new().usd(0.15).calls_in_flight(1);
     let events = chat_events(9, 2);
     let provider = Provider::replying(Script::new(events.clone()));
     let open = async || client(&provider).oneshot(chat_request()).await.map(http::Response::into_body);
@@ -195,7 +165,8 @@ async fn a_stream_is_in_flight_until_it_ends_and_a_stopped_one_locks_nobody_out(
     };
     Agent::new("a").config(ten_cents()).budget(budget.clone()).run_infallible(calls).await;
     let spent = budget.spent();
-    assert_eq!((spent.calls, spent.calls_in_flight, spent.tokens, spent.unpriced_calls), (2, 0, 11, 0));
+    assert_eq!((spent.calls, spent.calls_in_flight, spent.tokens - spent.estimated_tokens), (2, 0, 11));
+    assert_eq!((spent.usd, spent.estimated_usd, spent.unpriced_calls), (0.2, 0.1, 1));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
@@ -253,7 +224,7 @@ async fn a_background_response_is_fetched_past_a_spent_budget_and_debited_once()
     let (llm, budget) = (client(&Provider::in_turn(replies.map(ok))), Budget::new().calls(1).usd(1.0));
     let calls = async {
         fetch(llm.clone(), post("https://api.openai.com/v1/responses", json!({"background": true}))).await?;
-        assert_eq!(budget.spent().unpriced_calls, 0);
+        assert_eq!((budget.spent().unpriced_calls, budget.spent().estimated_usd), (1, 0.1));
         fetch(llm, Request::get("https://api.openai.com/v1/responses/r").body(Default::default())?).await
     };
     Agent::new("a").config(ten_cents()).budget(budget.clone()).run(calls).await.unwrap();
@@ -261,7 +232,7 @@ async fn a_background_response_is_fetched_past_a_spent_budget_and_debited_once()
 }
 
 #[tokio::test]
-async fn a_database_on_a_host_of_googles_is_not_a_model_and_hidden_tokens_stop_a_token_budget() {
+async fn a_database_on_a_host_of_googles_is_not_a_model_and_hidden_tokens_are_estimated() {
     let (provider, budget) = (Provider::new(|_| Ok(ok("{}"))), Budget::new().tokens(100));
     let calls = async {
         for collection in ["interactions", "responses", "embeddings", "decisions"] {
@@ -274,5 +245,5 @@ async fn a_database_on_a_host_of_googles_is_not_a_model_and_hidden_tokens_stop_a
         fetch(client(&Provider::in_turn([audio])), speech).await
     };
     Agent::new("a").budget(budget.clone()).run(calls).await.unwrap();
-    assert_eq!(budget.reached(), Some(Limit::Uncounted));
+    assert_eq!((budget.reached(), budget.spent().estimated_tokens), (None, 13));
 }

@@ -1,7 +1,6 @@
 //! Counting once across processes, over real connections.
 
 use std::{
-    convert::Infallible,
     future::ready,
     net::SocketAddr,
     sync::{Arc, Mutex},
@@ -209,7 +208,7 @@ async fn a_server_with_a_model_in_its_own_process_takes_the_usage() {
     let model = service_fn(move |_: Request<Incoming>| {
         ModelCall::chat("candle", "phi").config(config.clone()).run(async {
             ModelCall::current().response(ModelResponse::default().usage(Usage::new(9, 2)));
-            Ok::<_, Infallible>(ok(chat_reply(9, 2)))
+            Ok::<_, BoxError>(ok(chat_reply(9, 2)))
         })
     });
     call(internal(client.config()), &chat_url(serve(ContinueTraceLayer::new().layer(model)).await)).await;

@@ -130,7 +130,7 @@ async fn stop_after(recorder: &Recorder, wanted: usize, delay: Duration) -> mpsc
     closed
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_drop_at_the_finish_reason_reads_on_briefly_and_an_earlier_one_cancels_at_once() {
     let [no_time, soon, too_late] = [0, 50, 60_000].map(Duration::from_millis);
     for (wanted, delay, stays_open, bill) in
@@ -143,8 +143,8 @@ async fn a_drop_at_the_finish_reason_reads_on_briefly_and_an_earlier_one_cancels
         let in_time = if stays_open { (0, 0) } else { bill };
         assert_eq!(recorder.span("invoke_agent").tokens("tower_genai.usage"), in_time);
 
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        assert_eq!(body.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+        let closed = tokio::task::spawn_blocking(move || body.recv_timeout(Duration::from_secs(30))).await.unwrap();
+        assert_eq!(closed, Err(mpsc::RecvTimeoutError::Disconnected));
         assert_eq!((recorder.billed(), recorder.recorded(), recorder.records().len()), (bill, bill, 1));
         assert_eq!(recorder.records()[0].is_complete, bill != (0, 0));
     }

@@ -197,7 +197,7 @@ async fn a_background_response_is_billed_once_to_the_scope_that_queued_it() {
     let queue = fetch(llm.clone(), post("https://api.openai.com/v1/responses", json!({"background": true})));
     let run = Agent::new("a").config(recorder.config()).run(async { queue.await.map(|_| Agent::current()) });
     let agent = Scope::new().user("u").run(run).await.unwrap();
-    assert_eq!((agent.usage().unwrap().unreported_calls, recorder.records().len()), (1, 0));
+    assert_eq!((agent.usage().unwrap().unreported_calls, recorder.records()[0].is_complete), (1, false));
 
     for _ in 0..2 {
         let poll = http::Request::get("https://api.openai.com/v1/responses/resp_1").body(Default::default()).unwrap();
@@ -205,7 +205,8 @@ async fn a_background_response_is_billed_once_to_the_scope_that_queued_it() {
     }
     let totals = agent.usage().unwrap();
     assert_eq!((totals.input_tokens, totals.llm_requests, totals.is_complete()), (9, 1, true));
-    assert_eq!((recorder.recorded(), recorder.records()[0].scope.user()), ((9, 2), Some("u")));
+    let [queued, done] = recorder.records().try_into().unwrap();
+    assert_eq!((recorder.recorded(), done.scope.user(), done.replaces), ((9, 2), Some("u"), Some(queued.id)));
 }
 
 #[tokio::test]

@@ -16,7 +16,8 @@ async fn any_cut_into_frames_gives_the_same_records() {
         let in_two = (0..body.len()).map(|at| Script::new([body[..at].to_vec(), body[at..].to_vec()]));
         for frames in in_two.chain((1..=70).map(|size| cut(body, size))) {
             let (sender, records) = std::sync::mpsc::channel();
-            let config = recorder.spans_only().on_usage(move |record| _ = sender.send(record.clone()));
+            let config =
+                recorder.spans_only().separate_ledger().on_usage(move |record| _ = sender.send(record.clone()));
             let client = ChatLayer::new().config(config).layer(Provider::replying(frames));
             assert_eq!(fetch(client, get(url)).await.unwrap().body(), body);
             let read = Vec::from_iter(records.try_iter().map(|it| (it.id, it.input_tokens(), it.output_tokens())));

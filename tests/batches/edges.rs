@@ -1,7 +1,7 @@
 //! Downloads that only look like results, or are a part of them, or hold results that are not chat.
 
 use serde_json::json;
-use tower_genai::{Agent, Budget, usage::Limit};
+use tower_genai::{Agent, Budget};
 
 use crate::files::*;
 
@@ -35,7 +35,7 @@ async fn a_result_cut_by_a_range_is_missed_once_and_locks_no_budget() {
 
     let damaged = format!("{}{{\"custom_id\": \n", lines([openai_chat(4)]));
     Agent::new("a").budget(budget.clone()).run_infallible(download(&layer, FILE, &damaged)).await;
-    assert_eq!(budget.reached(), Some(Limit::Uncounted));
+    assert_eq!((completeness(&recorder), budget.reached()), (vec![true, false, true, true, false], None));
 }
 
 #[tokio::test]

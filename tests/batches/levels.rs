@@ -54,5 +54,5 @@ async fn a_download_that_breaks_does_not_lock_a_budget() {
     let layer = ChatLayer::new().config(recorder.config().price(|_| Some(0.25)));
     let client = ServiceBuilder::new().layer(layer).service(provider);
     Agent::new("nightly").budget(budget.clone()).run(fetch(client, get(ANTHROPIC))).await.unwrap_err();
-    assert_eq!((budget.spent().usd, budget.reached()), (0.25, None));
+    assert_eq!((budget.spent().usd, budget.spent().estimated_usd, budget.reached()), (0.5, 0.25, None));
 }

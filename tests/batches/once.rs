@@ -81,7 +81,9 @@ async fn an_outer_layer_reads_what_an_inner_one_cannot_decode() {
         .layer(ChatLayer::new().config(recorder.config()))
         .service(Provider::in_turn([encoded]));
     fetch(client, get(ANTHROPIC)).await.unwrap();
-    assert_eq!((recorder.billed(), completeness(&recorder)), ((1000, 100), vec![true]));
+    assert_eq!((recorder.billed(), completeness(&recorder)), ((1000, 100), vec![true, false, true]));
+    let [_, missed, nothing_missed] = recorder.records().try_into().unwrap();
+    assert_eq!((recorder.recorded(), nothing_missed.replaces), ((1000, 100), Some(missed.id)));
 }
 
 #[tokio::test]

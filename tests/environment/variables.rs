@@ -166,7 +166,7 @@ fn installed_settings_reach_layers_that_exist_and_have_none_of_their_own() {
         assert_eq!((installed.billed(), own.billed()), ((7, 3), (1, 1)));
 
         assert_eq!(own.config().enabled(false).install().unwrap_err().setting(), "Config::install");
-        assert!(Config::new().is_enabled() && !Config::from_env().unwrap().is_enabled());
+        assert!(Config::new().is_enabled() && Config::from_env().unwrap().is_enabled());
         Value::Null
     });
 }

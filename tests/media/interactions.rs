@@ -83,7 +83,8 @@ async fn a_background_call_is_counted_at_the_first_poll_that_finds_it_finished()
     .await;
     let names: Vec<_> = recorder.spans().iter().map(|span| span.name.clone()).collect();
     assert_eq!(names, ["generate_content research", "fetch_response", "generate_content research"]);
-    assert_eq!((recorder.recorded(), recorder.records().len()), ((100, 9), 1));
+    let [queued, done] = recorder.records().try_into().unwrap();
+    assert_eq!((recorder.recorded(), queued.is_complete, done.replaces), ((100, 9), false, Some(queued.id)));
 }
 
 #[tokio::test]
@@ -97,5 +98,6 @@ async fn a_background_stream_that_breaks_is_counted_once_when_it_is_resumed() {
     let broken = |events: String| Response::new(Script::whole(events).then_fail("reset"));
     let resume = || get(&format!("{URL}/i1?stream=true"));
     let recorder = play([(in_background(), broken(start)), (resume(), broken(middle)), (resume(), ok(sse(end)))]).await;
-    assert_eq!((recorder.recorded(), recorder.records().len()), ((100, 9), 1));
+    let [queued, done] = recorder.records().try_into().unwrap();
+    assert_eq!((recorder.recorded(), queued.is_complete, done.replaces), ((100, 9), false, Some(queued.id)));
 }

@@ -47,7 +47,7 @@ async fn a_video_is_counted_once_wherever_it_was_started() {
         let (recorder, gap) = (Recorder::new(), (post(&openai("videos"), "{}"), ok("{}")));
         let sums = totals(&recorder, calls.into_iter().chain([gap]).collect()).await;
         assert_eq!((sums.known_cost_usd, sums.unreported_calls, sums.unpriced_calls), (0.5, 1, 1));
-        let [video, _] = recorder.records().try_into().unwrap();
+        let [video] = Vec::from_iter(recorder.records().into_iter().filter(|it| it.is_complete)).try_into().unwrap();
         assert_eq!((video.response_id.as_deref(), video.items[0].units.video_seconds), (Some("v1"), 4.0));
     }
 }

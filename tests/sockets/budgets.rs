@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use serde_json::json;
-use tower_genai::{Agent, Budget, BudgetExceeded, BudgetLayer, Config, Scope, socket::SendError, usage::Limit};
+use tower_genai::{Agent, Budget, BudgetExceeded, Config, Scope, socket::SendError, usage::Limit};
 
 use crate::{link::*, support::Recorder};
 
@@ -39,9 +39,9 @@ async fn each_limit_refuses_the_next_request_with_no_provider() {
 }
 
 #[tokio::test]
-async fn a_refusal_has_a_span_and_no_record_and_fails_no_budget_layer() {
+async fn a_refusal_has_a_span_and_no_record() {
     let recorder = Recorder::new();
-    let talk = BudgetLayer::new().run(async {
+    let talk = async {
         let mut link = Link::new(REALTIME, recorder.config()).await;
         link.up(create()).await;
         let refused = link.try_up(create()).await;
@@ -51,7 +51,7 @@ async fn a_refusal_has_a_span_and_no_record_and_fails_no_budget_layer() {
         link.up(create()).await;
         link.answer("b").await;
         Ok::<_, tower::BoxError>(())
-    });
+    };
     let agent = Agent::new("voice").config(recorder.config()).budget(Budget::new().calls_in_flight(1));
     let (result, totals) = agent.run_with_usage(talk).await;
     result.unwrap();
@@ -118,16 +118,16 @@ async fn usage_that_follows_an_error_is_not_another_call() {
 }
 
 #[tokio::test]
-async fn usage_that_follows_a_last_event_without_it_unlocks_only_that_reply() {
+async fn usage_that_follows_a_last_event_without_it_replaces_only_that_estimate() {
     let without_usage = |id, kind, status| json!({"type": kind, "response": {"id": id, "status": status}});
     let transcribed = json!({"type": "conversation.item.input_audio_transcription.completed", "item_id": "i"});
     let tokens = json!({"usage": {"type": "tokens", "input_tokens": 7, "output_tokens": 3}});
-    let locked = without_usage("other", "response.done", "completed");
+    let other = without_usage("other", "response.done", "completed");
     for (url, events, calls, unpriced) in [
         (RESPONSES, vec![without_usage("r", "response.completed", "completed"), done("r", 7, 3)], 1, 0),
         (REALTIME, vec![without_usage("r", "response.done", "completed"), done("r", 7, 3)], 1, 0),
         (REALTIME, vec![transcribed.clone(), with(transcribed, tokens)], 1, 0),
-        (REALTIME, vec![locked, without_usage("r", "response.done", "cancelled"), done("r", 7, 3)], 2, 1),
+        (REALTIME, vec![other, without_usage("r", "response.done", "cancelled"), done("r", 7, 3)], 2, 1),
     ] {
         let budget = Budget::new().usd(1.0).tokens(100);
         let talk = async {
@@ -139,8 +139,9 @@ async fn usage_that_follows_a_last_event_without_it_unlocks_only_that_reply() {
         };
         let totals = Agent::new("a").budget(budget.clone()).run_infallible(talk).await;
         let spent = budget.spent();
-        assert_eq!((spent.tokens, spent.calls, spent.usd), (10, calls, 0.1), "{events:?}");
+        assert_eq!((spent.tokens - spent.estimated_tokens, spent.calls), (10, calls), "{events:?}");
+        assert_eq!((spent.usd, spent.estimated_usd), (0.1 * calls as f64, 0.1 * unpriced as f64), "{events:?}");
         assert_eq!((spent.unpriced_calls, spent.uncounted_calls), (unpriced, unpriced), "{events:?}");
-        assert_eq!((totals.is_complete(), budget.reached().is_none()), (unpriced == 0, unpriced == 0), "{events:?}");
+        assert_eq!((totals.is_complete(), budget.reached().is_none()), (unpriced == 0, true), "{events:?}");
     }
 }

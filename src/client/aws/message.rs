@@ -4,6 +4,7 @@
 
 use aws_smithy_runtime_api::http::{Headers, Request, Response};
 use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use opentelemetry::Context;
 
@@ -27,6 +28,10 @@ impl AwsRequest {
 
     pub(super) fn new(head: http::Request<()>, sdk: Request) -> Self {
         Self { head, sdk }
+    }
+
+    pub(super) fn try_clone(&self) -> Option<Self> {
+        Some(Self { head: self.head.clone(), sdk: self.sdk.try_clone()? })
     }
 
     pub(super) fn into_sdk(mut self) -> Request {
@@ -117,6 +122,11 @@ impl HttpResponse for AwsResponse {
             *self.sdk.body_mut() = SdkBody::from_body_1_x(body);
         }
         self
+    }
+
+    fn from_layer(response: http::Response<Bytes>) -> Self {
+        let (head, text) = response.into_parts();
+        Self { headers: head.headers, extensions: head.extensions, sdk: Response::new(head.status.into(), text.into()) }
     }
 }
 

@@ -27,12 +27,13 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use self::message::{AwsRequest, AwsResponse};
-use crate::{layer::budget::BudgetLayer, usage::BudgetExceeded};
+use super::patience::Patience;
+use crate::usage::BudgetExceeded;
 
 /// An HTTP client of the AWS SDK with this crate's layers around it, for Bedrock.
 ///
-/// The layers run once an attempt, after signing, and leave the body and the signed headers alone. A
-/// [`BudgetLayer`] is included.
+/// The layers run once an attempt, after signing, and leave the body and the signed headers alone. A call waits
+/// for room in its budgets, and a refusal is an error, as with a [`BudgetLayer`](crate::BudgetLayer).
 ///
 /// ```
 /// use aws_smithy_runtime_api::client::http::{HttpClient, SharedHttpClient};
@@ -96,11 +97,18 @@ where
         let Some(head) = AwsRequest::head_of(&request) else { return self.inner.call(request) };
         let mut service = self.layer.layer(Transport(self.inner.clone()));
         HttpConnectorFuture::new(async move {
-            poll_fn(|cx| service.poll_ready(cx)).await?;
             // The SDK does not retry an error of the user's.
             let refused = |refusal: BudgetExceeded| ConnectorError::user(refusal.into());
-            let call = BudgetLayer::call_with(refused, || service.call(AwsRequest::new(head, request)));
-            call.await.map(AwsResponse::into_sdk)
+            let (mut patience, mut request) = (Patience::default(), AwsRequest::new(head, request));
+            loop {
+                poll_fn(|cx| service.poll_ready(cx)).await?;
+                let copy = Patience::may_be_needed().then(|| request.try_clone()).flatten();
+                let response = patience.send(copy.is_some(), || service.call(request), refused).await?;
+                match (response, copy) {
+                    (Some(response), _) => return Ok(response.into_sdk()),
+                    (None, copy) => request = copy.expect("only a request that can be repeated waits"),
+                }
+            }
         })
     }
 }

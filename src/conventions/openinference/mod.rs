@@ -27,7 +27,7 @@ pub(crate) const TOOL_DESCRIPTION: &str = "tool.description";
 
 pub(super) fn call_kind(attributes: &mut Attributes, facts: &CallFacts) {
     let kind = match facts.request.operation {
-        _ if facts.is_poll => "CHAIN",
+        _ if facts.is_poll() => "CHAIN",
         Operation::Embeddings => "EMBEDDING",
         Operation::Rerank => "RERANKER",
         _ => "LLM",

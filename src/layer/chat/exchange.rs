@@ -1,33 +1,125 @@
-//! The two kinds of exchange that a chat layer reads, as their response's body sees them.
+//! What a chat layer holds for one exchange, which is a model call or a part of a batch.
 
-use bytes::Buf;
+use std::{
+    sync::Arc,
+    task::{self, Poll},
+};
+
+use bytes::{Buf, Bytes};
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use opentelemetry::Context;
 
-use super::{batch::Download, round_trip::RoundTrip};
+use super::{HttpResponse, batch::BatchExchange, round_trip::RoundTrip};
 use crate::{
-    http::ResponseHead,
+    http::{RequestHead, ResponseHead},
+    layer::{
+        call::Call,
+        wrapper::{in_flight_through_guard, opaque_debug},
+    },
     model::Outcome,
-    span::{Finish, OpenSpan},
-    usage::Answer,
+    span::{Complete, Finish, Guard, InFlight, OpenSpan, ResponseFuture, TracedError},
+    unwind::contain,
+    usage::{Account, Answer, BudgetExceeded, Denial},
 };
+
+/// What a [`ChatLayer`](crate::ChatLayer) holds during a call. It is empty for traffic that passes unread.
+pub struct ChatCall(pub(super) Guard<Exchange>);
+
+opaque_debug!(ChatCall);
+in_flight_through_guard!(ChatCall);
+
+impl ChatCall {
+    pub(super) const UNREAD: Self = Self(Guard::NONE);
+
+    #[cfg(any(feature = "reqwest", feature = "aws"))]
+    pub(crate) fn is_read(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    /// Hands the request on in the span's context, unless a budget has refused it.
+    #[inline(always)]
+    pub(super) fn send<R: RequestHead, F>(
+        mut self,
+        mut request: R,
+        send: impl FnOnce(R) -> F,
+    ) -> ResponseFuture<F, Self> {
+        if self.0.get_mut().is_some_and(|exchange| exchange.call().denial().is_some()) {
+            return ResponseFuture::refused(self);
+        }
+        self.context().inspect(|context| request.replace_context(context));
+        ResponseFuture::calling(self, || send(request))
+    }
+
+    /// Ends a call that a budget has refused. `cancel` drops the inner future, which exists only if the refusal is late.
+    #[inline]
+    pub(crate) fn take_denial(&mut self, cancel: impl FnOnce()) -> Option<Denial> {
+        let exchange = self.0.get_mut()?;
+        let denial = exchange.call().denial()?.clone();
+        match exchange {
+            Exchange::Call(round_trip) => round_trip.cancel(cancel),
+            Exchange::Batch(_) => cancel(),
+        }
+        self.0.finish(Outcome::Interrupted);
+        Some(denial)
+    }
+}
+
+impl<Res: HttpResponse, E: TracedError> Complete<Result<Res, E>> for ChatCall {
+    type Output = Result<Res::Observed, E>;
+
+    #[inline]
+    fn complete(mut self, result: Result<Res, E>) -> Self::Output {
+        let mut response = result.inspect_err(|error| self.0.fail(error))?;
+        if let Some(exchange) = self.0.get_mut() {
+            contain(|| exchange.read_head(&mut response));
+        }
+        Ok(response.observe(self))
+    }
+
+    #[inline]
+    fn refusal(&mut self, cancel: impl FnOnce()) -> Option<Self::Output> {
+        self.take_denial(cancel).map(|denial| Ok(Res::from_layer(payment_required(denial))))
+    }
+}
+
+/// The body has the shape of OpenAI's errors, so that a client behind a gateway shows the reason.
+#[cold]
+fn payment_required(Denial { refusal, blocker }: Denial) -> Response<Bytes> {
+    let error = serde_json::json!({"error": {"type": BudgetExceeded::NAME, "code": BudgetExceeded::NAME, "message": refusal.to_string()}});
+    let mut response = Response::new(Bytes::from(error.to_string()));
+    *response.status_mut() = StatusCode::PAYMENT_REQUIRED;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().extend(refusal.retry_after().map(|wait| (RETRY_AFTER, wait.as_secs().into())));
+    response.extensions_mut().insert(refusal);
+    blocker.map(|blocker| response.extensions_mut().insert(blocker));
+    response
+}
 
 #[allow(clippy::large_enum_variant, reason = "its guard boxes it, and nearly every exchange is a call")]
 pub(super) enum Exchange {
     Call(RoundTrip),
-    Download(Box<Download>),
+    Batch(Box<BatchExchange>),
 }
 
 macro_rules! either {
     ($exchange:expr, $it:ident => $action:expr) => {
         match $exchange {
             Exchange::Call($it) => $action,
-            Exchange::Download($it) => $action,
+            Exchange::Batch($it) => $action,
         }
     };
 }
 
 impl Exchange {
-    pub(super) fn read_head(&mut self, response: &mut impl ResponseHead) {
+    #[inline]
+    fn call(&mut self) -> &mut Call {
+        either!(self, it => it.call())
+    }
+
+    fn read_head(&mut self, response: &mut impl ResponseHead) {
         either!(self, it => it.read_head(response));
     }
 
@@ -53,11 +145,12 @@ impl Exchange {
         matches!(self, Self::Call(call) if call.has_finish_reason())
     }
 
-    #[cfg(feature = "tokio")]
-    pub(super) fn land(&self) {
+    /// The caller has let go of a call that is read on. Returns the account that waits for its usage.
+    pub(super) fn let_go(&self) -> Option<Arc<Account>> {
         if let Self::Call(call) = self {
-            call.land();
+            call.land(false);
         }
+        self.span().inner().account.clone()
     }
 
     pub(super) fn awaits_usage(&self) -> bool {
@@ -76,8 +169,8 @@ impl Finish for Exchange {
     }
 
     #[inline]
-    fn is_refused(&self) -> bool {
-        either!(self, it => it.is_refused())
+    fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        either!(self, it => it.poll_admit(cx))
     }
 
     fn finish(&mut self, outcome: Outcome) {

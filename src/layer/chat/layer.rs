@@ -5,23 +5,22 @@ use opentelemetry::Context;
 use tower_service::Service;
 
 use super::{
-    ChatCall, HttpResponse,
-    background::Queued,
-    batch::{Counted, Download},
+    ChatCall, HttpResponse, WaitingChatLayer,
+    batch::BatchExchange,
     exchange::Exchange,
     round_trip::{RoundTrip, Routed, StreamUsage},
 };
 use crate::{
-    config::Config,
+    config::{Config, Settings},
     http::{HttpRequest, Inspect, Url},
     layer::{
-        open_call::load_prices,
+        call::load_prices,
         wrapper::{forward_poll_ready, service_of},
     },
     model::Destination,
-    span::{CallSite, Enclosing, Guard, Listeners, ResponseFuture, TracedError},
+    span::{Enclosing, Guard, Listeners, Origin, ResponseFuture, TracedError, parent_context},
     unwind::contain,
-    wire::{BatchSource, Route, Router, Target, takes_stream_usage},
+    wire::{BatchSource, Route, Router, Target, creates_batch, takes_stream_usage},
 };
 
 /// Traces each model call that passes as a span such as `chat {model}`, `embeddings {model}` or `generate_image {model}`.
@@ -30,7 +29,11 @@ use crate::{
 /// unread. It wraps a service of `http::Request<B>`, such as hyper-util's client, or with the feature `reqwest`
 /// a `reqwest::Client`.
 ///
-/// It also counts the results of a batch as they are downloaded. The layer and its clones count each result once.
+/// It also counts the results of a batch as they are downloaded. The process counts each result once.
+///
+/// If a [`Budget`](crate::Budget) refuses a call, the inner service does not see it. The layer answers with status 402,
+/// and a [`BudgetExceeded`](crate::BudgetExceeded) in the response's extensions. A [`BudgetLayer`](crate::BudgetLayer)
+/// makes that an error.
 ///
 /// ```
 /// use bytes::Bytes;
@@ -70,8 +73,6 @@ struct Options {
     router: Router,
     provider: Option<Cow<'static, str>>,
     include_usage: Option<bool>,
-    queued: Queued,
-    counted: Counted,
 }
 
 impl ChatLayer {
@@ -111,17 +112,20 @@ impl ChatLayer {
         self.with(|options| options.include_usage = Some(include))
     }
 
+    /// Lets a call wait while only the holds of other calls keep it out of a [`Budget`](crate::Budget), as the client
+    /// adapters do. The inner service must be `Clone`, since such a call is made later.
+    pub fn waiting(self) -> WaitingChatLayer {
+        WaitingChatLayer(self)
+    }
+
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
     }
 
-    fn resolve(&self, method: &Method, url: &Url<'_>) -> Option<Routed> {
+    fn resolve(&self, method: &Method, url: &Url<'_>, settings: &Settings) -> Option<Routed> {
         let target = target(method, url);
         let endpoint = self.0.router.resolve(&target)?.with_query(url.query);
-        if endpoint.polled_response_id().is_some_and(|id| !self.0.queued.awaits(id, endpoint.counts_any_job())) {
-            return None;
-        }
         let named = endpoint.named_provider().or_else(|| self.0.provider.clone());
         let destination = Destination {
             is_named: named.is_some(),
@@ -132,7 +136,16 @@ impl ChatLayer {
             address: url.address(),
             port: url.port,
         };
-        let queued = endpoint.may_run_in_background().then(|| self.0.queued.clone());
+        // Any stored response can be fetched, so a poll is read only if its response is owed a bill.
+        let line = match endpoint.polled_response_id().map(|id| (destination.address.as_deref(), destination.port, id))
+        {
+            Some(key) if endpoint.counts_any_job() => Some(settings.memory().line_or_new(key)),
+            Some(key) => Some(settings.memory().line(key)?),
+            None => None,
+        };
+        if line.as_ref().is_some_and(|line| line.is_billed()) {
+            return None;
+        }
         let is_known_to_take_it = || {
             destination.is_named && takes_stream_usage(&destination.provider, !endpoint.is_named_by_host(), url.query)
         };
@@ -144,32 +157,53 @@ impl ChatLayer {
         };
         let is_unknown_host = endpoint.named_provider().is_none() || endpoint.may_be_other_service();
         let needs_shape = is_unknown_host && endpoint.has_general_path() && !self.0.router.has_route_for(&target);
-        Some(Routed { endpoint, destination, stream_usage, needs_shape, queued })
+        Some(Routed { endpoint, destination, stream_usage, needs_shape, line })
     }
 
-    /// Starts this layer's part of a call, whether or not the client is a tower service.
+    /// Reads a request, whether or not the client is a tower service. Its budgets have yet to be asked.
     #[inline(never)]
     pub(crate) fn open(&self, request: &mut impl Inspect, parent: &Context) -> ChatCall {
         let listeners = Listeners::find(&self.0.config, parent);
+        let settings = &listeners.settings;
         // A gateway with its telemetry off still hears the next gateway's answer, to pass it on to its own caller.
         let relays = || {
             let caller = Enclosing::of(parent).gateway_caller.as_ref();
-            caller.is_some_and(|caller| caller.offered.is_some()) && !listeners.settings.internal_hosts.is_empty()
+            caller.is_some_and(|caller| caller.offered.is_some()) && !settings.internal_hosts.is_empty()
         };
-        let routed =
-            (listeners.any_possible() || relays()).then(|| contain(|| self.resolve(request.method(), &request.url()))?);
-        let Some(routed) = routed else { return ChatCall::UNREAD };
+        // Whoever queued a response listens to its poll.
+        let may_be_poll = || request.method() == Method::GET && settings.memory().has_lines();
+        if !(listeners.any_possible() || relays() || may_be_poll()) {
+            return ChatCall::UNREAD;
+        }
+        let routed = contain(|| self.resolve(request.method(), &request.url(), settings)).flatten();
         ChatCall(Guard::start(|| match routed {
-            Some(routed) => RoundTrip::start(routed, request, &self.0.config, listeners, parent).map(Exchange::Call),
-            None => self.download(request, listeners, parent).map(Exchange::Download),
+            Some(routed) => RoundTrip::new(routed, request, &self.0.config, listeners, parent).map(Exchange::Call),
+            None => self.batch(request, listeners, parent).map(Exchange::Batch),
         }))
     }
 
-    fn download(&self, request: &mut impl Inspect, listeners: Listeners, parent: &Context) -> Option<Box<Download>> {
-        let (Options { config, router, provider, counted, .. }, url) = (&*self.0, request.url());
+    /// The same inside `Service::call`, where the caller may prove to be another at the first poll.
+    #[inline]
+    pub(super) fn open_in_call(&self, request: &mut impl Inspect) -> ChatCall {
+        let explicit = request.context_mut().cloned();
+        let ChatCall(guard) = self.open(request, &parent_context(explicit.as_ref()));
+        ChatCall(guard.made_at(|| Origin::here(explicit)))
+    }
+
+    fn batch(&self, request: &mut impl Inspect, listeners: Listeners, parent: &Context) -> Option<Box<BatchExchange>> {
+        let (Options { config, router, provider, .. }, url) = (&*self.0, request.url());
         let target = target(request.method(), &url);
-        let source = BatchSource::find(router, &target, url.query)?;
-        Some(Download::start(source, provider.clone(), counted.clone(), request, (config, listeners, parent)))
+        let source =
+            if creates_batch(router, &target) { None } else { Some(BatchSource::find(router, &target, url.query)?) };
+        let named = source.as_ref().and_then(|source| source.provider.clone()).or_else(|| provider.clone());
+        let destination = Destination {
+            is_named: named.is_some(),
+            provider: named.unwrap_or(source.as_ref().map_or("", BatchSource::format_provider).into()),
+            address: url.address(),
+            port: url.port,
+            routed_to: None,
+        };
+        Some(BatchExchange::new(source, destination, request, (config, listeners, parent)))
     }
 }
 
@@ -199,8 +233,8 @@ where
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         let mut request = request.adapt();
-        let site = CallSite::here(request.context_mut().as_deref());
-        let ChatCall(guard) = self.layer.open(&mut request, site.parent());
-        ResponseFuture::calling(ChatCall(guard.made_at(&site)), || self.inner.call(request))
+        let mut call = self.layer.open_in_call(&mut request);
+        _ = call.0.poll_admit(None);
+        call.send(request, |request| self.inner.call(request))
     }
 }

@@ -1,15 +1,16 @@
 //! Model calls, read from the HTTP bytes as they pass.
 
-mod background;
 mod batch;
 mod exchange;
 mod layer;
-mod read_on;
+pub(crate) mod read_on;
 mod reading;
 mod response_body;
 mod round_trip;
+mod waiting;
 
+pub use exchange::ChatCall;
 pub use layer::{Chat, ChatLayer};
 pub(crate) use response_body::HttpResponse;
 pub use response_body::ResponseBody;
-pub use round_trip::ChatCall;
+pub use waiting::{Deferred, WaitingChat, WaitingChatLayer};

@@ -4,6 +4,7 @@ use std::{
     any::Any,
     mem,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -16,6 +17,7 @@ use crate::{
     http::{UsageChunkFilter, as_data, late_answer},
     model::Outcome,
     span::{Guard, TracedError},
+    usage::Account,
 };
 
 type Polled<B> = Option<Result<Frame<<B as Body>::Data>, <B as Body>::Error>>;
@@ -55,15 +57,12 @@ impl Reading {
         Some(Self { has_answer_trailer: round_trip.expects_answer(), filter, call })
     }
 
-    #[cfg(feature = "tokio")]
     pub(super) fn is_open(&self) -> bool {
         self.call.get().is_some()
     }
 
-    /// The caller has let go of the call, so its budgets no longer count it as in flight.
-    #[cfg(feature = "tokio")]
-    pub(super) fn land(&self) {
-        self.call.get().inspect(|exchange| exchange.land());
+    pub(super) fn let_go(&self) -> Option<Arc<Account>> {
+        self.call.get()?.let_go()
     }
 
     pub(super) fn awaits_usage(&self) -> bool {

@@ -3,15 +3,15 @@ use std::{
     task::{Context, Poll},
 };
 
+use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::{pin_project, pinned_drop};
 
 use super::{ChatCall, reading::Reading};
 use crate::{
-    http::ResponseHead,
+    http::{ResponseHead, as_data},
     layer::wrapper::opaque_debug,
-    span::{Complete, TracedError},
-    unwind::contain,
+    span::TracedError,
 };
 
 #[diagnostic::on_unimplemented(
@@ -24,6 +24,9 @@ pub trait HttpResponse: ResponseHead {
     type Observed;
 
     fn observe(self, call: ChatCall) -> Self::Observed;
+
+    /// A response that the layer gives in the inner service's place.
+    fn from_layer(response: http::Response<Bytes>) -> Self::Observed;
 }
 
 impl<B: Body<Error: TracedError> + Send + 'static> HttpResponse for http::Response<B> {
@@ -33,18 +36,9 @@ impl<B: Body<Error: TracedError> + Send + 'static> HttpResponse for http::Respon
     fn observe(self, call: ChatCall) -> Self::Observed {
         self.map(|body| ResponseBody::new(body, call))
     }
-}
 
-impl<Res: HttpResponse, E: TracedError> Complete<Result<Res, E>> for ChatCall {
-    type Output = Result<Res::Observed, E>;
-
-    #[inline]
-    fn complete(mut self, result: Result<Res, E>) -> Self::Output {
-        let mut response = result.inspect_err(|error| self.0.fail(error))?;
-        if let Some(round_trip) = self.0.get_mut() {
-            contain(|| round_trip.read_head(&mut response));
-        }
-        Ok(response.observe(self))
+    fn from_layer(response: http::Response<Bytes>) -> Self::Observed {
+        response.map(|text| ResponseBody { state: State::Own(Some(text)) })
     }
 }
 
@@ -61,6 +55,8 @@ pub struct ResponseBody<B> {
 #[pin_project(project = StateProjection)]
 enum State<B> {
     Unread(#[pin] B),
+    /// The text of a refusal. It is left out if the frames of `B` are not `Bytes`.
+    Own(Option<Bytes>),
     /// The body is boxed, so that it can move to a task of its own when it is dropped.
     Read {
         body: Option<Pin<Box<B>>>,
@@ -103,6 +99,7 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
         let (body, reading) = match self.project().state.project() {
             StateProjection::Unread(body) => (body, None),
             StateProjection::Read { body: Some(body), reading, .. } => (body.as_mut(), reading.as_mut()),
+            StateProjection::Own(text) => return Poll::Ready(text.take().and_then(as_data).map(Frame::data).map(Ok)),
             StateProjection::Read { .. } => return Poll::Ready(None),
         };
         Reading::poll(reading, body, cx)
@@ -111,6 +108,7 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
     fn is_end_stream(&self) -> bool {
         match &self.state {
             State::Unread(body) => body.is_end_stream(),
+            State::Own(text) => text.is_none(),
             State::Read { body, reading, .. } => {
                 body.as_ref().is_none_or(|body| body.is_end_stream())
                     && !reading.as_ref().is_some_and(Reading::is_holding)
@@ -122,7 +120,7 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
         match &self.state {
             State::Unread(body) => body.size_hint(),
             State::Read { body: Some(body), reading: Some(reading), .. } if !reading.may_shorten() => body.size_hint(),
-            State::Read { .. } => SizeHint::new(),
+            State::Read { .. } | State::Own(_) => SizeHint::new(),
         }
     }
 }

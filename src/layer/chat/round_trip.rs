@@ -1,46 +1,32 @@
-//! One round trip, from the start of its span to the end of its response.
+//! One round trip: its request is read and admitted, and its response is read to the end of the call.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    task::{self, Poll, ready},
+};
 
 use bytes::Buf;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use opentelemetry::Context;
 
-use super::{background::Queued, exchange::Exchange};
 use crate::{
     config::{Config, Settings},
     http::{
-        Inspect, Inspected, Inspector, ResponseHead, Tee, UNREADABLE, content_length, for_each_slice,
+        Inspect, Inspected, Inspector, ResponseHead, Tee, UNREADABLE, Witness, content_length, for_each_slice,
         handshake::{self, Later, Received},
         late_answer::CommentReader,
     },
     layer::{
+        call::{Call, GATEWAY_TIMEOUTS},
         chunk_clock::ChunkClock,
         dedup::NotBilled,
-        open_call::OpenCall,
-        wrapper::{in_flight_through_guard, opaque_debug},
     },
-    model::{CallEnding, CallFacts, Destination, ModelResponse, Outcome, UsageOwner},
-    span::{Enclosing, Finish, Guard, Listeners, OpenSpan},
+    model::{CallEnding, CallFacts, CallKind, Destination, ModelResponse, Outcome, OutputSize, UsageOwner},
+    span::{Enclosing, Finish, Listeners, OpenSpan},
     unwind::contain,
-    usage::{Answer, UsageClaim},
+    usage::{Amounts, Answer, Claim},
     wire::{Detail, End, Endpoint, ResponseReader},
 };
-
-/// What a [`ChatLayer`](crate::ChatLayer) holds during a call. It is empty for traffic that passes unread.
-pub struct ChatCall(pub(super) Guard<Exchange>);
-
-opaque_debug!(ChatCall);
-in_flight_through_guard!(ChatCall);
-
-impl ChatCall {
-    pub(super) const UNREAD: Self = Self(Guard::NONE);
-
-    #[cfg(any(feature = "reqwest", feature = "aws"))]
-    pub(crate) fn is_read(&self) -> bool {
-        self.0.get().is_some()
-    }
-}
 
 /// A request that is known by its URL to be a model call.
 pub(super) struct Routed {
@@ -49,8 +35,8 @@ pub(super) struct Routed {
     pub(super) stream_usage: StreamUsage,
     /// Whether the path could be the application's own, so that only the body can tell that this is a model call.
     pub(super) needs_shape: bool,
-    /// Set if the format has background responses.
-    pub(super) queued: Option<Queued>,
+    /// For a poll, the line of the response that it asks about.
+    pub(super) line: Option<Arc<Claim>>,
 }
 
 /// What to do about a stream that has usage only if the request asks for it.
@@ -65,7 +51,7 @@ pub(super) enum StreamUsage {
 
 pub(super) struct RoundTrip {
     span: OpenSpan,
-    call: OpenCall,
+    call: Call,
     endpoint: Endpoint,
     /// Reads a request body that is streamed.
     tee: Option<Tee>,
@@ -73,7 +59,8 @@ pub(super) struct RoundTrip {
     is_in_doubt: bool,
     stream_usage: StreamUsage,
     is_internal: bool,
-    queued: Option<Queued>,
+    /// Set if a budget may refuse the request after the inner service has been given it.
+    witness: Option<Witness>,
     ending: CallEnding,
     /// The bytes still to come by `content-length`, for a caller that stops after the last one.
     unread: Option<u64>,
@@ -85,20 +72,18 @@ pub(super) struct RoundTrip {
 
 impl RoundTrip {
     #[inline]
-    pub(super) fn start(
+    pub(super) fn new(
         routed: Routed,
         request: &mut impl Inspect,
         config: &Config,
         listeners: Listeners,
         parent: &Context,
     ) -> Option<Self> {
-        let Routed { endpoint, destination, stream_usage, needs_shape, queued } = routed;
+        let Routed { endpoint, destination, stream_usage, needs_shape, line } = routed;
         let is_internal = destination.is_in(&listeners.settings.internal_hosts);
-        let mut inspector = Inspector::new(
-            &endpoint,
-            listeners.may_want_content(),
-            stream_usage == StreamUsage::Ask && listeners.any_possible(),
-        );
+        let witness = Listeners::callers_may_listen().then(Witness::default);
+        let asks_for_usage = stream_usage == StreamUsage::Ask && listeners.any_possible();
+        let mut inspector = Inspector::new(&endpoint, listeners.may_want_content(), asks_for_usage, witness.clone());
         request.inspect(&mut inspector);
         let Inspected { request: model_request, gap, has_shape, has_added_usage, tee } = inspector.finish();
         let is_in_doubt = needs_shape && !has_shape;
@@ -107,36 +92,39 @@ impl RoundTrip {
         }
         handshake::offer(request.headers_mut(), is_internal.then_some(model_request.operation));
 
-        let is_poll = endpoint.polled_response_id().is_some();
-        let mut call = OpenCall::new(CallFacts { destination, request: model_request, is_poll, is_described: false });
-        let mut inner = Enclosing::of(parent).clone();
-        call.place(&mut inner);
-        if !is_in_doubt {
-            call.admit(Enclosing::of(parent));
-        }
-        let mut round_trip = Self {
-            span: OpenSpan::new(config.clone(), listeners, parent, inner),
+        let kind = if line.is_some() { CallKind::Poll } else { CallKind::Wire };
+        let mut call = Call::new(CallFacts { destination, request: model_request, kind });
+        call.line = line;
+        Some(Self {
+            span: OpenSpan::new(config.clone(), listeners, parent, call.inside(Enclosing::of(parent))),
             call,
             endpoint,
             tee,
             is_in_doubt,
             stream_usage: if has_added_usage { StreamUsage::Asked } else { stream_usage },
             is_internal,
-            queued,
+            witness,
             ending: CallEnding { gap, ..CallEnding::default() },
             unread: None,
             reader: None,
             later: None,
             comments: CommentReader::default(),
-        };
-        round_trip.start_span();
-        request.replace_context(&round_trip.span.context);
-        Some(round_trip)
+        })
+    }
+
+    #[inline]
+    pub(super) fn call(&mut self) -> &mut Call {
+        &mut self.call
+    }
+
+    /// Drops the inner future of a call that is refused. The call is charged unless it is known not to have been sent.
+    pub(super) fn cancel(&mut self, cancel: impl FnOnce()) {
+        self.call.is_sent &= !self.witness.take().unwrap_or_default().was_unsent(cancel);
     }
 
     #[inline]
     fn start_span(&mut self) {
-        if self.span.should_start() && !self.is_in_doubt {
+        if self.span.should_start() && !self.is_in_doubt && self.call.is_decided() {
             let start = self.call.span_start(&self.span, self.tee.is_none());
             self.span.start(start);
         }
@@ -154,15 +142,20 @@ impl RoundTrip {
         self.ending.error_status = (!status.is_success()).then_some(status.as_u16());
         // A retry layer may keep a failed response, unread, during its next attempt.
         if !status.is_success() {
-            self.land();
+            self.land(!GATEWAY_TIMEOUTS.contains(&status.as_u16()));
         }
-        let is_innermost =
-            self.call.see_response(&self.span, response.extensions_mut().get::<Arc<UsageClaim>>().cloned());
+        self.call.mark = response.extensions_mut().get::<Arc<Claim>>().cloned();
+        let is_innermost = self.call.mark.is_none();
         if is_innermost {
             response.extensions_mut().insert(Arc::clone(&self.call.claim));
         }
         let Listeners { instruments, logger, wants_usage, settings, .. } = &self.span.listeners;
-        if self.span.is_recording || *wants_usage || instruments.is_some() || logger.is_some() {
+        if self.span.is_recording
+            || *wants_usage
+            || instruments.is_some()
+            || logger.is_some()
+            || self.call.line.is_some()
+        {
             if settings.time_per_output_chunk {
                 self.finish_request();
             }
@@ -208,8 +201,10 @@ impl RoundTrip {
         }
     }
 
-    pub(super) fn land(&self) {
-        self.call.claim.land_ticket();
+    /// The provider has finished, so the call is no longer in flight. One that it rejected need hold nothing either.
+    pub(super) fn land(&self, is_rejected: bool) {
+        let in_flight = |held: Amounts| Amounts { calls_in_flight: held.calls_in_flight, ..Amounts::default() };
+        self.call.claim.release(|held| if is_rejected { in_flight(held) + held.spending() } else { in_flight(held) });
     }
 
     pub(super) fn expects_answer(&self) -> bool {
@@ -226,7 +221,8 @@ impl RoundTrip {
     }
 
     pub(super) fn awaits_usage(&self) -> bool {
-        self.unread != Some(0) && self.reader.as_ref().is_some_and(|(reader, _)| reader.awaits_usage())
+        let choices = self.call.facts.request.choices();
+        self.unread != Some(0) && self.reader.as_ref().is_some_and(|(reader, _)| reader.awaits_usage(choices))
     }
 
     /// Returns whether all that the call needs has passed.
@@ -270,6 +266,12 @@ impl RoundTrip {
         if self.is_in_doubt && findings.has_shape {
             self.is_in_doubt = false;
             self.start_span();
+            if !self.span.inner().budgets.is_empty() || self.span.listeners.settings.require_budget {
+                self.span.listeners.settings.warn(
+                    "a budget cannot refuse a model call whose request is streamed to a general path on an unknown \
+                     host, since only the body shows what it is; give that host a Route",
+                );
+            }
         }
     }
 }
@@ -280,23 +282,27 @@ impl Finish for RoundTrip {
     }
 
     fn adopt(&mut self, caller: &Context) {
-        let mut inner = Enclosing::of(caller).clone();
-        self.call.place(&mut inner);
-        if !self.is_in_doubt {
-            self.call.admit(Enclosing::of(caller));
+        if self.call.denial().is_none() {
+            self.span.adopt(caller, self.call.inside(Enclosing::of(caller)));
+            self.call.ask_again();
         }
-        self.span.adopt(caller, inner);
-        self.start_span();
     }
 
-    fn is_refused(&self) -> bool {
-        self.call.is_refused()
+    #[inline]
+    fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        // A poll only fetches what is billed already.
+        if self.call.facts.is_poll() || self.is_in_doubt {
+            self.call.enter_unasked(&self.span);
+        }
+        ready!(self.call.poll_admit(&mut self.span, cx));
+        self.start_span();
+        Poll::Ready(())
     }
 
     fn finish(&mut self, mut outcome: Outcome) {
         self.finish_request();
         if self.is_in_doubt {
-            return self.call.claim.close(Default::default());
+            return self.call.claim.withdraw(self.span.inner().payer());
         }
         if matches!(outcome, Outcome::Interrupted) && self.unread == Some(0) {
             outcome = Outcome::Success;
@@ -315,6 +321,8 @@ impl Finish for RoundTrip {
             reading
         });
         let Some(reading) = reading else {
+            // A provider stops a stream that is given up before it begins, and finishes any other reply.
+            ending.output = (call.facts.request.stream && ending.gap.is_none()).then(OutputSize::default);
             return call.finish(span, &mut ModelResponse::default(), *ending, outcome, Vec::new());
         };
         let outcome = match (outcome, reading.cut_short) {
@@ -325,6 +333,7 @@ impl Finish for RoundTrip {
         (ending.streamed, ending.cut_short) = (reading.streamed, reading.cut_short);
         let has_succeeded = matches!(outcome, Outcome::Success) && ending.error_status.is_none();
         reading.response.apply_terms(&call.facts, has_succeeded);
+        ending.output = reading.output.filter(|_| !reading.response.pending && ending.error_status.is_none());
         let lacks_usage = reading.streamed && matches!(outcome, Outcome::Success) && !reading.response.has_bill();
         if lacks_usage
             && matches!(self.stream_usage, StreamUsage::WarnIfMissing | StreamUsage::Ask)
@@ -333,12 +342,16 @@ impl Finish for RoundTrip {
         {
             warn_of_missing_usage(&span.listeners.settings, &call.facts.destination);
         }
-        match (&self.queued, self.endpoint.polled_response_id()) {
-            (Some(queued), Some(id)) => {
-                call.queued_in = queued.settle_poll(id, reading.response, self.endpoint.counts_any_job())
+        let (response, Destination { address, port, .. }) = (&mut *reading.response, &call.facts.destination);
+        match (self.endpoint.polled_response_id(), &response.id) {
+            (Some(id), None) if response.has_bill() => response.id = Some(id.to_owned()),
+            (None, Some(id)) if response.pending && self.endpoint.may_run_in_background() => {
+                span.listeners
+                    .settings
+                    .memory()
+                    .remember((address.as_deref(), *port, id.as_str()), call.shared_claim());
             }
-            (Some(queued), None) => queued.remember(reading.response, span.shared_outer()),
-            (None, _) => {}
+            _ => {}
         }
         call.finish(span, reading.response, *ending, outcome, Vec::new());
     }
@@ -347,7 +360,7 @@ impl Finish for RoundTrip {
 fn warn_of_missing_usage(settings: &Settings, destination: &Destination) {
     let host = destination.address.as_deref().unwrap_or("a host");
     settings.warn(&format!(
-        "a stream from {host} ended with no usage, so its tokens are not counted; if that server takes \
+        "a stream from {host} ended with no usage, so its tokens are only estimated; if that server takes \
          `stream_options.include_usage`, set it in the request, or say `ChatLayer::include_usage(true)` and send a body \
          that is in memory"
     ));

@@ -1,11 +1,18 @@
 //! Running code that is not an `async` block with a printable error.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, future::poll_fn};
 
-use super::{Handle, Level, LevelCall, Whole};
-use crate::span::{Complete, InFlight, TracedError, current_context, opaque_failure};
+use super::{Fails, Handle, Level, LevelCall, Whole};
+use crate::{
+    layer::chat::read_on::late_usage,
+    span::{Complete, InFlight, ResponseFuture, TracedError, current_context, opaque_failure},
+    usage::{NotCounted, Totals},
+};
 
-pub(crate) fn infallible<L: Level, F: Future>(level: L, block: F) -> impl Future<Output = F::Output> {
+pub(crate) fn infallible<L: Level + Fails<Infallible>, F: Future>(
+    level: L,
+    block: F,
+) -> impl Future<Output = F::Output> {
     // The run is made here and not in the `async` block, so that it keeps the context of its maker when it is spawned.
     let run = LevelCall::<_, _, Whole>::block(level, async { Ok::<_, Infallible>(block.await) });
     async {
@@ -14,7 +21,7 @@ pub(crate) fn infallible<L: Level, F: Future>(level: L, block: F) -> impl Future
     }
 }
 
-pub(crate) fn opaque<L: Level, T, E: 'static>(
+pub(crate) fn opaque<L: Level + Fails<Infallible>, T, E: 'static>(
     level: L,
     block: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
@@ -22,13 +29,32 @@ pub(crate) fn opaque<L: Level, T, E: 'static>(
     infallible(level, async move { block.await.inspect_err(note) })
 }
 
-pub(crate) fn synchronous<L: Level, T, E: TracedError>(
-    mut level: L,
+pub(crate) fn synchronous<L: Level + Fails<E>, T, E: TracedError>(
+    level: L,
     work: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    level.description().is_synchronous = true;
     let mut call = LevelCall::<_, T, Whole>::unstarted(level);
-    call.first_poll();
-    let result = call.enter_poll(work);
-    call.complete(result)
+    _ = call.poll_admit(None);
+    call.refusal(|| ()).unwrap_or_else(|| {
+        let result = call.enter_poll(work);
+        call.complete(result)
+    })
+}
+
+pub(crate) fn with_usage<L: Level + Fails<E>, T, E: TracedError>(
+    level: L,
+    block: impl Future<Output = Result<T, E>>,
+) -> impl Future<Output = (Result<T, E>, Result<Totals, NotCounted>)> {
+    let mut call = LevelCall::<_, T, Whole>::unstarted(level);
+    async move {
+        poll_fn(|cx| call.poll_start(cx)).await;
+        let account = call.account().cloned();
+        let whole = async {
+            let result = block.await;
+            late_usage(account.clone()).await;
+            result
+        };
+        let result = ResponseFuture::new(whole, call).await;
+        (result, NotCounted::unless(account.as_deref()))
+    }
 }

@@ -1,11 +1,15 @@
 //! One call of a level's service, or one run of its block.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{
+    marker::PhantomData,
+    sync::Arc,
+    task::{self, Poll},
+};
 
 use opentelemetry::Context;
 
 use super::{
-    Handle, Level,
+    Fails, Handle, Level,
     running::Running,
     stream::{Mode, Wrap},
 };
@@ -14,7 +18,7 @@ use crate::{
     layer::wrapper::opaque_debug,
     span::{CallerKnown, Complete, InFlight, Listeners, Origin, ResponseFuture, TracedError, TracingSpan},
     unwind::contain,
-    usage::{NotCounted, Totals},
+    usage::Account,
 };
 
 type Hook<L, T> = Arc<dyn Fn(&T, &Handle<L>) + Send + Sync>;
@@ -25,7 +29,7 @@ pub struct LevelCall<L, Res, M> {
     running: Running,
     /// Kept until the first poll.
     origin: Option<Origin>,
-    /// A block's level, which starts at the first poll. Until then `running` has the context that it was made in.
+    /// A block's level, which starts at the first poll.
     unstarted: Option<L>,
     config: Config,
     on_response: Hooks<L, Res>,
@@ -40,8 +44,9 @@ impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
     pub(super) fn start(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, layers_config: &Config) -> Self {
         let description = level.as_mut().map(Level::description);
         let config = description.as_ref().map_or_else(|| layers_config.clone(), |own| own.config.or(layers_config));
-        let (origin, parent) = Origin::here(description.and_then(|description| description.parent.take()));
-        let running = Self::run(level, describe, &config, parent);
+        let origin = Origin::here(description.and_then(|description| description.parent.take()));
+        let mut running = Self::run(level, describe, &config, origin.parent());
+        _ = running.poll_admit(None);
         Self { running, origin: Some(origin), unstarted: None, config, on_response: None, mode: PhantomData }
     }
 
@@ -50,14 +55,9 @@ impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
         ResponseFuture::new(block, Self::unstarted(level))
     }
 
-    pub(crate) fn block_with_usage<F>(level: L, block: F) -> ResponseFuture<F, WithUsage<Self>> {
-        ResponseFuture::new(block, WithUsage(Self::unstarted(level)))
-    }
-
     pub(super) fn unstarted(mut level: L) -> Self {
         let config = level.description().config.clone();
-        let (origin, made_in) = Origin::here(level.description().parent.take());
-        let running = Running::without_span(Some(made_in));
+        let (origin, running) = (Origin::here(level.description().parent.take()), Running::without_span(None));
         Self { running, origin: Some(origin), unstarted: Some(level), config, on_response: None, mode: PhantomData }
     }
 
@@ -69,7 +69,33 @@ impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
         };
         let (mut description, state) = level.into_parts();
         description.config = config.clone();
-        Running::start(description, state, L::KIND, M::IS_STREAMED, listeners, parent)
+        Running::start(description, state, M::IS_STREAMED, listeners, parent)
+    }
+
+    /// Finds the caller if this is the first poll, and starts the level once its budgets allow. Without `cx` it cannot wait.
+    pub(super) fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        let caller = match (self.origin.take(), &self.unstarted) {
+            (Some(origin), Some(_)) => Some(origin.parent_of_block()),
+            (origin, _) => origin.and_then(|origin| origin.caller()),
+        };
+        // By its first poll a level knows its caller, so it need not prepare for another.
+        let _known = CallerKnown::new();
+        match (self.unstarted.take(), caller) {
+            (Some(level), caller) => {
+                self.running = Self::run(Some(level), || None, &self.config, caller.unwrap_or_default())
+            }
+            (None, Some(caller)) if !self.running.is_heard() => self.running = Running::unheard(&self.config, caller),
+            (None, caller) => self.running.meet(caller),
+        }
+        self.running.poll_admit(cx)
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.running.refusal.is_some()
+    }
+
+    pub(super) fn account(&self) -> Option<&Arc<Account>> {
+        self.running.account()
     }
 
     /// Shows the request to its hooks, and keeps those for the response.
@@ -105,25 +131,8 @@ impl<L: Level, Res, M: Mode> InFlight for LevelCall<L, Res, M> {
         self.running.tracing_span()
     }
 
-    fn first_poll(&mut self) {
-        let Some(origin) = self.origin.take() else { return };
-        self.running.first_poll();
-        if let Some(level) = self.unstarted.take() {
-            let parent = origin.caller_of_block().or_else(|| self.running.context().cloned()).unwrap_or_default();
-            // By its first poll a block knows its caller, so it need not prepare for another.
-            let _known = CallerKnown::new();
-            self.running = Self::run(Some(level), || None, &self.config, parent);
-        } else if let Some(caller) = origin.caller() {
-            match self.running.is_heard() {
-                true => self.running.adopt(&caller),
-                false => self.running = Running::unheard(&self.config, caller),
-            }
-        }
-    }
-
-    #[inline]
-    fn is_refused(&self) -> bool {
-        self.running.is_refused()
+    fn poll_start(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
+        self.poll_admit(Some(cx))
     }
 
     fn panicked(&mut self) {
@@ -131,7 +140,7 @@ impl<L: Level, Res, M: Mode> InFlight for LevelCall<L, Res, M> {
     }
 }
 
-impl<L: Level, Res, E: TracedError, M: Mode + Wrap<Res>> Complete<Result<Res, E>> for LevelCall<L, Res, M> {
+impl<L: Level + Fails<E>, Res, E: TracedError, M: Mode + Wrap<Res>> Complete<Result<Res, E>> for LevelCall<L, Res, M> {
     type Output = Result<M::Wrapped, E>;
 
     fn complete(mut self, result: Result<Res, E>) -> Self::Output {
@@ -139,41 +148,11 @@ impl<L: Level, Res, E: TracedError, M: Mode + Wrap<Res>> Complete<Result<Res, E>
         self.show(&self.on_response, &response);
         Ok(M::wrap(response, self.running))
     }
-}
 
-/// A block whose output is joined by the level's final totals.
-pub(crate) struct WithUsage<C>(C);
-
-impl<C: InFlight> InFlight for WithUsage<C> {
-    fn context(&self) -> Option<&Context> {
-        self.0.context()
-    }
-
-    fn tracing_span(&self) -> Option<&TracingSpan> {
-        self.0.tracing_span()
-    }
-
-    fn first_poll(&mut self) {
-        self.0.first_poll();
-    }
-
-    fn is_refused(&self) -> bool {
-        self.0.is_refused()
-    }
-
-    fn panicked(&mut self) {
-        self.0.panicked();
-    }
-}
-
-impl<L, Res, M, T> Complete<T> for WithUsage<LevelCall<L, Res, M>>
-where
-    LevelCall<L, Res, M>: Complete<T>,
-{
-    type Output = (<LevelCall<L, Res, M> as Complete<T>>::Output, Result<Totals, NotCounted>);
-
-    fn complete(self, result: T) -> Self::Output {
-        let account = self.0.running.account().cloned();
-        (self.0.complete(result), NotCounted::unless(account.as_deref()))
+    fn refusal(&mut self, cancel: impl FnOnce()) -> Option<Self::Output> {
+        let error = L::REFUSED?(*self.running.refusal.take()?);
+        cancel();
+        self.running.fail(&error);
+        Some(Err(error))
     }
 }

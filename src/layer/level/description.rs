@@ -3,14 +3,14 @@
 use opentelemetry::{Context, KeyValue};
 
 use super::LevelState;
-use crate::{config::Config, usage::Budget};
+use crate::{
+    config::Config,
+    usage::{BudgetExceeded, Budgets},
+};
 
 /// A public description of one kind of level, such as `Agent`.
 pub(crate) trait Level: Sized {
     type State: LevelState;
-
-    /// The type's name, by which a refusal says where its budget is.
-    const KIND: &str;
 
     fn description(&mut self) -> &mut Description;
 
@@ -23,18 +23,24 @@ pub(crate) struct Description {
     pub(crate) attributes: Vec<KeyValue>,
     pub(crate) parent: Option<Context>,
     pub(crate) config: Config,
-    pub(crate) budgets: Vec<Budget>,
-    /// Whether the level runs a closure, which a `BudgetLayer` outside it could neither hold nor drop.
-    pub(crate) is_synchronous: bool,
+    pub(crate) budgets: Budgets,
+}
+
+/// A level whose code can have the error `E`.
+#[diagnostic::on_unimplemented(
+    message = "a budget can refuse a `{Self}`, so its error `{E}` must have `From<BudgetExceeded>`",
+    note = "implement that, or map the error to a boxed one"
+)]
+pub trait Fails<E> {
+    /// Makes the error of a refusal, if a budget can refuse this kind of level.
+    const REFUSED: Option<fn(BudgetExceeded) -> E>;
 }
 
 /// Gives a level the methods that all levels share. It must wrap a [`Description`] and the given field type.
-macro_rules! level_methods {
-    ($level:ident, $state:ty) => {
+macro_rules! fallible_methods {
+    ($level:ident, $state:ty $(, $($name:ident).+)?) => {
         impl $crate::layer::level::Level for $level {
             type State = $state;
-
-            const KIND: &str = stringify!($level);
 
             fn description(&mut self) -> &mut $crate::layer::level::Description {
                 &mut self.0
@@ -79,7 +85,9 @@ macro_rules! level_methods {
             /// Limits what is spent beneath this level. Every run of this description, and of its clones, shares `budget`.
             #[must_use]
             pub fn budget(mut self, budget: $crate::usage::Budget) -> Self {
-                self.0.budgets.push(budget);
+                $crate::config::note_level_listens();
+                let name = None$(.or(Some(self.1.$($name).+.clone())))?;
+                self.0.budgets = self.0.budgets.with(budget, stringify!($level), name);
                 self
             }
 
@@ -88,10 +96,69 @@ macro_rules! level_methods {
             where
                 F: Future<Output = Result<T, E>>,
                 E: $crate::span::TracedError,
+                Self: $crate::layer::level::Fails<E>,
             {
                 $crate::layer::level::LevelCall::<_, T, $crate::layer::level::Whole>::block(self, block)
             }
 
+            /// Runs synchronous code in the span. An `Err` fails it. For another thread, see
+            /// [`carry_context`](crate::carry_context).
+            ///
+            /// # Errors
+            ///
+            /// Those of `work`.
+            pub fn run_sync<T, E: $crate::span::TracedError>(
+                self,
+                work: impl FnOnce() -> Result<T, E>,
+            ) -> Result<T, E>
+            where
+                Self: $crate::layer::level::Fails<E>,
+            {
+                $crate::layer::level::synchronous(self, work)
+            }
+
+            /// As [`run`](Self::run), and also gives the level's final totals, whether or not the block succeeds.
+            ///
+            /// It waits, for at most 2 s, for the usage of a stream that the block dropped at its finish reason.
+            pub fn run_with_usage<F, T, E>(
+                self,
+                block: F,
+            ) -> impl Future<Output = (Result<T, E>, Result<$crate::usage::Totals, $crate::usage::NotCounted>)>
+            where
+                F: Future<Output = Result<T, E>>,
+                E: $crate::span::TracedError,
+                Self: $crate::layer::level::Fails<E>,
+            {
+                $crate::layer::level::with_usage(self, block)
+            }
+
+            /// Runs a block that gives a `Stream` of `Result`s. The span ends with the stream, and an `Err` fails it.
+            pub fn run_stream<F, S, E>(
+                self,
+                block: F,
+            ) -> impl Future<Output = Result<$crate::layer::level::Streamed<S>, E>>
+            where
+                F: Future<Output = Result<S, E>>,
+                S: futures_core::TryStream,
+                E: $crate::span::TracedError,
+                Self: $crate::layer::level::Fails<E>,
+            {
+                $crate::layer::level::LevelCall::<_, S, $crate::layer::level::TryItems>::block(self, block)
+            }
+        }
+    };
+}
+
+/// Gives a level that no budget refuses all of its methods. `$name` is the field of its state that names it.
+macro_rules! level_methods {
+    ($level:ident, $state:ty $(, $($name:ident).+)?) => {
+        $crate::layer::level::fallible_methods!($level, $state $(, $($name).+)?);
+
+        impl<E> $crate::layer::level::Fails<E> for $level {
+            const REFUSED: Option<fn($crate::usage::BudgetExceeded) -> E> = None;
+        }
+
+        impl $level {
             /// Runs a block that cannot fail in the span.
             pub fn run_infallible<F: Future>(self, block: F) -> impl Future<Output = F::Output> {
                 $crate::layer::level::infallible(self, block)
@@ -107,54 +174,16 @@ macro_rules! level_methods {
                 $crate::layer::level::opaque(self, block)
             }
 
-            /// Runs synchronous code in the span. An `Err` fails it. For another thread, see
-            /// [`carry_context`](crate::carry_context).
-            ///
-            /// # Errors
-            ///
-            /// Those of `work`.
-            pub fn run_sync<T, E: $crate::span::TracedError>(
-                self,
-                work: impl FnOnce() -> Result<T, E>,
-            ) -> Result<T, E> {
-                $crate::layer::level::synchronous(self, work)
-            }
-
             /// Runs synchronous code that cannot fail in the span.
             pub fn run_sync_infallible<T>(self, work: impl FnOnce() -> T) -> T {
                 let Ok(output) = self.run_sync(|| Ok::<_, std::convert::Infallible>(work()));
                 output
             }
-
-            /// As [`run`](Self::run), and also gives the level's final totals, whether or not the block succeeds.
-            pub fn run_with_usage<F, T, E>(
-                self,
-                block: F,
-            ) -> impl Future<Output = (Result<T, E>, Result<$crate::usage::Totals, $crate::usage::NotCounted>)>
-            where
-                F: Future<Output = Result<T, E>>,
-                E: $crate::span::TracedError,
-            {
-                $crate::layer::level::LevelCall::<_, T, $crate::layer::level::Whole>::block_with_usage(self, block)
-            }
-
-            /// Runs a block that gives a `Stream` of `Result`s. The span ends with the stream, and an `Err` fails it.
-            pub fn run_stream<F, S, E>(
-                self,
-                block: F,
-            ) -> impl Future<Output = Result<$crate::layer::level::Streamed<S>, E>>
-            where
-                F: Future<Output = Result<S, E>>,
-                S: futures_core::TryStream,
-                E: $crate::span::TracedError,
-            {
-                $crate::layer::level::LevelCall::<_, S, $crate::layer::level::TryItems>::block(self, block)
-            }
         }
     };
 }
 
-pub(crate) use level_methods;
+pub(crate) use {fallible_methods, level_methods};
 
 impl Description {
     pub(crate) fn add_attribute(&mut self, attribute: KeyValue) {

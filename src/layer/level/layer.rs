@@ -6,7 +6,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    Frames, Handle, Items, Level, LevelCall, TryItems, Whole,
+    Fails, Frames, Handle, Items, Level, LevelCall, TryItems, Whole,
     call::Hooks,
     stream::{Mode, Wrap},
 };
@@ -136,6 +136,7 @@ impl<L, Req, Res, M> fmt::Debug for LevelLayer<L, Req, Res, M> {
 impl<S, L, Req, Res, M> Layer<S> for LevelLayer<L, Req, Res, M>
 where
     S: Service<Req, Response = Res, Error: TracedError>,
+    L: Fails<S::Error>,
     M: Wrap<Res>,
 {
     type Service = Traced<S, Self>;
@@ -163,7 +164,7 @@ impl<S, L> Traced<S, L> {
     inner_accessors!();
 }
 
-impl<S, L: Level, Req, Res, M> Service<Req> for Traced<S, LevelLayer<L, Req, Res, M>>
+impl<S, L: Level + Fails<S::Error>, Req, Res, M> Service<Req> for Traced<S, LevelLayer<L, Req, Res, M>>
 where
     S: Service<Req, Response = Res, Error: TracedError>,
     M: Mode + Wrap<Res>,
@@ -179,6 +180,9 @@ where
         let describe = || contain(|| describe(&request));
         let level = always_describes.then(describe).flatten();
         let call = LevelCall::start(level, || (!always_describes).then(describe).flatten(), config);
+        if call.is_refused() {
+            return ResponseFuture::refused(call);
+        }
         ResponseFuture::calling(call.with_hooks(&request, on_request, on_response), || self.inner.call(request))
     }
 }

@@ -11,9 +11,9 @@ mod open;
 mod running;
 mod stream;
 
-pub(super) use blocks::{infallible, opaque, synchronous};
+pub(super) use blocks::{infallible, opaque, synchronous, with_usage};
 pub use call::LevelCall;
-pub(super) use description::{Description, Level, level_methods};
+pub(super) use description::{Description, Fails, Level, fallible_methods, level_methods};
 pub use handle::Handle;
 pub use layer::{LevelLayer, Traced};
 pub(super) use open::{LevelEnding, LevelState, OpenLevel};

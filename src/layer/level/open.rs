@@ -3,6 +3,7 @@
 use std::{
     any::{Any, TypeId},
     sync::{Arc, Mutex, MutexGuard},
+    task::{self, Poll},
     time::Duration,
 };
 
@@ -13,7 +14,7 @@ use crate::{
     model::{Failure, Outcome},
     span::{Enclosing, OpenSpan},
     unwind::lock,
-    usage::{Account, Sums},
+    usage::{Account, BudgetExceeded, Statement, Sums},
 };
 
 /// The most attributes of the user's own on one span.
@@ -21,11 +22,6 @@ const MAX_OWN_ATTRIBUTES: usize = 64;
 
 /// The state and the rules of one kind of level.
 pub(crate) trait LevelState: Any + Send {
-    /// What the user called this level, if its kind has names.
-    fn name(&self) -> Option<&str> {
-        None
-    }
-
     /// The name that the calls beneath are attributed to, if the level is an agent.
     fn agent_name(&self) -> Option<Arc<str>> {
         None
@@ -40,9 +36,18 @@ pub(crate) trait LevelState: Any + Send {
     /// proves to be another at the first poll.
     fn place(&mut self, _outer: &Enclosing, _inner: &mut Enclosing) {}
 
-    /// Whether a budget has refused the level's own code.
-    fn is_refused(&self) -> bool {
+    /// Whether the budgets must be asked before the level's own code runs.
+    fn is_model_call(&self) -> bool {
         false
+    }
+
+    /// Asks them, and gives their refusal if there is one. Without `cx` it cannot wait.
+    fn poll_admit(
+        &mut self,
+        _span: &mut OpenSpan,
+        _cx: Option<&mut task::Context<'_>>,
+    ) -> Poll<Option<BudgetExceeded>> {
+        Poll::Ready(None)
     }
 
     fn span_start(&mut self, span: &OpenSpan, is_streamed: bool) -> SpanStart;
@@ -71,7 +76,7 @@ pub(crate) trait LevelState: Any + Send {
 /// What every level knows when it ends.
 pub(crate) struct LevelEnding<'a> {
     pub(crate) span: &'a OpenSpan,
-    pub(crate) account: &'a Account,
+    pub(crate) statement: &'a Statement,
     pub(crate) outcome: Outcome,
     pub(crate) duration: Duration,
     pub(super) noted: Vec<KeyValue>,
@@ -84,9 +89,9 @@ impl LevelEnding<'_> {
         if !self.span.is_recording {
             return;
         }
-        let (mut attributes, sums) = (Attributes::with_capacity(12), self.account.sums());
-        put_totals(&mut attributes, &sums);
-        put(&mut attributes, &sums, &self.outcome);
+        let (mut attributes, sums) = (Attributes::with_capacity(12), &self.statement.sums);
+        put_totals(&mut attributes, sums);
+        put(&mut attributes, sums, &self.outcome);
         attributes.extend(self.noted);
         self.span.end(self.duration, &self.outcome, attributes, self.own_attributes, |attributes, room| {
             content.record(attributes, room, &self.span.listeners.settings);

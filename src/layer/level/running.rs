@@ -1,6 +1,9 @@
 //! One run of a level, from the start of its span to its end.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    task::{self, Poll, ready},
+};
 
 use opentelemetry::Context;
 
@@ -10,7 +13,7 @@ use crate::{
     model::{Failure, Outcome},
     span::{Enclosing, Finish, Guard, InFlight, Listeners, OpenSpan, TracedError, TracingSpan},
     unwind::contain,
-    usage::{Account, Budgets, CallCounts, Sums},
+    usage::{Account, BudgetExceeded, Budgets, CallCounts, Sums},
 };
 
 /// A level's span, and the context for the code inside it. With nobody listening there is only the context.
@@ -20,13 +23,16 @@ pub struct Running {
     tracing_span: Option<TracingSpan>,
     /// Kept beyond the span's end, for the final totals.
     account: Option<Arc<Account>>,
+    /// Whether the level has yet to be started, or to be started again for a caller that became known late.
+    is_due: bool,
+    pub(super) refusal: Option<Box<BudgetExceeded>>,
 }
 
 crate::layer::wrapper::opaque_debug!(Running);
 
 impl Running {
     pub(super) fn without_span(context: Option<Context>) -> Self {
-        Self { span: Guard::NONE, context, tracing_span: None, account: None }
+        Self { span: Guard::NONE, context, tracing_span: None, account: None, is_due: false, refusal: None }
     }
 
     /// For a level that nobody listens to. Its settings still reach what is beneath it.
@@ -38,48 +44,49 @@ impl Running {
 
     pub(super) fn start<S: LevelState>(
         description: Description,
-        state: S,
-        kind: &str,
+        mut state: S,
         is_streamed: bool,
         listeners: Listeners,
         parent: Context,
     ) -> Self {
-        let Description { attributes, config, budgets, is_synchronous, .. } = description;
-        let budgets = Budgets::NONE.with(&budgets, || match state.name() {
-            Some(name) => format!("{} {name}", kind.to_lowercase()).into(),
-            None => kind.to_lowercase().into(),
-        });
-        let outer = Enclosing::of(&parent);
+        let Description { attributes, config, budgets, .. } = description;
+        let (outer, is_model_call) = (Enclosing::of(&parent), state.is_model_call());
+        let mut inner = place(&mut state, &config, &budgets, outer);
         let (agent, tool_calls) = (state.agent_name(), state.is_tool_call().into());
         let account = Account::open(outer.account.as_ref(), agent, OpenLevel::new(state, attributes));
         if tool_calls > 0 {
-            account.add(Sums::of_calls(CallCounts { tool_calls, ..CallCounts::default() }));
+            account.add(&Sums::of_calls(CallCounts { tool_calls, ..CallCounts::default() }), None);
         }
-        let ungated = (is_synchronous && outer.gate.is_some()).then(|| outer.without_gate());
-        let inner = place(&account, &config, &budgets, ungated.as_ref().unwrap_or(outer));
+        inner.account = Some(Arc::clone(&account));
         let span = OpenSpan::new(config, listeners, &parent, inner);
-        let level = LevelSpan { span, account: Arc::clone(&account), budgets, is_streamed };
-        let mut running =
-            Self { span: Guard::start(|| Some(level)), account: Some(account), ..Self::without_span(None) };
-        running.start_span();
-        running
+        let level = LevelSpan { span, account: Arc::clone(&account), budgets, is_streamed, is_model_call };
+        Self { span: Guard::start(|| Some(level)), account: Some(account), is_due: true, ..Self::without_span(None) }
     }
 
     pub(super) fn is_heard(&self) -> bool {
         self.account.is_some()
     }
 
-    /// Takes on the context of a caller that became known only at the first poll.
-    pub(super) fn adopt(&mut self, caller: &Context) {
-        self.span.get_mut().into_iter().for_each(|level| _ = contain(|| level.adopt(caller)));
-        self.start_span();
+    /// At the first poll of a service's call. `caller` is set if it is another than the one that made the call.
+    pub(super) fn meet(&mut self, caller: Option<Context>) {
+        let Some(level) = self.span.get_mut().filter(|_| self.refusal.is_none()) else { return };
+        level.span.confirm_caller();
+        self.is_due |= caller.and_then(|caller| contain(|| level.adopt(&caller))).is_some();
     }
 
-    fn start_span(&mut self) {
-        let Some(level) = self.span.get_mut() else { return };
+    /// Starts the span, once the budgets have answered if the level is a model call.
+    pub(super) fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        let Some(level) = self.span.get_mut().filter(|_| self.is_due) else { return Poll::Ready(()) };
+        if let Some(open) = OpenLevel::of(&level.account).filter(|_| level.is_model_call)
+            && let Some(notes) = &mut open.lock().notes
+        {
+            self.refusal = ready!(notes.state.poll_admit(&mut level.span, cx)).map(Box::new);
+        }
+        self.is_due = false;
         let needs_tracing_span = self.tracing_span.is_none();
         self.tracing_span = contain(|| level.start(needs_tracing_span)).flatten().or(self.tracing_span.take());
         self.context = Some(level.span.context.clone());
+        Poll::Ready(())
     }
 
     pub(super) fn account(&self) -> Option<&Arc<Account>> {
@@ -126,28 +133,16 @@ impl InFlight for Running {
         self.tracing_span.as_ref()
     }
 
-    fn first_poll(&mut self) {
-        self.span.first_poll();
-    }
-
-    #[inline]
-    fn is_refused(&self) -> bool {
-        self.span.is_refused()
-    }
-
     fn panicked(&mut self) {
         self.span.panicked();
     }
 }
 
-/// What the code inside the level sees.
-fn place(account: &Arc<Account>, config: &Config, budgets: &Budgets, outer: &Enclosing) -> Enclosing {
+/// What the code inside the level sees, but for its account.
+fn place(state: &mut dyn LevelState, config: &Config, budgets: &Budgets, outer: &Enclosing) -> Enclosing {
     let mut inner = config.pass_down(&outer.settings).map_or_else(|| outer.clone(), |own| outer.with_settings(own));
-    inner.account = Some(Arc::clone(account));
     inner.budgets = outer.budgets.joined(budgets);
-    if let Some(level) = OpenLevel::of(account) {
-        level.lock().notes.iter_mut().for_each(|notes| notes.state.place(outer, &mut inner));
-    }
+    state.place(outer, &mut inner);
     inner
 }
 
@@ -157,6 +152,7 @@ struct LevelSpan {
     /// The level's own.
     budgets: Budgets,
     is_streamed: bool,
+    is_model_call: bool,
 }
 
 impl LevelSpan {
@@ -195,13 +191,18 @@ impl Finish for LevelSpan {
     }
 
     fn adopt(&mut self, caller: &Context) {
-        self.account.move_to(Enclosing::of(caller).account.as_ref());
-        let inner = place(&self.account, self.span.config(), &self.budgets, Enclosing::of(caller));
-        self.span.adopt(caller, inner);
-    }
-
-    fn is_refused(&self) -> bool {
-        self.span.outer().gate.is_some() && self.open().lock().notes.iter().any(|notes| notes.state.is_refused())
+        let outer = Enclosing::of(caller);
+        self.account.join(outer.account.as_ref());
+        let placed = self
+            .open()
+            .lock()
+            .notes
+            .as_mut()
+            .map(|notes| place(&mut *notes.state, self.span.config(), &self.budgets, outer));
+        if let Some(mut inner) = placed {
+            inner.account = Some(Arc::clone(&self.account));
+            self.span.adopt(caller, inner);
+        }
     }
 
     fn finish(&mut self, outcome: Outcome) {
@@ -209,7 +210,7 @@ impl Finish for LevelSpan {
         let Some(notes) = shared.notes.take() else { return };
         shared.remains = notes.state.remains();
         drop(shared);
-        self.account.close();
+        let statement = self.account.close();
         let outcome = match (notes.failure, outcome) {
             (Some(noted), Outcome::Failure(returned)) => {
                 Outcome::Failure(Failure { error_type: noted.error_type, ..returned })
@@ -220,7 +221,7 @@ impl Finish for LevelSpan {
         };
         notes.state.end(LevelEnding {
             span: &self.span,
-            account: &self.account,
+            statement: &statement,
             outcome,
             duration: self.span.started.elapsed(),
             noted: notes.noted,

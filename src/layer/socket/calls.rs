@@ -1,8 +1,8 @@
 //! Starting a model call for each response of a connection: whose it is, and whether the budgets allow it.
 
 use std::{
-    sync::Arc,
-    task::{Poll, Waker},
+    collections::VecDeque,
+    sync::{Arc, Mutex},
 };
 
 use opentelemetry::{Context, trace::TraceContextExt};
@@ -10,11 +10,16 @@ use opentelemetry::{Context, trace::TraceContextExt};
 use super::response::{self, Response};
 use crate::{
     config::Config,
-    layer::{agent::note_admission, open_call::OpenCall},
-    model::{CallFacts, Destination, ModelRequest, Outcome},
-    span::{Enclosing, Guard, Listeners, Origin, SharedEnclosing, current_context},
-    usage::{BudgetExceeded, Gate},
-    wire::socket::{Ended, Observer},
+    http::{
+        ResponseHead,
+        handshake::{self, Received},
+    },
+    layer::call::{Call, billing_duties},
+    model::{CallFacts, CallKind, Destination, ModelRequest, Outcome},
+    span::{Enclosing, Guard, Listeners, OpenSpan, Origin, current_context},
+    unwind::lock,
+    usage::{Answer, BudgetExceeded, Claim, Duties},
+    wire::socket::{Ended, Key, MAX_ENDED, Observer},
 };
 
 pub(super) struct Calls {
@@ -25,22 +30,41 @@ pub(super) struct Calls {
     home: Context,
     /// Whether the budgets were found to have room since the last response ended. It spares each frame their locks.
     is_media_allowed: bool,
+    /// What a gateway said in the handshake, if that was shown.
+    answer: Option<Answer>,
+    /// The settings of the wrappers inside this one. They are known from its first poll on.
+    beneath: Option<Vec<Config>>,
+    /// The responses that ended lately without usage.
+    unbilled: VecDeque<(Key, Arc<Claim>)>,
 }
+
+/// Left in the context during a wrapper's first poll, for the wrappers inside it to add their settings to.
+#[derive(Default)]
+struct WrappersBeneath(Mutex<Vec<Config>>);
 
 impl Calls {
     pub(super) fn new(config: Config, destination: Destination) -> Self {
-        let (origin, home) = Origin::here(None);
+        let home = current_context();
         // A connection can outlive the span that it was made in, which must still end when its owner drops it.
         let ids = home.span().span_context().clone();
         let home = if home.has_active_span() { home.with_remote_span_context(ids) } else { home };
-        Self { config, destination, origin, home, is_media_allowed: false }
+        Self {
+            config,
+            destination,
+            origin: Origin::new(home.clone(), None),
+            home,
+            is_media_allowed: false,
+            answer: None,
+            beneath: None,
+            unbilled: VecDeque::new(),
+        }
     }
 
     /// One connection can serve many runs, so a response belongs to the code that sends or polls. A task that has no
     /// level or scope, such as a spawned reader, works for the code that wrapped the connection.
     fn parent(&self) -> Context {
         let (current, home) = (current_context(), Enclosing::of(&self.home));
-        let has_levels = |context: &Context| context.get::<SharedEnclosing>().is_some();
+        let has_levels = |context: &Context| Enclosing::find(context).is_some();
         if has_levels(&current) {
             let own = Enclosing::of(&current);
             return own.with_settings(own.settings.clone().with_opt_out_of(&home.settings)).enter(&current);
@@ -51,16 +75,78 @@ impl Calls {
         self.origin.caller().unwrap_or_else(|| self.home.clone())
     }
 
-    fn open(&self, request: ModelRequest, admit: impl FnOnce(&mut OpenCall, &Enclosing)) -> Guard<Response> {
+    /// Polls the socket, and learns on the way whether it is wrapped twice.
+    #[inline]
+    pub(super) fn poll_socket<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        let asking = self.beneath.is_none().then(|| Context::current_with_value(WrappersBeneath::default()));
+        let attached = asking.clone().map(Context::attach);
+        let polled = poll();
+        drop(attached);
+        if let Some(WrappersBeneath(found)) = asking.as_ref().and_then(Context::get) {
+            self.beneath = Some(std::mem::take(&mut lock(found)));
+        }
+        Context::map_current(|current| {
+            if let Some(WrappersBeneath(found)) = current.get() {
+                lock(found).extend(self.beneath.iter().flatten().chain([&self.config]).cloned());
+            }
+        });
+        polled
+    }
+
+    /// Hears a gateway's answer in the handshake. In a gateway, it tells the caller in turn.
+    pub(super) fn upgraded(&mut self, response: &mut impl ResponseHead) {
+        let settings = self.config.beneath(&Enclosing::of(&self.home).settings);
+        let Destination { address, port, .. } = &self.destination;
+        if handshake::receive(response, self.destination.is_in(&settings.internal_hosts)) && settings.report_usage {
+            handshake::warn_unlisted(&settings, address.as_deref().unwrap_or_default(), *port);
+        }
+        self.answer = Some(response.extensions_mut().get::<Received>().map(|it| it.answer).unwrap_or_default());
+        self.tell_gateway_caller();
+    }
+
+    pub(super) fn tell_gateway_caller(&self) {
+        if Enclosing::of(&self.home).gateway_caller.is_some() {
+            self.new_call(ModelRequest::default(), &self.home)
+                .inspect(|(call, span)| call.tell_gateway_caller(span, true));
+        }
+    }
+
+    fn new_call(&self, request: ModelRequest, parent: &Context) -> Option<(Call, OpenSpan)> {
+        let listeners = Some(Listeners::find(&self.config, parent)).filter(Listeners::any)?;
+        let (destination, request) = (self.destination.clone(), Box::new(request));
+        let mut call = Call::new(CallFacts { destination, request, kind: CallKind::Wire });
+        call.hear(self.answer.unwrap_or_default());
+        let span = OpenSpan::new(self.config.clone(), listeners, parent, call.inside(Enclosing::of(parent)));
+        span.confirm_caller();
+        Some((call, span))
+    }
+
+    /// A response that the server starts unasked cannot be refused.
+    fn open(&self, request: ModelRequest, is_asked: bool) -> Guard<Response> {
         Guard::start(|| {
             let parent = self.parent();
-            let listeners = Some(Listeners::find(&self.config, &parent)).filter(Listeners::any)?;
-            let (destination, request) = (self.destination.clone(), Box::new(request));
-            let mut call = OpenCall::new(CallFacts { destination, request, is_poll: false, is_described: false });
-            let mut inner = Enclosing::of(&parent).clone();
-            call.place(&mut inner);
-            admit(&mut call, Enclosing::of(&parent));
-            Some(Response::start(call, self.config.clone(), listeners, &parent, inner))
+            let (mut call, mut span) = self.new_call(request, &parent)?;
+            let settings = &span.listeners.settings;
+            if self.answer.is_none()
+                && self.destination.is_in(&settings.internal_hosts)
+                && !call.is_reported_by_others(&span)
+            {
+                settings.warn(
+                    "a WebSocket to an internal host counts twice if that is a gateway; show the handshake's response to \
+                     `Connection::upgraded`",
+                );
+            }
+            let inner = self.beneath.iter().flatten().map(|config| Listeners::find(config, &parent));
+            let of_inner =
+                |inner: Listeners| billing_duties(&inner, inner.wants_spans) | Duties::ALL.without(Duties::BILLING);
+            if let Some(duties) = inner.filter(Listeners::any).map(of_inner).reduce(|all, more| all | more) {
+                (call.mark, call.is_sent) = (Some(Arc::new(Claim::doing(duties))), true);
+            } else if is_asked {
+                _ = call.poll_admit(&mut span, None);
+            } else {
+                call.enter_unasked(&span);
+            }
+            Some(Response::start(call, span))
         })
     }
 
@@ -68,8 +154,11 @@ impl Calls {
     fn check_budgets(&mut self) -> Result<(), BudgetExceeded> {
         let parent = self.parent();
         let outer = Enclosing::of(&parent);
+        if outer.budgets.is_empty() && self.config.beneath(&outer.settings).require_budget {
+            return Err(BudgetExceeded::for_lack_of_budget());
+        }
         if let Some(refusal) = outer.budgets.exhausted() {
-            note_admission(outer, true);
+            outer.account.iter().for_each(|account| account.note_refusal());
             return Err(refusal);
         }
         self.is_media_allowed = true;
@@ -86,16 +175,9 @@ impl Observer for Calls {
     }
 
     fn ask(&mut self, request: ModelRequest) -> Result<Self::Call, BudgetExceeded> {
-        // The send returns the refusal, so it needs no `BudgetLayer`, and must not fail one that is around it.
-        let gate = Arc::<Gate>::default();
-        let mut call = self.open(request, |call, outer| {
-            let mut gated = outer.clone();
-            gated.gate = Some(Arc::clone(&gate));
-            call.admit(&gated);
-        });
-        let Poll::Ready(refusal) = gate.poll_refusal(Waker::noop()) else { return Ok(call) };
-        call.finish(Outcome::failure(BudgetExceeded::NAME));
-        Err(refusal)
+        let call = self.open(request, true);
+        let refusal = call.get().and_then(|response| Some(response.call.denial()?.refusal.clone()));
+        refusal.map_or(Ok(call), Err)
     }
 
     #[inline]
@@ -104,7 +186,7 @@ impl Observer for Calls {
     }
 
     fn start(&mut self, request: ModelRequest) -> Self::Call {
-        self.open(request, |call, _| call.admit_unasked())
+        self.open(request, false)
     }
 
     fn captures(&self, call: &Self::Call) -> bool {
@@ -116,7 +198,17 @@ impl Observer for Calls {
         call.get_mut().into_iter().for_each(Response::tick);
     }
 
-    fn end(&mut self, ended: Ended<Self::Call>) {
+    fn end(&mut self, mut ended: Ended<Self::Call>) {
+        if let (Some(id), Some(Response { call, .. })) = (ended.id, ended.call.get_mut()) {
+            let earlier =
+                self.unbilled.iter().position(|(known, _)| *known == id).and_then(|at| self.unbilled.remove(at));
+            if ended.response.has_bill() {
+                call.mark = earlier.map(|(_, claim)| claim).or(call.mark.take());
+            } else {
+                self.unbilled.truncate(MAX_ENDED - 1);
+                self.unbilled.push_front((id, Arc::clone(call.shared_claim())));
+            }
+        }
         self.is_media_allowed = false;
         response::end(ended, |_| Outcome::failure(response::INCOMPLETE));
     }

@@ -8,6 +8,7 @@ use super::{
     response::{self, Response},
 };
 use crate::{
+    http::ResponseHead,
     model::Outcome,
     span::{Guard, TracedError},
     unwind::contain,
@@ -43,7 +44,24 @@ impl Connection {
     pub(super) const UNREAD: Self = Self(None);
 
     pub(super) fn new(reader: SocketReader<Guard<Response>>, calls: Calls) -> Self {
+        calls.tell_gateway_caller();
         Self(Some(Box::new(Reading { reader, calls, is_closing: false })))
+    }
+
+    /// Reads the response to the WebSocket's handshake, in which an [internal](crate::Config::internal_hosts) gateway
+    /// says that it reports the usage. This side then leaves the usage off its spans and metrics.
+    #[must_use]
+    pub fn upgraded(mut self, response: &mut impl ResponseHead) -> Self {
+        self.0.iter_mut().for_each(|reading| reading.calls.upgraded(response));
+        self
+    }
+
+    #[inline]
+    pub(super) fn poll_socket<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        match &mut self.0 {
+            Some(reading) => reading.calls.poll_socket(poll),
+            None => poll(),
+        }
     }
 
     /// Wraps a socket that was not there yet when this was made, as in a proxy.
@@ -61,7 +79,7 @@ impl Connection {
     ///
     /// # Errors
     ///
-    /// If the message would start a response and a budget is spent. Do not send it then.
+    /// If the message would start a response and a budget has no room for it. Do not send it then.
     #[inline]
     pub fn sending(&mut self, message: Payload<'_>) -> Result<(), BudgetExceeded> {
         let Some(Reading { reader, calls, is_closing }) = self.0.as_deref_mut() else { return Ok(()) };

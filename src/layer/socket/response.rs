@@ -3,11 +3,10 @@
 use opentelemetry::{Context, KeyValue};
 
 use crate::{
-    config::Config,
     conventions::names,
-    layer::{chunk_clock::ChunkClock, open_call::OpenCall},
-    model::{CallEnding, ModelResponse, Outcome, plausible::is_label},
-    span::{Enclosing, Finish, Guard, Listeners, OpenSpan},
+    layer::{call::Call, chunk_clock::ChunkClock},
+    model::{CallEnding, ModelResponse, Outcome, OutputSize, plausible::is_label},
+    span::{Finish, Guard, OpenSpan},
     usage::Answer,
     wire::{
         Gap,
@@ -20,7 +19,7 @@ pub(super) const INCOMPLETE: &str = "incomplete_response";
 
 pub(super) struct Response {
     span: OpenSpan,
-    call: OpenCall,
+    pub(super) call: Call,
     chunks: ChunkClock,
     read: ModelResponse,
     ending: CallEnding,
@@ -28,15 +27,7 @@ pub(super) struct Response {
 }
 
 impl Response {
-    pub(super) fn start(
-        mut call: OpenCall,
-        config: Config,
-        listeners: Listeners,
-        parent: &Context,
-        inner: Enclosing,
-    ) -> Self {
-        let mut span = OpenSpan::new(config, listeners, parent, inner);
-        span.confirm_caller();
+    pub(super) fn start(mut call: Call, mut span: OpenSpan) -> Self {
         if span.should_start() {
             let start = call.span_start(&span, true);
             span.start(start);
@@ -64,21 +55,21 @@ impl Response {
 
 /// Finishes a response's call. `unfinished` gives the outcome if its last event never came.
 pub(super) fn end(ended: Ended<Guard<Response>>, unfinished: impl FnOnce(&Guard<Response>) -> Outcome) {
-    let Ended { call: mut guard, response, ending, gap, session_id, charge, was_stopped, late_usage } = ended;
+    let Ended { call: mut guard, response, ending, gap, session_id, charge, was_stopped, .. } = ended;
     let outcome = match ending {
         Ending::Unfinished => unfinished(&guard),
-        // As with a stream that is dropped, a user who stops an answer must not lock a budget.
         _ if was_stopped => Outcome::Interrupted,
         _ => Outcome::Success,
     };
     let Some(own) = guard.get_mut() else { return };
-    (own.read, own.call.late_usage) = (response, late_usage);
+    own.read = response;
     own.ending = CallEnding {
         streamed: own.call.facts.request.stream,
         cut_short: matches!(ending, Ending::Damaged | Ending::Unfinished),
         time_to_first_chunk: own.chunks.time_to_first,
         gap: gap.map(Gap::as_str),
-        ..CallEnding::default()
+        output: Some(OutputSize { chunks: own.chunks.count, bytes: 0 }),
+        error_status: None,
     };
     match ending {
         Ending::Rejected(Some(status)) => own.ending.error_status = Some(status),

@@ -7,7 +7,7 @@ use super::{Connection, SocketMessage, TracedSocket, calls::Calls};
 use crate::{
     config::Config,
     http::Url,
-    layer::open_call::load_prices,
+    layer::call::load_prices,
     model::Destination,
     span::{Listeners, current_context},
     wire::socket::{Address, SocketApi, SocketReader},
@@ -79,7 +79,7 @@ impl SocketTracer {
         Self { api: Some(api), ..self }
     }
 
-    /// Wraps a socket that is connected to `url`. Wrap it once, before it is split.
+    /// Wraps a socket that is connected to `url`. Wrap it before it is split.
     pub fn wrap<S, M, E, Marker>(&self, url: &str, socket: S) -> TracedSocket<S, Marker>
     where
         S: Stream<Item = Result<M, E>>,

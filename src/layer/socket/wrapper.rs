@@ -63,7 +63,7 @@ where
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {
         let this = self.project();
-        let item = ready!(this.inner.poll_next(cx));
+        let item = ready!(this.connection.poll_socket(|| this.inner.poll_next(cx)));
         match &item {
             Some(Ok(message)) => this.connection.received(message.payload()),
             Some(Err(error)) => this.connection.receive_failed(error),
@@ -98,7 +98,7 @@ where
     #[inline]
     fn poll_ready(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         let this = self.project();
-        this.inner.poll_ready(cx).map_err(|error| send_failed(this.connection, error))
+        this.connection.poll_socket(|| this.inner.poll_ready(cx)).map_err(|error| send_failed(this.connection, error))
     }
 
     #[inline]

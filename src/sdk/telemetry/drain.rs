@@ -18,10 +18,13 @@ use opentelemetry_sdk::{
 use tokio::sync::oneshot;
 
 use super::ExportError;
-use crate::sdk::{
-    ConsoleExporter,
-    queue::{Outlet, Patience, Report},
-    signal::Signal,
+use crate::{
+    layer::chat::read_on::{LOOK_AGAIN, LateStream},
+    sdk::{
+        ConsoleExporter,
+        queue::{Outlet, Patience, Report},
+        signal::Signal,
+    },
 };
 
 /// What metrics get when the other signals have used up the time.
@@ -70,6 +73,12 @@ pub(super) struct Drain {
 
 impl Drain {
     pub(super) fn wait(self) -> Result<(), ExportError> {
+        // A stream that its caller dropped at the finish reason has a span that is about to end.
+        for stream in LateStream::all(None).iter().filter(|_| !self.jobs.is_empty() || self.last.is_some()) {
+            while !stream.has_ended() {
+                thread::sleep(LOOK_AGAIN);
+            }
+        }
         let (start, mut error) = (Instant::now(), ExportError::none());
         let is_late = run_all(self.jobs, self.action, self.patience, &mut error);
         let left = if is_late { Duration::ZERO } else { self.patience.total.saturating_sub(start.elapsed()) };

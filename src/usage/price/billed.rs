@@ -1,3 +1,4 @@
+use super::UsageItem;
 use crate::model::{CallFacts, ModelResponse, Units, Usage};
 
 /// One item of a call, to put a price on. See [`Config::price`](crate::Config::price).
@@ -47,6 +48,18 @@ impl<'a> Billed<'a> {
             has_unmeasured_charge: response.has_unmeasured_charge,
             usage: &response.usage,
             units: &response.units,
+        }
+    }
+
+    /// One item of this reply. What the reply does not measure belongs to one item only.
+    pub(super) fn of_item(self, item: &'a UsageItem, takes_unmeasured_charge: bool) -> Self {
+        Self {
+            model: item.model.as_deref().unwrap_or_default(),
+            charge: item.charge.as_deref(),
+            has_unmeasured_charge: self.has_unmeasured_charge && takes_unmeasured_charge,
+            usage: &item.tokens,
+            units: &item.units,
+            ..self
         }
     }
 }

@@ -2,12 +2,15 @@
 
 mod billed;
 mod date;
+mod estimate;
 mod prices;
 #[cfg(feature = "prices")]
 mod table;
 
 pub use billed::Billed;
 pub use date::PriceDate;
+pub(crate) use estimate::Estimator;
+pub use estimate::{Estimate, Evidence};
 pub use prices::Prices;
 
 use super::{CostSource, UsageItem};
@@ -23,6 +26,9 @@ pub(crate) type Pricer = dyn Fn(&Billed<'_>) -> Option<f64> + Send + Sync;
 pub(crate) struct Pricing<'a> {
     pub(crate) pricer: Option<&'a Pricer>,
     pub(crate) prices: &'a Prices,
+    /// Dollars for a million input tokens, and for a million output tokens.
+    pub(crate) fallback: (f64, f64),
+    pub(crate) estimator: Option<&'a Estimator>,
     pub(crate) warn: &'a dyn Fn(&str),
 }
 
@@ -38,37 +44,35 @@ impl Cost {
     }
 }
 
-/// The reply's own item, or one for each model that shares its usage, followed by one for each of its other charges.
-pub(crate) fn items(facts: &CallFacts, response: &ModelResponse, pricing: &Pricing<'_>) -> Vec<UsageItem> {
-    let mut items = unpriced_items(facts, response);
-    let stated = response.cost_usd.and_then(|usd| Cost::new(usd, CostSource::Stated));
-    let reply = Billed::of(facts, response);
-    for (position, item) in items.iter_mut().enumerate() {
-        let is_first = position == 0;
-        let billed = Billed {
-            model: item.model.as_deref().unwrap_or_default(),
-            charge: item.charge.as_deref(),
-            has_unmeasured_charge: reply.has_unmeasured_charge && is_first,
-            usage: &item.tokens,
-            units: &item.units,
-            ..reply
-        };
-        let cost = match &stated {
-            Some(stated) => Cost::new(if is_first { stated.usd } else { 0.0 }, CostSource::Stated),
-            None if response.waived && item.charge.is_none() => Cost::new(0.0, CostSource::Stated),
-            None if item.tokens.is_reported() || !item.units.is_empty() => {
-                let own = pricing.pricer.and_then(|price| Cost::new(contain(|| price(&billed))??, CostSource::User));
-                #[cfg(feature = "prices")]
-                let own = own.or_else(|| pricing.prices.table.cost(&billed, facts, response, pricing.warn));
-                own
+impl Pricing<'_> {
+    /// The reply's own item, or one for each model that shares its usage, followed by one for each of its other charges.
+    pub(crate) fn items(&self, facts: &CallFacts, response: &ModelResponse) -> Vec<UsageItem> {
+        let mut items = unpriced_items(facts, response);
+        let stated = response.cost_usd.and_then(|usd| Cost::new(usd, CostSource::Stated));
+        for (position, item) in items.iter_mut().enumerate() {
+            let cost = match &stated {
+                Some(stated) => Cost::new(if position == 0 { stated.usd } else { 0.0 }, CostSource::Stated),
+                None if response.waived && item.charge.is_none() => Cost::new(0.0, CostSource::Stated),
+                None if self.pricer.is_none() && !cfg!(feature = "prices") => None,
+                None if item.tokens.is_reported() || !item.units.is_empty() => {
+                    self.price(&Billed::of(facts, response).of_item(item, position == 0), facts, response)
+                }
+                None => None,
+            };
+            if let Some(Cost { usd, source, date }) = cost {
+                (item.cost_usd, item.cost_source, item.price_date) = (Some(usd), Some(source), date);
             }
-            None => None,
-        };
-        if let Some(Cost { usd, source, date }) = cost {
-            (item.cost_usd, item.cost_source, item.price_date) = (Some(usd), Some(source), date);
         }
+        items
     }
-    items
+
+    #[cfg_attr(not(feature = "prices"), allow(unused_variables, reason = "only the price table reads them"))]
+    fn price(&self, billed: &Billed<'_>, facts: &CallFacts, response: &ModelResponse) -> Option<Cost> {
+        let own = self.pricer.and_then(|price| Cost::new(contain(|| price(billed))??, CostSource::User));
+        #[cfg(feature = "prices")]
+        let own = own.or_else(|| self.prices.table.cost(billed, facts, response, self.warn));
+        own
+    }
 }
 
 fn unpriced_items(facts: &CallFacts, response: &ModelResponse) -> Vec<UsageItem> {

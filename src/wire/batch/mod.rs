@@ -12,7 +12,7 @@ use http::{
 };
 
 pub(crate) use id::ResultId;
-pub(crate) use source::BatchSource;
+pub(crate) use source::{BatchSource, creates_batch};
 
 use self::{
     results::{Results, State},

@@ -1,4 +1,4 @@
-//! The URLs that batch results come from.
+//! The URLs that batches are created at, and that their results come from.
 
 use std::borrow::Cow;
 
@@ -64,4 +64,17 @@ impl BatchSource {
             Layout::File | Layout::Document => "openai",
         }
     }
+}
+
+/// Whether a request creates a batch, or adds to one. An application's own API may well have `/batches`, so that
+/// counts only at a provider, or with a version before it.
+pub(crate) fn creates_batch(router: &Router, target: &Target<'_>) -> bool {
+    let mut segments = target.path.trim_end_matches('/').rsplit('/');
+    target.method == Method::POST
+        && match std::array::from_fn(|_| segments.next().unwrap_or_default()) {
+            ["batches", "messages", _] | ["batchPredictionJobs" | "model-invocation-job", ..] => true,
+            ["batches", "v1", _] | ["jobs", "batch", "v1"] => true,
+            ["batches", ..] | ["requests", _, "batches"] => router.provider_of(target).is_some(),
+            [last, ..] => last.ends_with("batchGenerateContent") || last.ends_with("asyncBatchEmbedContent"),
+        }
 }

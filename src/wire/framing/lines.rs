@@ -1,4 +1,4 @@
-use memchr::{memchr2, memrchr2};
+use memchr::{memchr, memchr2, memrchr2};
 
 use super::{MAX_HELD, Sink, release, sample::Sample};
 
@@ -16,6 +16,8 @@ pub(in crate::wire) struct Lines {
     after_return: bool,
     is_recognised: bool,
     sample: Sample,
+    /// The bytes before the data of the last event that was framed.
+    lead: u8,
 }
 
 /// What the current line is.
@@ -95,7 +97,7 @@ impl Lines {
 
     /// Passes over the whole events at the start of `input` that the sieve lets through, without framing them.
     #[inline(never)]
-    pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], sink: &impl Sink) -> &'a [u8] {
+    pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
         let is_between_events = self.line == Line::Empty && !self.event.has_data && self.name.len == 0;
         let Some(sieve) = sink.sieve().filter(|_| is_between_events) else { return input };
         let window = &input[..input.len().min(MAX_HELD)];
@@ -107,6 +109,11 @@ impl Lines {
                 [.., b'\n' | b'\r'] if self.is_json => break,
                 [before @ .., _] => dull = &before[..memrchr2(b'\n', b'\r', before).map_or(0, |end| end + 1)],
             }
+        }
+        // The usual frame is too short for two events, and so needs no search for its lines.
+        match dull.trim_ascii_end().len().saturating_sub(self.lead.into()) {
+            length if length < sink.usual_length() * 3 / 2 => sink.pass_over(length),
+            _ => measure_events(dull, sink),
         }
         // A line feed that completes the last line end would be an empty line, which does nothing here.
         self.after_return = false;
@@ -246,9 +253,19 @@ impl Lines {
         if self.event.has_data && !sink.is_complete() {
             sink.event(self.name.get(), if self.data.is_empty() { last } else { &self.data });
         }
+        let name = if self.name.len == 0 { 0 } else { "event: \n".len() as u8 + self.name.len };
+        self.lead = if self.event.is_bare { 0 } else { "data: ".len() as u8 + name };
         // Once there has been output, lines may be skipped unseen, so they cannot be left to show what this is.
         self.is_recognised |= sink.sieve().is_some();
         self.data.clear();
         (self.event, self.name.len) = (Event::default(), 0);
+    }
+}
+
+fn measure_events(mut events: &[u8], sink: &mut impl Sink) {
+    while let Some(start) = memchr(b'{', events) {
+        let length = memchr2(b'\n', b'\r', &events[start..]).unwrap_or(events.len() - start);
+        sink.pass_over(length);
+        events = &events[start + length..];
     }
 }

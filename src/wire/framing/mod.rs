@@ -26,6 +26,12 @@ pub(super) trait Sink {
 
     fn event(&mut self, name: &[u8], data: &[u8]);
 
+    /// An event with this much data, which the sieve let through.
+    fn pass_over(&mut self, length: usize);
+
+    /// The length of the data of a usual event that the sieve lets through.
+    fn usual_length(&self) -> usize;
+
     /// Whether the parts so far and `held` make a whole document, so that no later line can belong to it.
     fn is_whole_event(&self, held: &[u8]) -> bool;
 

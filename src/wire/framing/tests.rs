@@ -31,6 +31,12 @@ impl Sink for Collector {
         self.events.push((text(name.to_vec()), text(std::mem::take(&mut self.parts))));
     }
 
+    fn pass_over(&mut self, _: usize) {}
+
+    fn usual_length(&self) -> usize {
+        0
+    }
+
     fn is_whole_event(&self, _: &[u8]) -> bool {
         false
     }

@@ -4,11 +4,12 @@ use http::{HeaderMap, StatusCode};
 
 use super::{
     Reply,
+    output_meter::OutputMeter,
     repeated_head::RepeatedHead,
     running_totals::{self, RunningTotals},
 };
 use crate::{
-    model::ModelResponse,
+    model::{ModelResponse, OutputSize},
     wire::{
         Detail, Endpoint, EventKind, Gap,
         endpoint::Dialect,
@@ -37,6 +38,7 @@ pub(in crate::wire) struct Interpreter {
     /// Whether usage came with the finish reason, or after it.
     has_final_usage: bool,
     output_chunks: u32,
+    meter: OutputMeter,
     gap: Option<Gap>,
 }
 
@@ -56,6 +58,7 @@ impl Interpreter {
             has_document: false,
             has_final_usage: false,
             output_chunks: 0,
+            meter: OutputMeter::default(),
             gap: None,
         }
     }
@@ -141,7 +144,9 @@ impl Interpreter {
 
     /// Parses on. Once the document has ended or failed, returns the input that is left.
     pub(in crate::wire) fn parse<'a>(&mut self, input: &'a [u8]) -> Option<&'a [u8]> {
-        self.begin().feed(input)
+        let rest = self.begin().feed(input);
+        self.meter.parsed += input.len() - rest.map_or(0, <[u8]>::len);
+        rest
     }
 
     pub(in crate::wire) fn is_parsing(&self) -> bool {
@@ -234,12 +239,15 @@ impl Interpreter {
                 Dialect::Custom(format) => format.read_response(&body.to_serde(), &mut self.reply.response),
             }
         }
+        if !self.has_failed() && !self.reply.response.pending {
+            self.meter.document(self.reply.is_finished);
+        }
     }
 
     fn read_event(&mut self, name: &[u8], event: Value<'_>) {
         let event = self.unwrap(event);
         let reply = &mut self.reply;
-        reply.is_stream = true;
+        (reply.is_stream, reply.output_bytes) = (true, 0);
         (reply.has_output, reply.tally.is_fresh, reply.is_closing_usage) = (false, false, false);
         error::read(event, !self.is_success || name == b"error", reply);
         match &self.dialect {
@@ -261,12 +269,22 @@ impl Interpreter {
             Dialect::Custom(_) => {}
         }
         self.output_chunks = self.output_chunks.saturating_add(reply.has_output.into());
+        self.meter.event(reply.has_output.then_some(reply.output_bytes), reply.response.usage.output_tokens);
         self.has_final_usage |= reply.is_finished && reply.tally.is_fresh;
     }
 
     #[inline]
     pub(in crate::wire) fn take_output_chunks(&mut self) -> u32 {
         mem::take(&mut self.output_chunks)
+    }
+
+    pub(in crate::wire) fn output_size(&self) -> OutputSize {
+        self.meter.size
+    }
+
+    /// Whether some of the choices that were asked for are still being generated.
+    pub(in crate::wire) fn is_generating(&self, choices: u64) -> bool {
+        (1..choices).contains(&(self.reply.finished_choices() as u64))
     }
 
     pub(in crate::wire) fn has_failed(&self) -> bool {
@@ -339,7 +357,7 @@ impl Sink for Interpreter {
             let is_dull = |sieve: &Sieve| name != b"error" && sieve.find(data).is_none();
             match data.trim_ascii() {
                 END_MARKER => return self.end_marker(),
-                _ if self.sieve().is_some_and(is_dull) => return,
+                _ if self.sieve().is_some_and(is_dull) => return self.pass_over(data.len()),
                 text if name == b"error" && !text.starts_with(b"{") => return error::read_text(text, &mut self.reply),
                 b"" => return,
                 _ if self.puts_off(name, data) => return,
@@ -347,6 +365,16 @@ impl Sink for Interpreter {
             }
         }
         self.parse_event(name, data);
+    }
+
+    #[inline]
+    fn pass_over(&mut self, length: usize) {
+        self.meter.pass_over(length);
+    }
+
+    #[inline]
+    fn usual_length(&self) -> usize {
+        self.meter.wrapping
     }
 
     fn is_whole_event(&self, held: &[u8]) -> bool {

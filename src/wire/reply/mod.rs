@@ -2,6 +2,7 @@
 
 mod choice;
 mod interpreter;
+mod output_meter;
 mod pieces;
 mod repeated_head;
 mod running_totals;
@@ -37,6 +38,8 @@ pub(super) struct Reply {
     is_stream: bool,
     /// Set by an event that has new output.
     pub(super) has_output: bool,
+    /// The bytes of that output.
+    output_bytes: usize,
     /// Set once the model has stopped, though usage may follow.
     pub(super) is_finished: bool,
     /// Set by an event that has the final usage and no output, on which a stream may end with no finish reason.
@@ -115,7 +118,7 @@ impl Reply {
     pub(super) fn text(&mut self, choice: u64, channel: Channel, text: Value<'_>) {
         let text = if channel == Channel::Refusal { text.bytes() } else { text.piece() };
         if !text.is_empty() {
-            self.has_output = true;
+            (self.has_output, self.output_bytes) = (true, self.output_bytes + text.len());
             if let Some(choice) = self.content_of(choice, text.len()) {
                 choice.text(channel, text);
             }
@@ -125,7 +128,7 @@ impl Reply {
     /// Starts a tool call, or adds to one.
     pub(super) fn call(&mut self, choice: u64, delta: CallDelta<'_>) {
         let size = delta.name.bytes().len() + delta.arguments.piece().len();
-        self.has_output |= size > 0;
+        (self.has_output, self.output_bytes) = (self.has_output || size > 0, self.output_bytes + size);
         if let Some(choice) = self.content_of(choice, size + delta.id.bytes().len()) {
             choice.call(delta);
         }
@@ -190,6 +193,11 @@ impl Reply {
             }
         };
         self.others.get_mut(position)
+    }
+
+    /// How many choices have their finish reason.
+    fn finished_choices(&self) -> usize {
+        [&self.first].into_iter().chain(&self.others).filter(|choice| choice.finish_reason.is_some()).count()
     }
 
     /// Moves the choices into the response.

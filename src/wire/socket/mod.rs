@@ -12,7 +12,7 @@ mod responses;
 
 pub(crate) use address::Address;
 pub use address::SocketApi;
-pub(crate) use open::{Ended, Ending};
+pub(crate) use open::{Ended, Ending, Key, MAX_ENDED};
 
 use self::{live::Live, open::OpenResponses, realtime::Realtime};
 use super::json::{Parser, Shape, Value};

@@ -13,14 +13,14 @@ use http::StatusCode;
 
 use super::Observer;
 use crate::{
-    model::{FinishReason, LateUsage, ModelResponse},
+    model::{FinishReason, ModelResponse},
     wire::{Detail, Endpoint, Gap, formats::Codec, framing::Sink, reply::Interpreter},
 };
 
 /// Past this many, the oldest is ended as incomplete, so that a server that ends none cannot fill the memory.
 const MAX_OPEN: usize = 256;
 /// A repeat of a last event follows it closely.
-const MAX_ENDED: usize = 256;
+pub(crate) const MAX_ENDED: usize = 256;
 
 /// How a response ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,13 +46,13 @@ pub(crate) struct Ended<C> {
     pub(crate) charge: Option<&'static str>,
     /// Whether the user stopped the answer, and it has no usage.
     pub(crate) was_stopped: bool,
-    /// Set if this brings the usage of a response that has ended without it.
-    pub(crate) late_usage: Option<LateUsage>,
+    /// By this, a response that ended without usage is known again when its usage comes.
+    pub(crate) id: Option<Key>,
 }
 
 /// An id that is only ever compared. A hash has one size, however long the id is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Key(u64);
+pub(crate) struct Key(u64);
 
 pub(super) struct OpenResponse<C> {
     pub(super) call: C,
@@ -84,8 +84,8 @@ pub(super) struct OpenResponses<C> {
     /// The session's model, for responses that do not name theirs.
     pub(super) model: Option<Cow<'static, str>>,
     responses: Vec<OpenResponse<C>>,
-    /// Each with what usage that came now would follow. That is `None` if it has had its usage.
-    ended: VecDeque<(Key, Option<LateUsage>)>,
+    /// Each with whether it had usage.
+    ended: VecDeque<(Key, bool)>,
     hasher: RandomState,
 }
 
@@ -125,11 +125,7 @@ impl<C> OpenResponses<C> {
 
     /// If a response with this id ended lately, whether it had usage.
     pub(super) fn was_billed(&self, id: Option<Key>) -> Option<bool> {
-        self.ended_as(id).map(|awaited| awaited.is_none())
-    }
-
-    fn ended_as(&self, id: Option<Key>) -> Option<Option<LateUsage>> {
-        self.ended.iter().rfind(|(ended, _)| Some(*ended) == id).map(|&(_, awaited)| awaited)
+        self.ended.iter().rfind(|(ended, _)| Some(*ended) == id).map(|&(_, had_usage)| had_usage)
     }
 
     /// Returns the new response's position. Earlier positions no longer hold.
@@ -166,16 +162,13 @@ impl<C> OpenResponses<C> {
         let has_bill = response.has_bill();
         let is_stop = |reason: &FinishReason| matches!(reason.as_str(), "cancelled" | "interrupted");
         let was_stopped = !has_bill && response.finish_reasons.iter().any(is_stop);
-        let succeeded = matches!(ending, Ending::Whole | Ending::Damaged) && response.error.is_none() && !was_stopped;
-        let late_usage = self.ended_as(id).flatten().filter(|_| has_bill);
         if let Some(id) = id {
             if self.ended.len() == MAX_ENDED {
                 self.ended.pop_front();
             }
-            let awaited = if succeeded { LateUsage::AfterSuccess } else { LateUsage::AfterFailure };
-            self.ended.push_back((id, (!has_bill).then_some(awaited)));
+            self.ended.push_back((id, has_bill));
         }
-        Ended { call, response, ending, gap, session_id: self.session_id.clone(), charge, was_stopped, late_usage }
+        Ended { call, response, ending, gap, session_id: self.session_id.clone(), charge, was_stopped, id }
     }
 
     pub(super) fn abandon(&mut self, is_it: impl Fn(&OpenResponse<C>) -> bool) -> Vec<Ended<C>> {

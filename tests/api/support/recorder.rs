@@ -26,6 +26,8 @@ pub struct Recorder {
     pub tracer_provider: SdkTracerProvider,
     meter_provider: SdkMeterProvider,
     pub logger_provider: SdkLoggerProvider,
+    /// Tests repeat the ids of batches and background responses.
+    own_ledger: Config,
     recording: Recording,
     metrics: InMemoryMetricExporter,
     records: Arc<Mutex<Vec<UsageRecord>>>,
@@ -43,6 +45,7 @@ impl Recorder {
             meter_provider: SdkMeterProvider::builder().with_periodic_exporter(metrics.clone()).build(),
             logger_provider: recorder.logger_provider().clone(),
             recording: recorder.recording(),
+            own_ledger: Config::new().separate_ledger(),
             metrics,
             records: Arc::default(),
         }
@@ -63,7 +66,7 @@ impl Recorder {
     }
 
     pub fn spans_only(&self) -> Config {
-        Config::new().tracer_provider(&self.tracer_provider)
+        self.own_ledger.clone().tracer_provider(&self.tracer_provider)
     }
 
     /// In the order in which they ended.

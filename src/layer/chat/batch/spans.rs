@@ -10,7 +10,7 @@ use crate::{
     },
     model::{CallEnding, CallFacts, ModalityTokens, ModelResponse, Outcome, Units, Usage, UsageOwner},
     span::OpenSpan,
-    usage::{UsageItem, UsageRecord},
+    usage::{Estimate, UsageItem, UsageRecord},
 };
 
 /// Past this, the open spans are ended and new ones started, so that a download's memory is bounded.
@@ -26,6 +26,7 @@ struct ModelSpan {
     sum: UsageRecord,
     results: u64,
     missed: u64,
+    replaced: Option<Estimate>,
     gap: Option<&'static str>,
     /// Whether it stands for what the download did not get to, and so ends as the download did.
     has_rest: bool,
@@ -33,7 +34,12 @@ struct ModelSpan {
 
 impl ModelSpans {
     /// Adds each item of a result to its model's span. Returns the ids of the first item's span.
-    pub(super) fn add(&mut self, download: &OpenSpan, call: &FinishedCall<'_>) -> Option<SpanContext> {
+    pub(super) fn add(
+        &mut self,
+        download: &OpenSpan,
+        call: &FinishedCall<'_>,
+        replaced: Option<Estimate>,
+    ) -> Option<SpanContext> {
         let mut first = None;
         for item in &call.record.items {
             let is_its = |open: &ModelSpan| {
@@ -50,7 +56,12 @@ impl ModelSpans {
             }
             let position = position.unwrap_or(self.0.len() - 1);
             let open = &mut self.0[position];
-            *if call.record.is_complete { &mut open.results } else { &mut open.missed } += 1;
+            *if call.record.is_complete { &mut open.results } else { &mut open.missed } +=
+                u64::from(replaced.is_none());
+            if first.is_none() {
+                open.sum.estimate = open.sum.estimate.into_iter().chain(call.record.estimate).reduce(add_estimates);
+                open.replaced = open.replaced.or(replaced);
+            }
             open.gap = open.gap.or(call.ending.gap);
             open.has_rest |= call.ending.cut_short;
             first.get_or_insert_with(|| open.span.span_context());
@@ -74,12 +85,12 @@ impl ModelSpan {
         let (config, listeners) = (download.config().clone(), download.listeners.clone());
         let mut span = OpenSpan::new(config, listeners, &download.context, download.outer().clone());
         span.start(start);
-        let sum = UsageRecord { response_id: None, items: vec![item.clone()], ..call.record.clone() };
-        Self { span, facts, sum, results: 0, missed: 0, gap: None, has_rest: false }
+        let sum = UsageRecord { response_id: None, estimate: None, items: vec![item.clone()], ..call.record.clone() };
+        Self { span, facts, sum, results: 0, missed: 0, replaced: None, gap: None, has_rest: false }
     }
 
     fn end(self, owner: UsageOwner, download: &Outcome) {
-        let Self { span, facts, sum, results, missed, gap, has_rest } = &self;
+        let Self { span, facts, sum, results, missed, replaced, gap, has_rest } = &self;
         let outcome = if *has_rest { download } else { &Outcome::Success };
         let mut response = ModelResponse { model: facts.request.model.clone(), ..ModelResponse::default() };
         let ending = CallEnding { gap: *gap, ..CallEnding::default() };
@@ -87,6 +98,7 @@ impl ModelSpan {
         let mut attributes = Attributes::with_capacity(12);
         call::put_response(&mut attributes, &call, span.listeners.settings.conventions);
         call::put_response_texts(&mut attributes, facts, &mut response, None);
+        call::put_replaced_estimate(&mut attributes, *replaced);
         attributes.put_some(names::CHARGE, sum.items[0].charge.clone());
         attributes.put_count(names::BATCH_RESULTS, *results);
         attributes.put_positive(names::BATCH_MISSED, *missed);
@@ -100,6 +112,16 @@ fn add_item(sum: &mut UsageItem, item: &UsageItem) {
     sum.cost_usd = sum.cost_usd.zip(item.cost_usd).map(|(sum, cost)| sum + cost);
     if (sum.cost_source, sum.price_date) != (item.cost_source, item.price_date) {
         (sum.cost_source, sum.price_date) = (None, None);
+    }
+}
+
+fn add_estimates(a: Estimate, b: Estimate) -> Estimate {
+    let cost_usd = a.cost_usd.into_iter().chain(b.cost_usd).reduce(|a, b| a + b);
+    Estimate {
+        input_tokens: a.input_tokens + b.input_tokens,
+        output_tokens: a.output_tokens + b.output_tokens,
+        cost_usd,
+        ..a
     }
 }
 

@@ -1,0 +1,347 @@
+//! The two operations that change totals and budgets: [`Claim::admit`] and [`Claim::settle`].
+//!
+//! Each layer that sees a call has a [`Claim`]. All views of one response settle on one of those claims, its *line*:
+//! that of the innermost layer, or of the call that queued the response. The first view to take a duty there does it.
+//! A view with no bill enters an estimate, and a later view with the bill replaces that entry.
+
+use std::{
+    mem::{replace, take},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{
+            AtomicBool, AtomicU8,
+            Ordering::{AcqRel, Acquire, Release},
+        },
+    },
+    time::Instant,
+};
+
+use super::{
+    Account, Amounts, Budgets, CallCounts, CallOutcome, Denial, Duties, Estimate, Fingerprint, RecordId,
+    ScopeAttributes, Sums, TurnNumber, UsageHook, UsageRecord, account::CallEvent, hold::Hold, same_call::Beneath,
+};
+use crate::{
+    model::{CallFacts, CallKind, Operation, without_brackets},
+    unwind::lock,
+};
+
+/// One layer's view of one model call.
+#[derive(Default)]
+pub(crate) struct Claim {
+    operation: Operation,
+    /// What the call adds to the totals while it is open. A poll or a batch adds nothing.
+    counts: (bool, bool),
+    server: Option<(Arc<str>, Option<u16>)>,
+    /// The duties that were done on this line, and those of them that were done with the bill.
+    done: AtomicU8,
+    billed: AtomicU8,
+    promised: AtomicU8,
+    /// Whether a budget refused this call, or one beneath it.
+    is_refused: AtomicBool,
+    running: Mutex<Running>,
+    estimated: Mutex<Option<Box<Estimated>>>,
+}
+
+/// What a claim has while its call runs.
+#[derive(Default)]
+struct Running {
+    /// The account in which the call is shown as open, and what shows it there.
+    shown: Option<(Arc<Account>, CallCounts)>,
+    /// The claim of the layer above.
+    outer: Option<Arc<Claim>>,
+    beneath: Option<Box<Beneath>>,
+    hold: Hold,
+    /// The dollars and tokens that the hold took over from the layer above, which gets them back afterwards.
+    borrowed: Option<Box<Amounts>>,
+}
+
+/// An entry that was made without the bill.
+struct Estimated {
+    at: Instant,
+    estimate: Option<Estimate>,
+    scope: ScopeAttributes,
+    agent: Option<Arc<str>>,
+    /// Where the entry was charged, until it is replaced.
+    charged: Option<(Option<Arc<Account>>, Budgets, Sums)>,
+    /// The hook is not kept alive, since an application may wait for its channel to close.
+    record: Option<(RecordId, Weak<UsageHook>)>,
+}
+
+/// Who pays for a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Payer<'a> {
+    pub(crate) account: Option<&'a Arc<Account>>,
+    pub(crate) budgets: &'a Budgets,
+}
+
+/// What one layer knows at the end of a call, beside its record.
+pub(crate) struct View<'a> {
+    /// The claim of an earlier view of this very exchange, such as the one that an inner layer left on the response.
+    pub(crate) mark: Option<&'a Arc<Claim>>,
+    /// The line of the response, if another exchange began it.
+    pub(crate) line: Option<&'a Arc<Claim>>,
+    /// The duties that this layer can do, and those that are not this process's.
+    pub(crate) able: Duties,
+    pub(crate) yielded: Duties,
+    pub(crate) has_bill: bool,
+    pub(crate) may_be_billed: bool,
+    /// Whether the exchange counts as a call that was made.
+    pub(crate) is_made: bool,
+    pub(crate) hook: Option<&'a Arc<UsageHook>>,
+}
+
+/// What is left for the layer to do once its view is settled.
+#[derive(Default)]
+pub(crate) struct Settled {
+    pub(crate) duties: Duties,
+    /// The estimate that the bill replaces, and those of the duties that were done with it.
+    replaced: Option<(Estimate, Duties)>,
+    /// The hook that got the record which this one replaces.
+    pub(crate) hook: Option<Arc<UsageHook>>,
+}
+
+impl Settled {
+    /// The estimate that the reader with this duty has, and that no longer counts.
+    pub(crate) fn replaced_in(&self, duty: Duties) -> Option<Estimate> {
+        self.replaced.filter(|(_, duties)| duties.has(duty)).map(|(estimate, _)| estimate)
+    }
+}
+
+impl Claim {
+    pub(crate) fn new(facts: &CallFacts) -> Self {
+        let is_call = matches!(facts.kind, CallKind::Wire | CallKind::Described);
+        let server = facts.destination.address.clone().filter(|_| facts.kind != CallKind::Batch);
+        Self {
+            operation: facts.request.operation,
+            counts: (is_call, is_call && facts.request.operation.is_inference()),
+            server: server.map(|address| (address, facts.destination.port)),
+            ..Self::default()
+        }
+    }
+
+    /// The mark of a layer that shares no response with this one, and is known to do these duties.
+    pub(crate) fn doing(duties: Duties) -> Self {
+        Self { done: duties.0.into(), billed: duties.0.into(), ..Self::default() }
+    }
+
+    /// Shows the call as open to its payer and to the layer above, and asks the budgets to hold `wanted` for it.
+    ///
+    /// It can be repeated, after a wait or for a caller that became known late.
+    pub(crate) fn admit(
+        &self,
+        payer: Payer<'_>,
+        outer: Option<&Arc<Self>>,
+        wanted: Option<Amounts>,
+        turn: Option<TurnNumber>,
+    ) -> Result<(), Box<Denial>> {
+        let mut running = lock(&self.running);
+        if let Some(previous) = replace(&mut running.outer, outer.cloned()) {
+            self.tell(&previous, |beneath| beneath.open -= 1);
+        }
+        outer.and_then(|outer| self.tell(outer, |beneath| beneath.open += 1));
+        let wanted = wanted.filter(|_| !running.hold.budgets.cover(payer.budgets));
+        let result = wanted.map_or(Ok(()), |wanted| self.hold(&mut running, payer.budgets, wanted, turn));
+        if let Some((previous, shown)) = running.shown.take() {
+            previous.add(&Sums::of_calls(CallCounts::default() - shown), None);
+        }
+        running.shown = payer.account.map(|account| (Arc::clone(account), CallCounts::default()));
+        self.show(&mut running, wanted.filter(|_| result.is_ok()).map(|_| CallEvent::Admitted));
+        result
+    }
+
+    /// The layer above may be tracing this very call, and must not be in its way. So this call takes over that hold.
+    fn hold(
+        &self,
+        running: &mut Running,
+        budgets: &Budgets,
+        mut wanted: Amounts,
+        turn: Option<TurnNumber>,
+    ) -> Result<(), Box<Denial>> {
+        let mut replaced = take(&mut running.hold);
+        if let Some(outer) = &running.outer {
+            let may_be_same = outer.operation.is_like(self.operation);
+            replaced = lock(&outer.running).hold.split_off(|all| if may_be_same { all } else { all.spending() });
+            let borrowed = running.borrowed.get_or_insert_default();
+            **borrowed = **borrowed + replaced.amounts.spending();
+            wanted = wanted.at_least(**borrowed);
+        }
+        running.hold = budgets.hold(wanted, &replaced, turn)?;
+        Ok(())
+    }
+
+    /// A call beneath is most likely this very call, so while one is open it is shown instead of this one.
+    fn show(&self, running: &mut Running, event: Option<CallEvent>) {
+        let (Running { shown: Some((account, shown)), beneath, .. }, (is_call, is_llm_request)) =
+            (running, self.counts)
+        else {
+            return;
+        };
+        let counts = CallCounts {
+            open: (is_call && beneath.as_ref().is_none_or(|beneath| beneath.open == 0)).into(),
+            llm_requests: (is_llm_request && beneath.is_none()).into(),
+            ..CallCounts::default()
+        };
+        account.add(&Sums::of_calls(counts - replace(shown, counts)), event);
+    }
+
+    /// Edits what `outer` knows of the calls beneath it, if it could be tracing this one.
+    fn tell<T>(&self, outer: &Self, edit: impl FnOnce(&mut Beneath) -> T) -> Option<T> {
+        let mut running = outer.operation.is_like(self.operation).then(|| lock(&outer.running))?;
+        let result = edit(running.beneath.get_or_insert_default());
+        outer.show(&mut running, None);
+        Some(result)
+    }
+
+    /// Puts the record in place of the hold, and of any estimate that was entered for the same response.
+    pub(crate) fn settle(
+        self: &Arc<Self>,
+        payer: Payer<'_>,
+        record: &mut UsageRecord,
+        fingerprint: impl FnOnce() -> Fingerprint,
+        view: View<'_>,
+    ) -> Settled {
+        let mut running = lock(&self.running);
+        let own = (running.outer.is_some() || running.beneath.is_some()).then(fingerprint);
+        let (found, done_beneath) = self.find_same(&mut running, own.as_ref().filter(|_| view.mark.is_none()));
+        let exchange = view.mark.or(found.as_ref()).unwrap_or(self);
+        let line = view.line.unwrap_or(exchange);
+
+        // Whatever others report is marked as done, so that no layer above does it either.
+        let (others, billing) = (view.yielded | done_beneath, view.able.only(Duties::BILLING));
+        let take_in = |set: &AtomicU8, duties: Duties| Duties(set.fetch_or(duties.0, AcqRel));
+        let offered = billing | others.only(Duties::BILLING);
+        let billed = take_in(&line.billed, if view.has_bill { offered } else { others });
+        let estimated = take_in(&line.done, offered).without(billed);
+        let of_exchange = view.able.without(billing).without(take_in(&exchange.done, view.able.without(billing)));
+        let of_line = billing.without(billed | estimated.when(!view.has_bill)).when(view.may_be_billed);
+        let mut settled = Settled { duties: (of_exchange | of_line).without(others), ..Settled::default() };
+
+        let mut sums = if settled.duties.has(Duties::TOTALS) { Sums::of(record) } else { Sums::default() };
+        if !view.has_bill && settled.duties.has(Duties::BILLING) {
+            line.note_estimate(payer, record, &sums, settled.duties, view.hook);
+        } else if view.has_bill && estimated != Duties::NONE {
+            line.replace_estimate(record, &mut sums, estimated, &mut settled);
+        }
+        let is_counted = view.is_made && settled.duties.has(Duties::COUNT);
+        let charge = Amounts { calls: is_counted.into(), ..Amounts::of(&sums) };
+        sums.calls.llm_requests = (is_counted && self.counts.1).into();
+        let event = match record.outcome {
+            _ if !view.is_made => self.is_refused().then_some(CallEvent::Refused),
+            outcome => (sums.calls.llm_requests > 0).then_some(CallEvent::Ended(outcome == CallOutcome::Failed)),
+        };
+        if let Some((outer, own)) = running.outer.as_ref().zip(own) {
+            self.tell(outer, |beneath| beneath.remember(own, exchange));
+        }
+        self.close(&mut running, payer, &mut sums, charge, event);
+        settled
+    }
+
+    /// The claim of a layer above or beneath that has ended with the same response, and the duties that the calls
+    /// beneath do for it together.
+    fn find_same(&self, running: &mut Running, own: Option<&Fingerprint>) -> (Option<Arc<Self>>, Duties) {
+        let Some(own) = own else { return (None, Duties::NONE) };
+        let has_ended = |outer: &Arc<Self>| self.tell(outer, |beneath| beneath.has_ended_with(own)) == Some(true);
+        match running.beneath.as_mut().map_or(Err(Duties::NONE), |beneath| beneath.same_as(own)) {
+            Ok(inner) => (Some(inner), Duties::NONE),
+            Err(done_beneath) => (running.outer.clone().filter(has_ended), done_beneath),
+        }
+    }
+
+    fn note_estimate(
+        &self,
+        payer: Payer<'_>,
+        record: &UsageRecord,
+        sums: &Sums,
+        duties: Duties,
+        hook: Option<&Arc<UsageHook>>,
+    ) {
+        let mut entry = lock(&self.estimated);
+        let entry = entry.get_or_insert_with(|| {
+            let (estimate, scope, agent) = (record.estimate, record.scope.clone(), record.agent.clone());
+            Box::new(Estimated { at: Instant::now(), estimate, scope, agent, charged: None, record: None })
+        });
+        if duties.has(Duties::TOTALS) {
+            entry.charged = Some((payer.account.cloned(), payer.budgets.clone(), *sums));
+        }
+        if let Some(hook) = hook.filter(|_| duties.has(Duties::RECORD)) {
+            entry.record = Some((record.id, Arc::downgrade(hook)));
+        }
+    }
+
+    /// The bill goes to whoever was charged the estimate, and so is taken out of `sums`.
+    fn replace_estimate(&self, record: &mut UsageRecord, sums: &mut Sums, estimated: Duties, settled: &mut Settled) {
+        let Some(entry) = &mut *lock(&self.estimated) else { return };
+        (record.scope, record.agent) = (entry.scope.clone(), entry.agent.clone());
+        settled.replaced = entry.estimate.map(|estimate| (estimate, estimated.only(settled.duties)));
+        if let Some((id, hook)) = entry.record.take() {
+            self.billed.fetch_or(Duties::RECORD.0, AcqRel);
+            (record.replaces, settled.hook) = (Some(id), hook.upgrade());
+        }
+        if let Some((account, budgets, estimate)) = entry.charged.take_if(|_| settled.duties.has(Duties::TOTALS)) {
+            budgets.charge(Amounts::of(sums), Some((Amounts::of(&estimate), entry.at)));
+            account.inspect(|account| account.add(&(*sums - estimate), None));
+            *sums = Sums::default();
+        }
+    }
+
+    fn close(
+        &self,
+        running: &mut Running,
+        payer: Payer<'_>,
+        sums: &mut Sums,
+        charge: Amounts,
+        event: Option<CallEvent>,
+    ) {
+        if let Some(outer) = running.outer.take() {
+            running.borrowed.take().inspect(|borrowed| lock(&outer.running).hold.grow(**borrowed));
+            self.tell(&outer, |beneath| beneath.open -= 1);
+        }
+        if running.hold.budgets.is_empty() {
+            payer.budgets.charge(charge, None);
+        }
+        running.hold.settle(charge);
+        sums.calls = sums.calls - running.shown.take().map(|(_, shown)| shown).unwrap_or_default();
+        payer.account.inspect(|account| account.add(sums, event));
+    }
+
+    /// Ends a call that was never sent and has nothing to report.
+    pub(crate) fn withdraw(&self, payer: Payer<'_>) {
+        self.close(&mut lock(&self.running), payer, &mut Sums::default(), Amounts::default(), None);
+    }
+
+    /// Gives back a part of the hold before the call has ended.
+    pub(crate) fn release(&self, part: impl FnOnce(Amounts) -> Amounts) {
+        drop(lock(&self.running).hold.split_off(part));
+    }
+
+    pub(crate) fn is_to(&self, host: &str, port: Option<u16>) -> bool {
+        self.server.as_ref().is_some_and(|own| own.1 == port && own.0.eq_ignore_ascii_case(without_brackets(host)))
+    }
+
+    pub(crate) fn has_open_calls_beneath(&self) -> bool {
+        lock(&self.running).beneath.as_ref().is_some_and(|beneath| beneath.open > 0)
+    }
+
+    pub(crate) fn mark_refused(&self) {
+        self.is_refused.store(true, Release);
+        let outer = lock(&self.running).outer.clone();
+        outer.inspect(|outer| outer.mark_refused());
+    }
+
+    pub(crate) fn is_refused(&self) -> bool {
+        self.is_refused.load(Acquire)
+    }
+
+    pub(super) fn done(&self) -> Duties {
+        Duties(self.done.load(Acquire))
+    }
+
+    pub(crate) fn is_billed(&self) -> bool {
+        Duties(self.billed.load(Acquire)).has(Duties::TOTALS)
+    }
+
+    /// Adds to what the layers over this response will report, and returns all of it. A gateway tells its caller so.
+    pub(crate) fn promise(&self, duties: Duties) -> Duties {
+        Duties(self.promised.fetch_or(duties.0, AcqRel)) | duties
+    }
+}

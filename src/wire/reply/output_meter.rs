@@ -1,0 +1,50 @@
+//! Measuring a reply's output, so that it can be estimated if its usage never comes.
+
+use crate::model::OutputSize;
+
+/// The most text that an event is taken to hold unparsed. A longer one has media, a signature, or a repeat of it all.
+const LONGEST_DELTA: usize = 400;
+/// What a reply that is one document has beside its text.
+const DOCUMENT_WRAPPING: u64 = 300;
+
+#[derive(Default)]
+pub(super) struct OutputMeter {
+    pub(super) size: OutputSize,
+    /// What an event with output has beside its text, as the last one that was parsed showed.
+    pub(super) wrapping: usize,
+    /// The bytes of the document or event that is being parsed.
+    pub(super) parsed: usize,
+    counted_output: Option<u64>,
+}
+
+impl OutputMeter {
+    /// `text` is the size of the event's output, if it has any. Output that a running count covers is forgotten.
+    pub(super) fn event(&mut self, text: Option<usize>, counted_output: Option<u64>) {
+        let length = std::mem::take(&mut self.parsed);
+        if let Some(text) = text {
+            self.wrapping = length.saturating_sub(text);
+            self.add(text);
+        }
+        if counted_output > Some(0) && counted_output != self.counted_output {
+            (self.size, self.counted_output) = (OutputSize::default(), counted_output);
+        }
+    }
+
+    /// An event that was not parsed. One far shorter than the wrapping is a ping or the like.
+    #[inline]
+    pub(super) fn pass_over(&mut self, length: usize) {
+        if (self.wrapping / 2..self.wrapping + LONGEST_DELTA).contains(&length) {
+            self.add(length.saturating_sub(self.wrapping));
+        }
+    }
+
+    pub(super) fn document(&mut self, has_finished: bool) {
+        self.size.bytes = (self.parsed as u64).saturating_sub(DOCUMENT_WRAPPING).max(has_finished.into());
+    }
+
+    #[inline]
+    fn add(&mut self, text: usize) {
+        self.size.chunks += 1;
+        self.size.bytes += text as u64;
+    }
+}
