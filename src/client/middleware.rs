@@ -136,7 +136,7 @@ impl Middleware for GenAiMiddleware {
         } else {
             let parent = chat.context().unwrap_or(&caller);
             let open = |layer: &HttpSpanLayer| CallerKnown::run(|| layer.open(&mut request, parent));
-            let plain = self.http_spans.as_ref().map_or(HttpSpanCall::NONE, open);
+            let plain = self.http_spans.as_ref().filter(|_| !chat.is_model_call()).map_or(HttpSpanCall::NONE, open);
             let propagate = self.propagate.open(&mut request, plain.context().unwrap_or(parent));
             let sending = Sending { propagate, plain, chat, caller };
             ResponseFuture::new(async { next.run(request, extensions).await }, sending).await

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::{INTERNAL_HOSTS, Settings},
-    model::{Operation, without_brackets},
+    model::{Destination, Operation},
     usage::{Answer, Duties},
 };
 
@@ -122,8 +122,8 @@ pub(crate) fn receive(response: &mut impl ResponseHead, is_internal: bool) -> bo
     !is_internal
 }
 
-pub(crate) fn warn_unlisted(settings: &Settings, host: &str, port: Option<u16>) {
-    let host = without_brackets(host);
+pub(crate) fn warn_unlisted(settings: &Settings, Destination { address, port, .. }: &Destination) {
+    let host = address.as_deref().unwrap_or_default();
     let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
     let port = port.map(|port| format!(":{port}")).unwrap_or_default();
     settings.warn(&format!(

@@ -1,13 +1,13 @@
 //! What the HTTP layers need of a request and a response, and those of the `http` crate.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use http::{Extensions, HeaderMap, Method, StatusCode, header::HOST};
 use http_body::Body;
 use opentelemetry::Context;
 
 use super::{Inspector, RequestBody};
-use crate::model::without_brackets;
+use crate::model::{Destination, without_brackets};
 
 /// Where a request goes. It has no user information, so that none can be recorded.
 #[allow(missing_debug_implementations)]
@@ -29,6 +29,16 @@ impl Url<'_> {
         let mut address = Arc::<str>::from(Some(without_brackets(self.host)).filter(|host| !host.is_empty())?);
         Arc::get_mut(&mut address)?.make_ascii_lowercase();
         Some(address)
+    }
+
+    /// The host as the provider that is `named` for it, or else as the one that made its format.
+    pub(crate) fn destination(
+        &self,
+        named: Option<Cow<'static, str>>,
+        of_format: impl FnOnce() -> Cow<'static, str>,
+    ) -> Destination {
+        let (is_named, provider) = (named.is_some(), named.unwrap_or_else(of_format));
+        Destination { is_named, provider, address: self.address(), port: self.port, routed_to: None }
     }
 }
 

@@ -11,5 +11,5 @@ pub(crate) fn run_depth(enclosing: &Enclosing) -> usize {
 /// The spans of the levels, from the innermost outwards. A span that is still starting is not among them.
 #[cfg(feature = "testing")]
 pub(crate) fn level_spans(enclosing: &Enclosing) -> impl Iterator<Item = opentelemetry::SpanId> {
-    OpenLevel::all(enclosing).filter_map(|level| Some(level.span_context()?.span_id()))
+    OpenLevel::all(enclosing).filter_map(|level| Some(level.span_context.get()?.span_id()))
 }

@@ -108,7 +108,7 @@ impl Pass {
         };
         node.edit(|node: &mut NodeState| node.begin_pass(number, previous.is_some()));
         if let Some(previous) = previous {
-            node.forget_failure();
+            node.set_failure(None);
             previous.discard();
         }
         Some(account)

@@ -2,7 +2,7 @@ use http::{Method, StatusCode};
 use opentelemetry::{Context, trace::SpanKind};
 use tower_service::Service;
 
-use super::wrapper::{forward_poll_ready, in_flight_through_guard, opaque_debug, service_of};
+use super::wrapper::{forward_poll_ready, guarded_call, service_of};
 use crate::{
     config::Config,
     conventions::{Attributes, SpanStart, names},
@@ -95,17 +95,12 @@ fn span_start(method: &Method, url: &Url<'_>, record_path: bool) -> SpanStart {
     SpanStart { name: method.unwrap_or("HTTP").into(), kind: SpanKind::Client, attributes, has_handle: false }
 }
 
-/// What an [`HttpSpanLayer`] holds during a call.
-pub struct HttpSpanCall(Guard<PlainCall>);
-
-opaque_debug!(HttpSpanCall);
-in_flight_through_guard!(HttpSpanCall);
-
-impl HttpSpanCall {
-    pub(crate) const NONE: Self = Self(Guard::NONE);
+guarded_call! {
+    /// What an [`HttpSpanLayer`] holds during a call.
+    HttpSpanCall(PlainCall)
 }
 
-struct PlainCall {
+pub(super) struct PlainCall {
     span: OpenSpan,
     status: Option<StatusCode>,
 }

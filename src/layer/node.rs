@@ -2,13 +2,13 @@ use std::sync::Arc;
 
 use super::{
     level::{Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods},
-    workflow::{NodeIdentity, Run, WorkflowState},
+    workflow::{NodeIdentity, Run, WorkflowState, run_id},
     wrapper::opaque_debug,
 };
 use crate::{
     conventions::{SpanStart, level::LevelNames, names},
     model::{Outcome, setters},
-    span::{Enclosing, OpenSpan},
+    span::OpenSpan,
     usage::Account,
 };
 
@@ -159,15 +159,7 @@ impl NodeState {
     }
 }
 
-fn edit_workflow<T>(outer: &Enclosing, edit: impl FnOnce(&mut WorkflowState) -> T) -> Option<T> {
-    OpenLevel::all(outer).find(|level| level.is::<WorkflowState>())?.edit(edit)
-}
-
 impl LevelState for NodeState {
-    fn place(&mut self, outer: &Enclosing, _: &mut Enclosing) {
-        self.run.id = edit_workflow(outer, |workflow| workflow.run.id.clone()).flatten();
-    }
-
     fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
         let mut start = NAMES.start(&self.identity.title, span.listeners.settings.conventions);
         self.identity.put(&mut start.attributes, [names::NODE_ID, names::NODE_TYPE, names::NODE_TITLE]);
@@ -178,8 +170,10 @@ impl LevelState for NodeState {
         self.run.judge(outcome)
     }
 
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        edit_workflow(ending.span.outer(), |workflow| workflow.node_ended(&self.identity, &ending.outcome));
+    fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
+        self.run.id = run_id(ending.span.outer());
+        let workflow = OpenLevel::all(ending.span.outer()).find(|level| level.is::<WorkflowState>());
+        workflow.and_then(|it| it.edit(|it: &mut WorkflowState| it.node_ended(&self.identity, &ending.outcome)));
         self.run.end(ending, names::NODE_STATUS, |attributes| {
             if let Some((attempt, tries)) = self.pass {
                 attributes.put(names::NODE_ATTEMPT, i64::from(attempt));

@@ -145,10 +145,8 @@ impl<M> Scope<M> {
 
     /// What the code inside this scope sees, where the code around it sees `outer`.
     pub(super) fn inside(&self, outer: &Enclosing) -> Enclosing {
-        let mut inner = outer.clone();
+        let mut inner = outer.narrowed(&self.config, &self.budgets);
         inner.scope = self.attributes.inside(&outer.scope);
-        inner.budgets = outer.budgets.joined(&self.budgets);
-        inner.settings = self.config.pass_down(&outer.settings).unwrap_or(inner.settings);
         inner
     }
 }

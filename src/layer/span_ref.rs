@@ -25,7 +25,7 @@ impl<L> Handle<L> {
     ///
     /// It is `None` outside such a level and with tracing off. A handle that is kept gives it after the level has ended.
     pub fn span_ref(&self) -> Option<SpanRef> {
-        self.own_span().as_ref().map(SpanRef::of)
+        self.open()?.span_context.get().map(SpanRef::of)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods};
+use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods};
 use crate::{
     conventions::{
         AgentMetrics, Attributes, LevelContent, SpanStart,
@@ -10,7 +10,7 @@ use crate::{
         names,
     },
     model::{Outcome, Text},
-    span::OpenSpan,
+    span::{Enclosing, OpenSpan},
 };
 
 const NAMES: LevelNames = LevelNames { operation: "invoke_workflow", is_standard: true, openinference_kind: "CHAIN" };
@@ -130,7 +130,7 @@ impl NodeIdentity {
 pub(crate) struct WorkflowState {
     name: Arc<str>,
     id: Option<Arc<str>>,
-    pub(super) run: Run,
+    run: Run,
     /// The node that failed last, unless it has succeeded since.
     failed_node: Option<NodeIdentity>,
 }
@@ -147,6 +147,12 @@ impl WorkflowState {
     }
 }
 
+/// The id of the run of the innermost workflow.
+pub(super) fn run_id(enclosing: &Enclosing) -> Option<Arc<str>> {
+    let workflow = OpenLevel::all(enclosing).find(|level| level.is::<WorkflowState>())?;
+    workflow.run_id.clone().or_else(|| Some(workflow.span_context.get()?.span_id().to_string().into()))
+}
+
 impl LevelState for WorkflowState {
     fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
         let mut start = NAMES.start(&self.name, span.listeners.settings.conventions);
@@ -156,19 +162,16 @@ impl LevelState for WorkflowState {
         start
     }
 
-    fn started(&mut self, span: &OpenSpan) {
-        self.run.id = self.run.id.take().or_else(|| Some(span.span_context()?.span_id().to_string().into()));
-    }
-
     fn judge(&self, outcome: Outcome) -> Outcome {
         self.run.judge(outcome)
     }
 
-    fn remains(&self) -> Option<Box<dyn LevelState>> {
-        Some(Box::new(Self { run: Run { id: self.run.id.clone(), ..Run::default() }, ..Self::default() }))
+    fn run_id(&self) -> Option<Arc<str>> {
+        self.run.id.clone()
     }
 
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
+    fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
+        self.run.id = run_id(ending.span.inner());
         if let Some(instruments) = &ending.span.listeners.instruments {
             let (operation, name) = (NAMES.operation, &*self.name);
             let metrics = AgentMetrics { operation, name, model: None, remote: None, own_calls: None };

@@ -65,9 +65,18 @@ macro_rules! opaque_debug {
     };
 }
 
-/// Implements `InFlight` for a public type that only hides a `Guard`.
-macro_rules! in_flight_through_guard {
-    ($type:ident) => {
+/// Defines a public type that only hides a `Guard`.
+macro_rules! guarded_call {
+    ($(#[$doc:meta])* $type:ident($state:ty)) => {
+        $(#[$doc])*
+        pub struct $type(pub(super) $crate::span::Guard<$state>);
+
+        $crate::layer::wrapper::opaque_debug!($type);
+
+        impl $type {
+            pub(crate) const NONE: Self = Self($crate::span::Guard::NONE);
+        }
+
         impl $crate::span::InFlight for $type {
             #[inline]
             fn context(&self) -> Option<&opentelemetry::Context> {
@@ -86,4 +95,4 @@ macro_rules! in_flight_through_guard {
     };
 }
 
-pub(super) use {forward_poll_ready, in_flight_through_guard, inner_accessors, opaque_debug, service_of};
+pub(super) use {forward_poll_ready, guarded_call, inner_accessors, opaque_debug, service_of};

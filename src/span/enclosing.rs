@@ -8,7 +8,7 @@ use std::{
 use opentelemetry::{Context, TraceId};
 
 use crate::{
-    config::SharedSettings,
+    config::{Config, SharedSettings},
     usage::{Account, Budgets, Claim, GatewayCaller, Payer, ReportingRules, ScopeAttributes, TurnNumber},
 };
 
@@ -73,6 +73,12 @@ impl Enclosing {
 
     pub(crate) fn with_settings(&self, settings: SharedSettings) -> Self {
         Self { settings, ..self.clone() }
+    }
+
+    /// This, inside a level or a scope that has these settings and budgets.
+    pub(crate) fn narrowed(&self, config: &Config, budgets: &Budgets) -> Self {
+        let settings = config.pass_down(&self.settings).unwrap_or_else(|| self.settings.clone());
+        Self { settings, budgets: self.budgets.joined(budgets), ..self.clone() }
     }
 
     /// `context` with this in place of the value that it has.

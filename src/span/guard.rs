@@ -2,11 +2,8 @@ use std::task::{self, Poll};
 
 use opentelemetry::Context;
 
-use super::{InFlight, OpenSpan, Origin, TracedError, failure};
-use crate::{
-    model::{Failure, Outcome},
-    unwind::contain,
-};
+use super::{InFlight, OpenSpan, Origin, TracedError};
+use crate::{model::Outcome, unwind::contain};
 
 /// A layer's state while its span is open.
 pub(crate) trait Finish {
@@ -70,12 +67,8 @@ impl<T: Finish> Guard<T> {
         }
     }
 
-    pub(crate) fn describe(&self, error: &impl TracedError) -> Option<Failure> {
-        self.get().map(|state| failure::describe(error, &state.span().listeners.settings))
-    }
-
     pub(crate) fn fail(&mut self, error: &impl TracedError) {
-        if let Some(failure) = self.describe(error) {
+        if let Some(failure) = self.get().map(|state| state.span().describe(error)) {
             self.finish(Outcome::Failure(failure));
         }
     }
@@ -106,8 +99,6 @@ impl<T: Finish> InFlight for Guard<T> {
 impl<T: Finish> Drop for Guard<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.0.is_some() {
-            self.finish(Outcome::Interrupted);
-        }
+        self.0.is_some().then(|| self.finish(Outcome::Interrupted));
     }
 }

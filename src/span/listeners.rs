@@ -61,7 +61,12 @@ impl Listeners {
 
     #[inline]
     pub(crate) fn any(&self) -> bool {
-        self.wants_spans || self.wants_usage || self.instruments.is_some() || self.logger.is_some()
+        self.wants_spans || self.any_but_spans()
+    }
+
+    #[inline]
+    pub(crate) fn any_but_spans(&self) -> bool {
+        self.wants_usage || self.instruments.is_some() || self.logger.is_some()
     }
 
     /// Whether anything listens now, or may once the caller is known.

@@ -9,14 +9,14 @@ use opentelemetry::{
 };
 
 use super::{
-    Enclosing, Listeners, TracingSpan, failure,
+    Enclosing, Listeners, TracedError, TracingSpan, failure,
     own_first::{OWN_END, OwnAttributesFirst},
     warn_of_lost_context, with_baggage_of,
 };
 use crate::{
     config::Config,
     conventions::{Attributes, SpanStart, names, openinference, scope},
-    model::{Outcome, bounded},
+    model::{Failure, Outcome, bounded},
     unwind::contain,
     usage::ScopeAttributes,
 };
@@ -203,6 +203,10 @@ impl OpenSpan {
             self.context.span().add_link(caller, Vec::new());
             warn_of_lost_context(&self.listeners.settings);
         }
+    }
+
+    pub(crate) fn describe(&self, error: &impl TracedError) -> Failure {
+        failure::describe(error, &self.listeners.settings)
     }
 
     pub(crate) fn time_after(&self, duration: Duration) -> SystemTime {

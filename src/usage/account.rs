@@ -17,14 +17,14 @@ const LONG_CHAIN: usize = 64;
 const LONGEST_CHAIN: usize = 512;
 
 /// The totals of one level or attempt.
-pub(crate) struct Account {
+pub(crate) struct Account<Holder: ?Sized = dyn Any + Send + Sync> {
     /// A level that is called with no context gets its parent at its first poll.
     parent: OnceLock<Arc<Account>>,
     /// The agent's name, if this is an agent's account.
     agent: Option<Arc<str>>,
     tally: Mutex<Tally>,
     /// What the layer that opened the account shares with the code beneath it.
-    pub(crate) holder: Box<dyn Any + Send + Sync>,
+    pub(crate) holder: Holder,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Account {
         holder: impl Any + Send + Sync,
     ) -> Arc<Self> {
         let parent = outer.and_then(Self::parent_for_child).cloned().map_or_else(OnceLock::new, OnceLock::from);
-        Arc::new(Self { parent, agent, tally: Mutex::default(), holder: Box::new(holder) })
+        Arc::new(Account { parent, agent, tally: Mutex::default(), holder })
     }
 
     /// A job that starts its successor would make a chain without end. So a long chain leaves out the accounts that

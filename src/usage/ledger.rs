@@ -309,9 +309,11 @@ impl Claim {
         self.close(&mut lock(&self.running), payer, &mut Sums::default(), Amounts::default(), None);
     }
 
-    /// Gives back a part of the hold before the call has ended.
-    pub(crate) fn release(&self, part: impl FnOnce(Amounts) -> Amounts) {
-        drop(lock(&self.running).hold.split_off(part));
+    /// The provider has finished, so the call is no longer in flight. One that it rejected need hold nothing either.
+    pub(crate) fn land(&self, is_rejected: bool) {
+        let given_back =
+            |held: Amounts| Amounts { calls: 0, ..if is_rejected { held } else { held - held.spending() } };
+        drop(lock(&self.running).hold.split_off(given_back));
     }
 
     pub(crate) fn is_to(&self, host: &str, port: Option<u16>) -> bool {

@@ -19,6 +19,9 @@ use crate::{
     usage::{Answer, BudgetExceeded, Claim, Denial, Duties, ReportingRules, Turn, TurnNumber, price},
 };
 
+/// The `error.type` of a response whose last event never came.
+pub(super) const INCOMPLETE: &str = "incomplete_response";
+
 /// Loads the price table when a layer is built, so that no call has to wait for it.
 pub(super) fn load_prices(config: &Config) {
     if config.is_enabled() || config.settings().asks_for_counting() {

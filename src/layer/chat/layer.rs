@@ -6,20 +6,19 @@ use tower_service::Service;
 
 use super::{
     ChatCall, HttpResponse, WaitingChatLayer,
-    batch::BatchExchange,
-    exchange::Exchange,
-    round_trip::{RoundTrip, Routed, StreamUsage},
+    batch::Download,
+    inference::{Inference, Routed, StreamUsage},
+    round_trip::{Purpose, RoundTrip},
 };
 use crate::{
     config::{Config, Settings},
-    http::{HttpRequest, Inspect, Url},
+    http::{HttpRequest, Inspect, Url, Witness},
     layer::{
-        call::load_prices,
+        call::{Call, load_prices},
         wrapper::{forward_poll_ready, service_of},
     },
-    model::Destination,
+    model::{CallFacts, CallKind},
     span::{Enclosing, Guard, Listeners, Origin, ResponseFuture, TracedError, parent_context},
-    unwind::contain,
     wire::{BatchSource, Route, Router, Target, creates_batch, takes_stream_usage},
 };
 
@@ -127,15 +126,10 @@ impl ChatLayer {
         let target = target(method, url);
         let endpoint = self.0.router.resolve(&target)?.with_query(url.query);
         let named = endpoint.named_provider().or_else(|| self.0.provider.clone());
-        let destination = Destination {
-            is_named: named.is_some(),
-            routed_to: (named.as_deref() == Some("huggingface"))
-                .then(|| url.path.split('/').nth(1).map(Into::into))
-                .flatten(),
-            provider: named.unwrap_or_else(|| endpoint.format_provider()),
-            address: url.address(),
-            port: url.port,
-        };
+        let mut destination = url.destination(named, || endpoint.format_provider());
+        if destination.is_named && destination.provider == "huggingface" {
+            destination.routed_to = url.path.split('/').nth(1).map(Into::into);
+        }
         // Any stored response can be fetched, so a poll is read only if its response is owed a bill.
         let line = match endpoint.polled_response_id().map(|id| (destination.address.as_deref(), destination.port, id))
         {
@@ -173,12 +167,19 @@ impl ChatLayer {
         // Whoever queued a response listens to its poll.
         let may_be_poll = || request.method() == Method::GET && settings.memory().has_lines();
         if !(listeners.any_possible() || relays() || may_be_poll()) {
-            return ChatCall::UNREAD;
+            return ChatCall::NONE;
         }
-        let routed = contain(|| self.resolve(request.method(), &request.url(), settings)).flatten();
-        ChatCall(Guard::start(|| match routed {
-            Some(routed) => RoundTrip::new(routed, request, &self.0.config, listeners, parent).map(Exchange::Call),
-            None => self.batch(request, listeners, parent).map(Exchange::Batch),
+        ChatCall(Guard::start(|| {
+            let (method, url) = (request.method(), request.url());
+            let parts = match self.resolve(method, &url, &listeners.settings) {
+                Some(routed) => {
+                    let witness = Listeners::callers_may_listen().then(Witness::default);
+                    let (call, inference) = Inference::read_request(routed, request, &listeners, witness.clone())?;
+                    (call, Purpose::Inference(inference), witness)
+                }
+                None => self.batch(method, &url).map(|(call, purpose)| (call, purpose, None))?,
+            };
+            Some(RoundTrip::new(parts, request, (&self.0.config, listeners, parent)))
         }))
     }
 
@@ -190,20 +191,14 @@ impl ChatLayer {
         ChatCall(guard.made_at(|| Origin::here(explicit)))
     }
 
-    fn batch(&self, request: &mut impl Inspect, listeners: Listeners, parent: &Context) -> Option<Box<BatchExchange>> {
-        let (Options { config, router, provider, .. }, url) = (&*self.0, request.url());
-        let target = target(request.method(), &url);
+    fn batch(&self, method: &Method, url: &Url<'_>) -> Option<(Call, Purpose)> {
+        let (router, target) = (&self.0.router, target(method, url));
         let source =
             if creates_batch(router, &target) { None } else { Some(BatchSource::find(router, &target, url.query)?) };
-        let named = source.as_ref().and_then(|source| source.provider.clone()).or_else(|| provider.clone());
-        let destination = Destination {
-            is_named: named.is_some(),
-            provider: named.unwrap_or(source.as_ref().map_or("", BatchSource::format_provider).into()),
-            address: url.address(),
-            port: url.port,
-            routed_to: None,
-        };
-        Some(BatchExchange::new(source, destination, request, (config, listeners, parent)))
+        let named = source.as_ref().and_then(|source| source.provider.clone()).or_else(|| self.0.provider.clone());
+        let destination = url.destination(named, || source.as_ref().map_or("", BatchSource::format_provider).into());
+        let call = Call::new(CallFacts { destination, request: Box::default(), kind: CallKind::Batch });
+        Some((call, source.map_or(Purpose::BatchOrder, |source| Purpose::Download(Download::new(source)))))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod exchange;
+mod inference;
 mod layer;
 pub(crate) mod read_on;
 mod reading;

@@ -12,18 +12,22 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
 
-use super::{ChatCall, exchange::Exchange};
+use super::{
+    ChatCall,
+    inference::{Inference, StreamUsage},
+    round_trip::RoundTrip,
+};
 use crate::{
     http::{UsageChunkFilter, as_data, late_answer},
     model::Outcome,
-    span::{Guard, TracedError},
+    span::{Finish, Guard, TracedError},
     usage::Account,
 };
 
 type Polled<B> = Option<Result<Frame<<B as Body>::Data>, <B as Body>::Error>>;
 
 pub(super) struct Reading {
-    call: Guard<Exchange>,
+    call: Guard<RoundTrip>,
     /// Whether a gateway's answer will come in a trailer.
     has_answer_trailer: bool,
     /// Set if this layer added `include_usage` to the request.
@@ -53,20 +57,21 @@ impl Reading {
             call.finish(Outcome::Success);
         }
         let round_trip = call.get()?;
-        let filter = round_trip.hides_usage_chunk().then(Box::default);
-        Some(Self { has_answer_trailer: round_trip.expects_answer(), filter, call })
+        let filter = round_trip.inference().filter(|it| it.stream_usage == StreamUsage::Asked).map(|_| Box::default());
+        Some(Self { has_answer_trailer: round_trip.later.is_some(), filter, call })
     }
 
     pub(super) fn is_open(&self) -> bool {
         self.call.get().is_some()
     }
 
+    /// The caller has let go of a call that is read on. Returns the account that waits for its usage.
     pub(super) fn let_go(&self) -> Option<Arc<Account>> {
-        self.call.get()?.let_go()
+        self.call.get().inspect(|round_trip| round_trip.call.claim.land(false))?.span().inner().account.clone()
     }
 
     pub(super) fn awaits_usage(&self) -> bool {
-        self.call.get().is_some_and(Exchange::awaits_usage)
+        self.call.get().is_some_and(RoundTrip::awaits_usage)
     }
 
     pub(super) fn may_shorten(&self) -> bool {
@@ -114,11 +119,11 @@ impl Reading {
     #[inline(always)]
     fn see_data<B: Body<Data: 'static>>(&mut self, mut data: B::Data, body: &B) -> Option<B::Data> {
         // hyper stops polling at `is_end_stream`, and only trailers follow the data.
-        if self.call.get_mut().is_some_and(|exchange| exchange.feed(&data) || body.is_end_stream()) {
+        if self.call.get_mut().is_some_and(|round_trip| round_trip.feed(&data) || body.is_end_stream()) {
             self.call.finish(Outcome::Success);
         }
         if let Some(filter) = &mut self.filter
-            && self.call.get().is_none_or(Exchange::has_finish_reason)
+            && self.call.get().and_then(RoundTrip::inference).is_none_or(Inference::has_finish_reason)
             && let Some(bytes) = (&mut data as &mut dyn Any).downcast_mut::<Bytes>()
         {
             *bytes = filter.chunks.pass(mem::take(bytes));
@@ -139,7 +144,7 @@ impl Reading {
         if self.has_answer_trailer
             && let Some(answer) = trailers.as_mut().and_then(late_answer::take_from_trailers)
         {
-            self.call.get_mut().into_iter().for_each(|exchange| exchange.hear(answer));
+            self.call.get_mut().into_iter().for_each(|round_trip| round_trip.hear(answer));
             trailers.take_if(|trailers| trailers.is_empty());
         }
         self.call.finish(Outcome::Success);

@@ -1,4 +1,4 @@
-//! One round trip: its request is read and admitted, and its response is read to the end of the call.
+//! One HTTP round trip: its request is admitted, and its response is read to the end of the call.
 
 use std::{
     sync::Arc,
@@ -6,115 +6,69 @@ use std::{
 };
 
 use bytes::Buf;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use opentelemetry::Context;
 
+use super::{batch::Download, inference::Inference};
 use crate::{
-    config::{Config, Settings},
+    config::Config,
     http::{
-        Inspect, Inspected, Inspector, ResponseHead, Tee, UNREADABLE, Witness, content_length, for_each_slice,
+        RequestHead, ResponseHead, Witness, content_length, for_each_slice,
         handshake::{self, Later, Received},
         late_answer::CommentReader,
     },
     layer::{
         call::{Call, GATEWAY_TIMEOUTS},
-        chunk_clock::ChunkClock,
         dedup::NotBilled,
     },
-    model::{CallEnding, CallFacts, CallKind, Destination, ModelResponse, Outcome, OutputSize, UsageOwner},
+    model::{CallEnding, ModelResponse, Outcome, UsageOwner},
     span::{Enclosing, Finish, Listeners, OpenSpan},
     unwind::contain,
-    usage::{Amounts, Answer, Claim},
-    wire::{Detail, End, Endpoint, ResponseReader},
+    usage::{Answer, Claim, Duties, RecordId},
+    wire::End,
 };
-
-/// A request that is known by its URL to be a model call.
-pub(super) struct Routed {
-    pub(super) endpoint: Endpoint,
-    pub(super) destination: Destination,
-    pub(super) stream_usage: StreamUsage,
-    /// Whether the path could be the application's own, so that only the body can tell that this is a model call.
-    pub(super) needs_shape: bool,
-    /// For a poll, the line of the response that it asks about.
-    pub(super) line: Option<Arc<Claim>>,
-}
-
-/// What to do about a stream that has usage only if the request asks for it.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum StreamUsage {
-    Leave,
-    WarnIfMissing,
-    Ask,
-    /// The option has been added, so its chunk is kept from the caller.
-    Asked,
-}
 
 pub(super) struct RoundTrip {
     span: OpenSpan,
-    call: Call,
-    endpoint: Endpoint,
-    /// Reads a request body that is streamed.
-    tee: Option<Tee>,
-    /// Whether the streamed request has yet to show that it is a model call. Until then there is no span.
-    is_in_doubt: bool,
-    stream_usage: StreamUsage,
+    pub(super) call: Call,
+    purpose: Purpose,
     is_internal: bool,
     /// Set if a budget may refuse the request after the inner service has been given it.
     witness: Option<Witness>,
-    ending: CallEnding,
     /// The bytes still to come by `content-length`, for a caller that stops after the last one.
     unread: Option<u64>,
-    reader: Option<(ResponseReader, ChunkClock)>,
+    /// Whether a frame could not be shown to the reader.
+    has_lost_frame: bool,
     /// Where the gateway that was called will say what it reports, if it did not know in the response's head.
-    later: Option<Later>,
+    pub(super) later: Option<Later>,
     comments: CommentReader,
+}
+
+#[allow(clippy::large_enum_variant, reason = "a round trip is boxed, and nearly always an inference")]
+pub(super) enum Purpose {
+    Inference(Inference),
+    /// Creating a batch is a call for the budgets to refuse or to count, and has no bill.
+    BatchOrder,
+    /// A download that may hold a batch's results. It is not a call itself.
+    Download(Box<Download>),
 }
 
 impl RoundTrip {
     #[inline]
     pub(super) fn new(
-        routed: Routed,
-        request: &mut impl Inspect,
-        config: &Config,
-        listeners: Listeners,
-        parent: &Context,
-    ) -> Option<Self> {
-        let Routed { endpoint, destination, stream_usage, needs_shape, line } = routed;
-        let is_internal = destination.is_in(&listeners.settings.internal_hosts);
-        let witness = Listeners::callers_may_listen().then(Witness::default);
-        let asks_for_usage = stream_usage == StreamUsage::Ask && listeners.any_possible();
-        let mut inspector = Inspector::new(&endpoint, listeners.may_want_content(), asks_for_usage, witness.clone());
-        request.inspect(&mut inspector);
-        let Inspected { request: model_request, gap, has_shape, has_added_usage, tee } = inspector.finish();
-        let is_in_doubt = needs_shape && !has_shape;
-        if is_in_doubt && tee.is_none() {
-            return None;
-        }
-        handshake::offer(request.headers_mut(), is_internal.then_some(model_request.operation));
-
-        let kind = if line.is_some() { CallKind::Poll } else { CallKind::Wire };
-        let mut call = Call::new(CallFacts { destination, request: model_request, kind });
-        call.line = line;
-        Some(Self {
-            span: OpenSpan::new(config.clone(), listeners, parent, call.inside(Enclosing::of(parent))),
-            call,
-            endpoint,
-            tee,
-            is_in_doubt,
-            stream_usage: if has_added_usage { StreamUsage::Asked } else { stream_usage },
-            is_internal,
-            witness,
-            ending: CallEnding { gap, ..CallEnding::default() },
-            unread: None,
-            reader: None,
-            later: None,
-            comments: CommentReader::default(),
-        })
+        (call, purpose, witness): (Call, Purpose, Option<Witness>),
+        request: &mut impl RequestHead,
+        (config, listeners, parent): (&Config, Listeners, &Context),
+    ) -> Self {
+        let is_internal = call.facts.destination.is_in(&listeners.settings.internal_hosts);
+        let is_offered = is_internal && !matches!(purpose, Purpose::BatchOrder);
+        handshake::offer(request.headers_mut(), is_offered.then_some(call.facts.request.operation));
+        let span = OpenSpan::new(config.clone(), listeners, parent, purpose.inside(&call, parent));
+        let comments = CommentReader::default();
+        Self { span, call, purpose, is_internal, witness, unread: None, has_lost_frame: false, later: None, comments }
     }
 
-    #[inline]
-    pub(super) fn call(&mut self) -> &mut Call {
-        &mut self.call
+    pub(super) fn inference(&self) -> Option<&Inference> {
+        if let Purpose::Inference(inference) = &self.purpose { Some(inference) } else { None }
     }
 
     /// Drops the inner future of a call that is refused. The call is charged unless it is known not to have been sent.
@@ -122,66 +76,31 @@ impl RoundTrip {
         self.call.is_sent &= !self.witness.take().unwrap_or_default().was_unsent(cancel);
     }
 
-    #[inline]
-    fn start_span(&mut self) {
-        if self.span.should_start() && !self.is_in_doubt && self.call.is_decided() {
-            let start = self.call.span_start(&self.span, self.tee.is_none());
-            self.span.start(start);
-        }
-    }
-
     pub(super) fn read_head(&mut self, response: &mut impl ResponseHead) {
-        // A request that has been sent is taken now, so that its reader is not held while the reply streams.
-        if self.is_in_doubt || self.tee.as_ref().is_some_and(Tee::has_ended) {
-            self.finish_request();
-        }
-        if self.is_in_doubt {
+        let Self { span, call, purpose, .. } = self;
+        let status = response.status();
+        if let Purpose::Inference(inference) = purpose
+            && !inference.is_model_call_by_now(call, span)
+        {
             return;
         }
-        let status = response.status();
-        self.ending.error_status = (!status.is_success()).then_some(status.as_u16());
         // A retry layer may keep a failed response, unread, during its next attempt.
         if !status.is_success() {
-            self.land(!GATEWAY_TIMEOUTS.contains(&status.as_u16()));
+            call.claim.land(!GATEWAY_TIMEOUTS.contains(&status.as_u16()));
         }
-        self.call.mark = response.extensions_mut().get::<Arc<Claim>>().cloned();
-        let is_innermost = self.call.mark.is_none();
-        if is_innermost {
-            response.extensions_mut().insert(Arc::clone(&self.call.claim));
+        call.mark = response.extensions_mut().get::<Arc<Claim>>().cloned();
+        if call.mark.is_none() {
+            response.extensions_mut().insert(Arc::clone(&call.claim));
         }
-        let Listeners { instruments, logger, wants_usage, settings, .. } = &self.span.listeners;
-        if self.span.is_recording
-            || *wants_usage
-            || instruments.is_some()
-            || logger.is_some()
-            || self.call.line.is_some()
-        {
-            if settings.time_per_output_chunk {
-                self.finish_request();
-            }
-            let chunks = ChunkClock::new(&self.span, &self.call.facts, is_innermost && status.is_success());
-            let detail = Detail { content: self.span.wants_content(), every_chunk: chunks.times_every_chunk() };
-            let headers = response.headers_mut();
-            self.unread = content_length(headers);
-            self.reader = Some((ResponseReader::new(&self.endpoint, status, headers, detail), chunks));
+        self.unread = content_length(response.headers_mut());
+        match purpose {
+            Purpose::Inference(inference) => inference.read_head(status, response.headers_mut(), call, span),
+            Purpose::Download(download) => download.read_head(status, response.headers_mut()),
+            Purpose::BatchOrder => return,
         }
 
-        if self.stream_usage == StreamUsage::Asked {
-            let headers = response.headers_mut();
-            let is_json =
-                headers.get(CONTENT_TYPE).is_some_and(|name| name.as_bytes().starts_with(b"application/json"));
-            if status.is_success() && !is_json && !headers.contains_key(CONTENT_ENCODING) {
-                headers.remove(CONTENT_LENGTH);
-            } else {
-                self.stream_usage = StreamUsage::Leave;
-            }
-        }
-
-        if handshake::receive(response, self.is_internal)
-            && self.call.owner_by_rules(&self.span) == UsageOwner::ThisSpan
-        {
-            let Destination { address, port, .. } = &self.call.facts.destination;
-            handshake::warn_unlisted(&self.span.listeners.settings, address.as_deref().unwrap_or_default(), *port);
+        if handshake::receive(response, self.is_internal) && call.owner_by_rules(span) == UsageOwner::ThisSpan {
+            handshake::warn_unlisted(&span.listeners.settings, &call.facts.destination);
         }
         let Received { mut answer, later } = response.extensions_mut().get().copied().unwrap_or_default();
         if answer.not_billed {
@@ -193,36 +112,20 @@ impl RoundTrip {
     }
 
     /// Takes a gateway's or a cache's word on the call. If this process is a gateway too, its caller hears in turn.
-    pub(super) fn hear(&mut self, answer: Answer) {
+    pub(super) fn hear(&mut self, mut answer: Answer) {
+        let can_read = match &self.purpose {
+            Purpose::Inference(inference) => inference.can_read(),
+            Purpose::Download(download) => download.can_read(),
+            Purpose::BatchOrder => None,
+        };
+        // A batch's results are billed once, wherever they are fetched from.
+        answer.not_billed &= self.inference().is_some();
         self.call.hear(answer);
-        if self.ending.error_status.is_none() {
-            let can_read = self.reader.as_ref().is_some_and(|(reader, _)| reader.is_readable());
-            self.call.tell_gateway_caller(&self.span, can_read);
-        }
-    }
-
-    /// The provider has finished, so the call is no longer in flight. One that it rejected need hold nothing either.
-    pub(super) fn land(&self, is_rejected: bool) {
-        let in_flight = |held: Amounts| Amounts { calls_in_flight: held.calls_in_flight, ..Amounts::default() };
-        self.call.claim.release(|held| if is_rejected { in_flight(held) + held.spending() } else { in_flight(held) });
-    }
-
-    pub(super) fn expects_answer(&self) -> bool {
-        self.later.is_some()
-    }
-
-    pub(super) fn hides_usage_chunk(&self) -> bool {
-        self.stream_usage == StreamUsage::Asked
-    }
-
-    /// With no reader, it may have passed.
-    pub(super) fn has_finish_reason(&self) -> bool {
-        self.reader.as_ref().is_none_or(|(reader, _)| reader.has_finish_reason())
+        can_read.inspect(|&can_read| self.call.tell_gateway_caller(&self.span, can_read));
     }
 
     pub(super) fn awaits_usage(&self) -> bool {
-        let choices = self.call.facts.request.choices();
-        self.unread != Some(0) && self.reader.as_ref().is_some_and(|(reader, _)| reader.awaits_usage(choices))
+        self.unread != Some(0) && self.inference().is_some_and(|inference| inference.awaits_usage(&self.call))
     }
 
     /// Returns whether all that the call needs has passed.
@@ -231,18 +134,14 @@ impl RoundTrip {
         if self.later == Some(Later::InStream) {
             self.read_comments(data);
         }
-        let Some((reader, chunks)) = &mut self.reader else { return false };
-        let mut is_complete = false;
-        let read = |bytes: &[u8]| {
-            if !is_complete {
-                let progress = reader.feed(bytes);
-                chunks.tick(progress.output_chunks);
-                is_complete = progress.complete;
-            }
+        let (Self { span, call, purpose, has_lost_frame, .. }, mut is_complete) = (&mut *self, false);
+        let read = |bytes: &[u8]| match purpose {
+            _ if is_complete => {}
+            Purpose::Inference(inference) => is_complete = inference.feed(bytes),
+            Purpose::Download(download) => is_complete = download.feed(bytes, call, span),
+            Purpose::BatchOrder => {}
         };
-        if contain(|| for_each_slice(data, read)) != Some(true) {
-            (self.reader, self.ending.gap) = (None, Some(UNREADABLE));
-        }
+        *has_lost_frame = *has_lost_frame || contain(|| for_each_slice(data, read)) != Some(true);
         self.unread = self.unread.and_then(|unread| unread.checked_sub(data.remaining() as u64));
         is_complete && self.later != Some(Later::InTrailer)
     }
@@ -253,26 +152,13 @@ impl RoundTrip {
         for_each_slice(data, |bytes| self.comments.feed(bytes, |answer| answers.push(answer)));
         answers.into_iter().for_each(|answer| self.hear(answer));
     }
+}
 
-    /// Takes a request whose body was streamed. The operation that the span started with stands.
-    fn finish_request(&mut self) {
-        let Some(findings) = self.tee.take().map(Tee::finish) else { return };
-        self.ending.gap = self.ending.gap.or(findings.gap);
-        if let Some(mut request) = findings.request {
-            request.operation = self.call.facts.request.operation;
-            request.keep_plausible();
-            self.call.facts.request = request;
-        }
-        if self.is_in_doubt && findings.has_shape {
-            self.is_in_doubt = false;
-            self.start_span();
-            if !self.span.inner().budgets.is_empty() || self.span.listeners.settings.require_budget {
-                self.span.listeners.settings.warn(
-                    "a budget cannot refuse a model call whose request is streamed to a general path on an unknown \
-                     host, since only the body shows what it is; give that host a Route",
-                );
-            }
-        }
+impl Purpose {
+    #[inline]
+    fn inside(&self, call: &Call, caller: &Context) -> Enclosing {
+        let outer = Enclosing::of(caller);
+        if matches!(self, Self::Download(_)) { outer.clone() } else { call.inside(outer) }
     }
 }
 
@@ -283,85 +169,45 @@ impl Finish for RoundTrip {
 
     fn adopt(&mut self, caller: &Context) {
         if self.call.denial().is_none() {
-            self.span.adopt(caller, self.call.inside(Enclosing::of(caller)));
+            self.span.adopt(caller, self.purpose.inside(&self.call, caller));
             self.call.ask_again();
         }
     }
 
     #[inline]
     fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
-        // A poll only fetches what is billed already.
-        if self.call.facts.is_poll() || self.is_in_doubt {
-            self.call.enter_unasked(&self.span);
+        let Self { span, call, purpose, .. } = self;
+        match purpose {
+            Purpose::Download(_) => call.is_sent = true,
+            Purpose::BatchOrder => ready!(call.poll_admit(span, cx)),
+            Purpose::Inference(inference) => {
+                // A poll only fetches what is billed already.
+                if call.facts.is_poll() || inference.is_in_doubt {
+                    call.enter_unasked(span);
+                }
+                ready!(call.poll_admit(span, cx));
+                inference.start_span(call, span);
+            }
         }
-        ready!(self.call.poll_admit(&mut self.span, cx));
-        self.start_span();
         Poll::Ready(())
     }
 
-    fn finish(&mut self, mut outcome: Outcome) {
-        self.finish_request();
-        if self.is_in_doubt {
-            return self.call.claim.withdraw(self.span.inner().payer());
-        }
-        if matches!(outcome, Outcome::Interrupted) && self.unread == Some(0) {
-            outcome = Outcome::Success;
-        }
-        let Self { span, call, ending, .. } = self;
-        let end = match outcome {
-            Outcome::Success => End::Clean,
-            Outcome::Interrupted => End::Dropped,
-            Outcome::Failure(_) => End::Broken,
+    fn finish(&mut self, outcome: Outcome) {
+        let Self { span, call, purpose, .. } = self;
+        let (outcome, end) = match outcome {
+            Outcome::Interrupted if self.unread != Some(0) => (outcome, End::Dropped),
+            Outcome::Failure(_) => (outcome, End::Broken),
+            _ => (Outcome::Success, End::Clean),
         };
-        let reading = self.reader.as_mut().and_then(|(reader, chunks)| {
-            ending.time_to_first_chunk = chunks.time_to_first;
-            let reading = contain(|| reader.finish(end));
-            ending.gap =
-                reading.as_ref().map_or(Some(UNREADABLE), |read| read.gap.map(|gap| gap.as_str()).or(ending.gap));
-            reading
-        });
-        let Some(reading) = reading else {
-            // A provider stops a stream that is given up before it begins, and finishes any other reply.
-            ending.output = (call.facts.request.stream && ending.gap.is_none()).then(OutputSize::default);
-            return call.finish(span, &mut ModelResponse::default(), *ending, outcome, Vec::new());
-        };
-        let outcome = match (outcome, reading.cut_short) {
-            (Outcome::Success, true) => Outcome::failure("incomplete_response"),
-            (Outcome::Interrupted, false) if reading.gap.is_none() => Outcome::Success,
-            (outcome, _) => outcome,
-        };
-        (ending.streamed, ending.cut_short) = (reading.streamed, reading.cut_short);
-        let has_succeeded = matches!(outcome, Outcome::Success) && ending.error_status.is_none();
-        reading.response.apply_terms(&call.facts, has_succeeded);
-        ending.output = reading.output.filter(|_| !reading.response.pending && ending.error_status.is_none());
-        let lacks_usage = reading.streamed && matches!(outcome, Outcome::Success) && !reading.response.has_bill();
-        if lacks_usage
-            && matches!(self.stream_usage, StreamUsage::WarnIfMissing | StreamUsage::Ask)
-            && reading.gap.is_none()
-            && !call.is_reported_by_others(span)
-        {
-            warn_of_missing_usage(&span.listeners.settings, &call.facts.destination);
-        }
-        let (response, Destination { address, port, .. }) = (&mut *reading.response, &call.facts.destination);
-        match (self.endpoint.polled_response_id(), &response.id) {
-            (Some(id), None) if response.has_bill() => response.id = Some(id.to_owned()),
-            (None, Some(id)) if response.pending && self.endpoint.may_run_in_background() => {
-                span.listeners
-                    .settings
-                    .memory()
-                    .remember((address.as_deref(), *port, id.as_str()), call.shared_claim());
+        let end = Some(end).filter(|_| !self.has_lost_frame);
+        match purpose {
+            Purpose::Inference(inference) => inference.finish(outcome, end, call, span),
+            Purpose::Download(download) => download.finish(outcome, end, call, span),
+            Purpose::BatchOrder => {
+                call.hear(Answer { not_billed: true, ..Answer::default() });
+                let entry = (RecordId::next(), Duties::COUNT);
+                call.settle(span, &mut ModelResponse::default(), CallEnding::default(), outcome, entry);
             }
-            _ => {}
         }
-        call.finish(span, reading.response, *ending, outcome, Vec::new());
     }
-}
-
-fn warn_of_missing_usage(settings: &Settings, destination: &Destination) {
-    let host = destination.address.as_deref().unwrap_or("a host");
-    settings.warn(&format!(
-        "a stream from {host} ended with no usage, so its tokens are only estimated; if that server takes \
-         `stream_options.include_usage`, set it in the request, or say `ChatLayer::include_usage(true)` and send a body \
-         that is in memory"
-    ));
 }

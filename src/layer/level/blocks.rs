@@ -25,7 +25,8 @@ pub(crate) fn opaque<L: Level + Fails<Infallible>, T, E: 'static>(
     level: L,
     block: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
-    let note = |error: &E| Handle::<L>::of(current_context()).fail_unless_named(opaque_failure(error));
+    let note =
+        |error: &E| _ = Handle::<L>::of(current_context()).open().map(|it| it.note_failure(opaque_failure(error)));
     infallible(level, async move { block.await.inspect_err(note) })
 }
 

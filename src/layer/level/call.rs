@@ -8,11 +8,7 @@ use std::{
 
 use opentelemetry::Context;
 
-use super::{
-    Fails, Handle, Level,
-    running::Running,
-    stream::{Mode, Wrap},
-};
+use super::{Fails, Handle, Level, running::Running, stream::Wrap};
 use crate::{
     config::Config,
     layer::wrapper::opaque_debug,
@@ -39,14 +35,14 @@ pub struct LevelCall<L, Res, M> {
 opaque_debug!(LevelCall<L, Res, M>);
 
 #[allow(private_bounds)]
-impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
+impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
     /// Starts a service's call. If there is no `level` yet, `describe` is asked for it only if somebody listens.
     pub(super) fn start(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, layers_config: &Config) -> Self {
         let description = level.as_mut().map(Level::description);
         let config = description.as_ref().map_or_else(|| layers_config.clone(), |own| own.config.or(layers_config));
         let origin = Origin::here(description.and_then(|description| description.parent.take()));
         let mut running = Self::run(level, describe, &config, origin.parent());
-        _ = running.poll_admit(None);
+        running.with_level(|level| level.poll_admit(None));
         Self { running, origin: Some(origin), unstarted: None, config, on_response: None, mode: PhantomData }
     }
 
@@ -57,19 +53,18 @@ impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
 
     pub(super) fn unstarted(mut level: L) -> Self {
         let config = level.description().config.clone();
-        let (origin, running) = (Origin::here(level.description().parent.take()), Running::without_span(None));
+        let (origin, running) = (Origin::here(level.description().parent.take()), Running::Unheard(None));
         Self { running, origin: Some(origin), unstarted: Some(level), config, on_response: None, mode: PhantomData }
     }
 
     fn run(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, config: &Config, parent: Context) -> Running {
         let mut listeners = Listeners::find(config, &parent);
         listeners.wants_usage |= level.as_mut().is_some_and(|level| !level.description().budgets.is_empty());
-        let Some(level) = listeners.any_possible().then(|| level.or_else(describe)).flatten() else {
+        let Some(mut level) = listeners.any_possible().then(|| level.or_else(describe)).flatten() else {
             return Running::unheard(config, parent);
         };
-        let (mut description, state) = level.into_parts();
-        description.config = config.clone();
-        Running::start(description, state, M::IS_STREAMED, listeners, parent)
+        level.description().config = config.clone();
+        Running::heard(level.into_parts(), M::IS_STREAMED, listeners, &parent)
     }
 
     /// Finds the caller if this is the first poll, and starts the level once its budgets allow. Without `cx` it cannot wait.
@@ -84,18 +79,18 @@ impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
             (Some(level), caller) => {
                 self.running = Self::run(Some(level), || None, &self.config, caller.unwrap_or_default())
             }
-            (None, Some(caller)) if !self.running.is_heard() => self.running = Running::unheard(&self.config, caller),
-            (None, caller) => self.running.meet(caller),
+            (None, Some(caller)) if self.account().is_none() => self.running = Running::unheard(&self.config, caller),
+            (None, caller) => _ = self.running.with_level(|level| level.meet(caller)),
         }
-        self.running.poll_admit(cx)
+        self.running.with_level(|level| level.poll_admit(cx)).unwrap_or(Poll::Ready(()))
     }
 
     pub(super) fn is_refused(&self) -> bool {
-        self.running.refusal.is_some()
+        self.running.level().is_some_and(|level| level.refusal.is_some())
     }
 
     pub(super) fn account(&self) -> Option<&Arc<Account>> {
-        self.running.account()
+        self.running.level().map(|level| &level.account)
     }
 
     /// Shows the request to its hooks, and keeps those for the response.
@@ -105,7 +100,7 @@ impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
         on_request: &Hooks<L, Req>,
         on_response: &Hooks<L, Res>,
     ) -> Self {
-        if self.running.is_heard() {
+        if self.account().is_some() {
             self.show(on_request, request);
             self.on_response.clone_from(on_response);
         }
@@ -120,7 +115,7 @@ impl<L: Level, Res, M: Mode> LevelCall<L, Res, M> {
     }
 }
 
-impl<L: Level, Res, M: Mode> InFlight for LevelCall<L, Res, M> {
+impl<L: Level, Res, M: Wrap<Res>> InFlight for LevelCall<L, Res, M> {
     #[inline]
     fn context(&self) -> Option<&Context> {
         self.running.context()
@@ -140,19 +135,19 @@ impl<L: Level, Res, M: Mode> InFlight for LevelCall<L, Res, M> {
     }
 }
 
-impl<L: Level + Fails<E>, Res, E: TracedError, M: Mode + Wrap<Res>> Complete<Result<Res, E>> for LevelCall<L, Res, M> {
+impl<L: Level + Fails<E>, Res, E: TracedError, M: Wrap<Res>> Complete<Result<Res, E>> for LevelCall<L, Res, M> {
     type Output = Result<M::Wrapped, E>;
 
     fn complete(mut self, result: Result<Res, E>) -> Self::Output {
-        let response = result.inspect_err(|error| self.running.fail(error))?;
+        let response = result.inspect_err(|error| _ = self.running.with_level(|level| level.fail(error)))?;
         self.show(&self.on_response, &response);
         Ok(M::wrap(response, self.running))
     }
 
     fn refusal(&mut self, cancel: impl FnOnce()) -> Option<Self::Output> {
-        let error = L::REFUSED?(*self.running.refusal.take()?);
+        let error = L::REFUSED?(*self.running.with_level(|level| level.refusal.take())??);
         cancel();
-        self.running.fail(&error);
+        self.running.with_level(|level| level.fail(&error));
         Some(Err(error))
     }
 }

@@ -1,9 +1,10 @@
-use std::{fmt, marker::PhantomData, sync::Arc};
-
-use opentelemetry::{
-    Context, Key, KeyValue, StringValue, Value,
-    trace::{SpanContext, TraceContextExt},
+use std::{
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
+
+use opentelemetry::{Context, Key, KeyValue, StringValue, Value, trace::TraceContextExt};
 
 use super::{
     Level, OpenLevel,
@@ -52,23 +53,13 @@ impl<L> Handle<L> {
     ///
     /// The name becomes `error.type`, so keep such names few and free of private text.
     pub fn fail(&self, error_type: impl AsRef<str>) -> &Self {
-        if let Some(level) = self.open() {
-            let failure = Failure::new(error_type.as_ref().to_owned());
-            if let Some(notes) = &mut level.lock().notes {
-                notes.failure = Some(failure);
-            }
-        }
+        self.open().inspect(|level| level.set_failure(Some(Failure::new(error_type.as_ref().to_owned()))));
         self
-    }
-
-    /// A name that the user gave with [`fail`](Self::fail) stands.
-    pub(super) fn fail_unless_named(&self, failure: Failure) {
-        self.open().inspect(|level| level.note_failure(failure));
     }
 
     /// Whether the span is recorded, for skipping work that only telemetry needs.
     pub fn is_recording(&self) -> bool {
-        self.open().is_some_and(|level| level.lock().is_recording)
+        self.open().is_some_and(|level| level.is_recording.load(Relaxed))
     }
 
     /// The context of this level, to carry to another task or thread or to put in a request's extensions.
@@ -82,18 +73,11 @@ impl<L> Handle<L> {
         let account = enclosing.accounts().find(is_here).unwrap_or(own).clone();
         enclosing.account = Some(account);
         let context = enclosing.enter(&self.seen_from);
-        let span_context = level.lock().span_context.clone();
-        match span_context.filter(|own| own != context.span().span_context()) {
-            Some(own) => context.with_remote_span_context(own),
-            None => context,
-        }
+        let own = level.span_context.get().filter(|&own| own != context.span().span_context());
+        own.map(|own| context.with_remote_span_context(own.clone())).unwrap_or(context)
     }
 
-    pub(crate) fn own_span(&self) -> Option<SpanContext> {
-        self.open()?.span_context()
-    }
-
-    fn open(&self) -> Option<&OpenLevel> {
+    pub(crate) fn open(&self) -> Option<&OpenLevel> {
         OpenLevel::of(self.account.as_ref()?)
     }
 
@@ -101,9 +85,7 @@ impl<L> Handle<L> {
     fn if_recording<T>(&self, value: impl FnOnce() -> T, store: impl FnOnce(&mut Notes, T)) -> &Self {
         if let Some(level) = self.open().filter(|_| self.is_recording()) {
             let value = value();
-            if let Some(notes) = &mut level.lock().notes {
-                store(notes, value);
-            }
+            level.with_notes(|notes| store(notes, value));
         }
         self
     }
@@ -148,7 +130,7 @@ impl<L: Level> Handle<L> {
 
     /// Makes `value` only with content capture on, and outside the lock, since it runs the user's code.
     pub(crate) fn capture<T>(&self, value: impl FnOnce() -> T, store: impl FnOnce(&mut L::State, T)) -> &Self {
-        if self.open().is_some_and(|level| level.lock().captures_content)
+        if self.open().is_some_and(|level| level.captures_content.load(Relaxed))
             && let Some(value) = contain(value)
         {
             self.edit(|state| store(state, value));

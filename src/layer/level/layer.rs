@@ -5,11 +5,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{
-    Fails, Frames, Handle, Items, Level, LevelCall, TryItems, Whole,
-    call::Hooks,
-    stream::{Mode, Wrap},
-};
+use super::{Fails, Frames, Handle, Items, Level, LevelCall, TryItems, Whole, call::Hooks, stream::Wrap};
 use crate::{
     config::Config,
     layer::wrapper::{forward_poll_ready, inner_accessors},
@@ -167,7 +163,7 @@ impl<S, L> Traced<S, L> {
 impl<S, L: Level + Fails<S::Error>, Req, Res, M> Service<Req> for Traced<S, LevelLayer<L, Req, Res, M>>
 where
     S: Service<Req, Response = Res, Error: TracedError>,
-    M: Mode + Wrap<Res>,
+    M: Wrap<Res>,
 {
     type Response = M::Wrapped;
     type Error = S::Error;

@@ -2,7 +2,10 @@
 
 use std::{
     any::{Any, TypeId},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{self, Poll},
     time::Duration,
 };
@@ -52,7 +55,7 @@ pub(crate) trait LevelState: Any + Send {
 
     fn span_start(&mut self, span: &OpenSpan, is_streamed: bool) -> SpanStart;
 
-    /// Runs once the span has its ids.
+    /// Runs for a model call, once its span has its ids.
     fn started(&mut self, _span: &OpenSpan) {}
 
     /// Whether model calls beneath the level have not ended.
@@ -65,8 +68,8 @@ pub(crate) trait LevelState: Any + Send {
         outcome
     }
 
-    /// What levels that start beneath this one after it has ended can still read of it.
-    fn remains(&self) -> Option<Box<dyn LevelState>> {
+    /// The id that the user gave a workflow's run. Nodes that start after the workflow has ended have it too.
+    fn run_id(&self) -> Option<Arc<str>> {
         None
     }
 
@@ -102,17 +105,13 @@ impl LevelEnding<'_> {
 /// The holder of a level's [`Account`].
 pub(crate) struct OpenLevel {
     kind: TypeId,
-    shared: Mutex<Shared>,
-}
-
-#[derive(Default)]
-pub(super) struct Shared {
-    pub(super) span_context: Option<SpanContext>,
-    pub(super) is_recording: bool,
-    pub(super) captures_content: bool,
+    pub(crate) run_id: Option<Arc<str>>,
+    /// Empty until the span has started, and with tracing off.
+    pub(crate) span_context: OnceLock<SpanContext>,
+    pub(super) is_recording: AtomicBool,
+    pub(super) captures_content: AtomicBool,
     /// `None` once the level has ended.
-    pub(super) notes: Option<Notes>,
-    pub(super) remains: Option<Box<dyn LevelState>>,
+    notes: Mutex<Option<Notes>>,
 }
 
 /// What is noted while a level runs, and written when it ends.
@@ -128,9 +127,10 @@ pub(super) struct Notes {
 
 impl OpenLevel {
     pub(super) fn new<S: LevelState>(state: S, own_attributes: Vec<KeyValue>) -> Self {
-        let notes =
-            Notes { state: Box::new(state), failure: None, is_completed: false, noted: Vec::new(), own_attributes };
-        Self { kind: TypeId::of::<S>(), shared: Mutex::new(Shared { notes: Some(notes), ..Shared::default() }) }
+        let (kind, run_id, state) = (TypeId::of::<S>(), state.run_id(), Box::new(state));
+        let notes = Notes { state, failure: None, is_completed: false, noted: Vec::new(), own_attributes };
+        let (span_context, is_recording, captures_content) = Default::default();
+        Self { kind, run_id, span_context, is_recording, captures_content, notes: Mutex::new(Some(notes)) }
     }
 
     /// `None` for an attempt's account.
@@ -147,32 +147,33 @@ impl OpenLevel {
         self.kind == TypeId::of::<S>()
     }
 
-    /// Returns `None` if the level is of another kind, or has ended and left no [remains](LevelState::remains).
+    /// Returns `None` if the level is of another kind, or has ended.
     pub(crate) fn edit<S: LevelState, T>(&self, edit: impl FnOnce(&mut S) -> T) -> Option<T> {
-        let Shared { notes, remains, .. } = &mut *self.lock();
-        let state: &mut dyn Any = &mut **notes.as_mut().map(|notes| &mut notes.state).or(remains.as_mut())?;
-        state.downcast_mut().map(edit)
+        self.with_notes(|notes| (&mut *notes.state as &mut dyn Any).downcast_mut().map(edit))?
     }
 
-    /// `None` until the span has started, and with tracing off.
-    pub(crate) fn span_context(&self) -> Option<SpanContext> {
-        self.lock().span_context.clone()
+    /// Tells the level's handles how its span has started.
+    pub(super) fn show(&self, span: &OpenSpan) {
+        _ = span.span_context().map(|ids| self.span_context.set(ids));
+        self.is_recording.store(span.is_recording, Relaxed);
+        self.captures_content.store(span.may_want_content(), Relaxed);
     }
 
     /// Notes a failure, unless the level has one already.
     pub(super) fn note_failure(&self, failure: Failure) {
-        if let Some(notes) = &mut self.lock().notes {
-            notes.failure.get_or_insert(failure);
-        }
+        self.with_notes(|notes| _ = notes.failure.get_or_insert(failure));
     }
 
-    /// Forgets a failure that the handle was told of.
-    pub(crate) fn forget_failure(&self) {
-        self.lock().notes.iter_mut().for_each(|notes| notes.failure = None);
+    pub(crate) fn set_failure(&self, failure: Option<Failure>) {
+        self.with_notes(|notes| notes.failure = failure);
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Shared> {
-        lock(&self.shared)
+    pub(super) fn with_notes<T>(&self, edit: impl FnOnce(&mut Notes) -> T) -> Option<T> {
+        lock(&self.notes).as_mut().map(edit)
+    }
+
+    pub(super) fn take_notes(&self) -> Option<Notes> {
+        lock(&self.notes).take()
     }
 }
 

@@ -10,7 +10,7 @@ use futures_core::Stream;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
-use super::running::Running;
+use super::running::{LevelSpan, Running};
 use crate::{
     layer::wrapper::opaque_debug,
     model::Outcome,
@@ -34,32 +34,23 @@ pub enum TryItems {}
 #[derive(Debug)]
 pub enum Frames {}
 
-pub trait Mode {
-    const IS_STREAMED: bool = true;
-}
-
-impl Mode for Items {}
-impl Mode for TryItems {}
-impl Mode for Frames {}
-impl Mode for Whole {
-    const IS_STREAMED: bool = false;
-}
-
 #[diagnostic::on_unimplemented(
     message = "the response `{Res}` does not suit this layer",
     note = "`stream()` needs a `Stream`, `try_stream()` a `Stream` of `Result`s, and `http_body()` an `http::Response`"
 )]
 pub trait Wrap<Res> {
+    const IS_STREAMED: bool = true;
     type Wrapped;
 
-    fn wrap(response: Res, level: Running) -> Self::Wrapped;
+    fn wrap(response: Res, running: Running) -> Self::Wrapped;
 }
 
 impl<Res> Wrap<Res> for Whole {
+    const IS_STREAMED: bool = false;
     type Wrapped = Res;
 
-    fn wrap(response: Res, mut level: Running) -> Res {
-        level.finish(Outcome::Success);
+    fn wrap(response: Res, mut running: Running) -> Res {
+        running.with_level(|level| level.finish(Outcome::Success));
         response
     }
 }
@@ -68,8 +59,8 @@ impl<Res> Wrap<Res> for Whole {
 impl<S: Stream> Wrap<S> for Items {
     type Wrapped = Streamed<S, Self>;
 
-    fn wrap(inner: S, level: Running) -> Self::Wrapped {
-        Streamed { inner, level, mode: PhantomData }
+    fn wrap(inner: S, running: Running) -> Self::Wrapped {
+        Streamed { inner, running, mode: PhantomData }
     }
 }
 
@@ -77,19 +68,19 @@ impl<S: Stream> Wrap<S> for Items {
 impl<S: futures_core::TryStream> Wrap<S> for TryItems {
     type Wrapped = Streamed<S, Self>;
 
-    fn wrap(inner: S, level: Running) -> Self::Wrapped {
-        Streamed { inner, level, mode: PhantomData }
+    fn wrap(inner: S, running: Running) -> Self::Wrapped {
+        Streamed { inner, running, mode: PhantomData }
     }
 }
 
 impl<B: Body> Wrap<http::Response<B>> for Frames {
     type Wrapped = http::Response<Streamed<B, Self>>;
 
-    fn wrap(response: http::Response<B>, mut level: Running) -> Self::Wrapped {
+    fn wrap(response: http::Response<B>, mut running: Running) -> Self::Wrapped {
         if response.body().is_end_stream() {
-            level.finish(Outcome::Success);
+            running.with_level(|level| level.finish(Outcome::Success));
         }
-        response.map(|inner| Streamed { inner, level, mode: PhantomData })
+        response.map(|inner| Streamed { inner, running, mode: PhantomData })
     }
 }
 
@@ -102,7 +93,7 @@ pub struct Streamed<S, M = TryItems> {
     // The inner stream is dropped first, so that inner spans end before this one.
     #[pin]
     inner: S,
-    level: Running,
+    running: Running,
     mode: PhantomData<fn() -> M>,
 }
 
@@ -111,7 +102,7 @@ opaque_debug!(Streamed<S, M>);
 impl<S, M> Streamed<S, M> {
     /// For a layer that has no span, and only keeps its context for the stream or body.
     pub(crate) fn in_context(inner: S, context: Option<opentelemetry::Context>) -> Self {
-        Self { inner, level: Running::without_span(context), mode: PhantomData }
+        Self { inner, running: Running::Unheard(context), mode: PhantomData }
     }
 
     /// The level's totals so far, which are final once the stream has ended.
@@ -120,16 +111,16 @@ impl<S, M> Streamed<S, M> {
     ///
     /// The stream is not a level's, or nothing asks for usage to be [counted](crate::Config::count_usage).
     pub fn usage(&self) -> Result<Totals, NotCounted> {
-        NotCounted::unless(self.level.account().map(|account| &**account))
+        NotCounted::unless(self.running.level().map(|level| &*level.account))
     }
 }
 
 impl<S: Stream, M> Streamed<S, M> {
     fn poll_item(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {
         let this = self.project();
-        let item = ready!(this.level.enter_poll(|| this.inner.poll_next(cx)));
+        let item = ready!(this.running.enter_poll(|| this.inner.poll_next(cx)));
         if item.is_none() {
-            this.level.end_of_stream();
+            this.running.with_level(LevelSpan::end_of_stream);
         }
         Poll::Ready(item)
     }
@@ -153,7 +144,7 @@ impl<S: Stream<Item = Result<T, E>>, T, E: TracedError> Stream for Streamed<S, T
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {
         let item = ready!(self.as_mut().poll_item(cx));
         if let Some(Err(error)) = &item {
-            self.level.note_error(error);
+            self.as_mut().project().running.with_level(|level| level.note_error(error));
         }
         Poll::Ready(item)
     }
@@ -169,11 +160,11 @@ impl<B: Body<Error: TracedError>> Body for Streamed<B, Frames> {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let mut this = self.project();
-        let frame = ready!(this.level.enter_poll(|| this.inner.as_mut().poll_frame(cx)));
+        let frame = ready!(this.running.enter_poll(|| this.inner.as_mut().poll_frame(cx)));
         match &frame {
-            Some(Err(error)) => this.level.fail(error),
+            Some(Err(error)) => _ = this.running.with_level(|level| level.fail(error)),
             Some(Ok(frame)) if frame.is_data() && !this.inner.is_end_stream() => {}
-            _ => this.level.end_of_stream(),
+            _ => _ = this.running.with_level(LevelSpan::end_of_stream),
         }
         Poll::Ready(frame)
     }

@@ -14,7 +14,7 @@ use crate::{
         ResponseHead,
         handshake::{self, Received},
     },
-    layer::call::{Call, billing_duties},
+    layer::call::{Call, INCOMPLETE, billing_duties},
     model::{CallFacts, CallKind, Destination, ModelRequest, Outcome},
     span::{Enclosing, Guard, Listeners, OpenSpan, Origin, current_context},
     unwind::lock,
@@ -96,9 +96,8 @@ impl Calls {
     /// Hears a gateway's answer in the handshake. In a gateway, it tells the caller in turn.
     pub(super) fn upgraded(&mut self, response: &mut impl ResponseHead) {
         let settings = self.config.beneath(&Enclosing::of(&self.home).settings);
-        let Destination { address, port, .. } = &self.destination;
         if handshake::receive(response, self.destination.is_in(&settings.internal_hosts)) && settings.report_usage {
-            handshake::warn_unlisted(&settings, address.as_deref().unwrap_or_default(), *port);
+            handshake::warn_unlisted(&settings, &self.destination);
         }
         self.answer = Some(response.extensions_mut().get::<Received>().map(|it| it.answer).unwrap_or_default());
         self.tell_gateway_caller();
@@ -210,6 +209,6 @@ impl Observer for Calls {
             }
         }
         self.is_media_allowed = false;
-        response::end(ended, |_| Outcome::failure(response::INCOMPLETE));
+        response::end(ended, |_| Outcome::failure(INCOMPLETE));
     }
 }

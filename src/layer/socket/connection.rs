@@ -9,8 +9,9 @@ use super::{
 };
 use crate::{
     http::ResponseHead,
+    layer::call::INCOMPLETE,
     model::Outcome,
-    span::{Guard, TracedError},
+    span::{Finish, Guard, TracedError},
     unwind::contain,
     usage::BudgetExceeded,
     wire::socket::SocketReader,
@@ -125,7 +126,7 @@ impl Connection {
 }
 
 fn failure(call: &Guard<Response>, error: &impl TracedError) -> Outcome {
-    call.describe(error).map_or(Outcome::Interrupted, Outcome::Failure)
+    call.get().map_or(Outcome::Interrupted, |response| Outcome::Failure(response.span().describe(error)))
 }
 
 impl Reading {
@@ -134,7 +135,7 @@ impl Reading {
         self.end_all(|_| match code.filter(|code| !ORDERLY_CLOSES.contains(code)) {
             _ if is_closing => Outcome::Interrupted,
             Some(code) => Outcome::failure(format!("close_{code}")),
-            None => Outcome::failure(response::INCOMPLETE),
+            None => Outcome::failure(INCOMPLETE),
         });
     }
 

@@ -14,9 +14,6 @@ use crate::{
     },
 };
 
-/// The `error.type` of a response whose last event never came.
-pub(super) const INCOMPLETE: &str = "incomplete_response";
-
 pub(super) struct Response {
     span: OpenSpan,
     pub(super) call: Call,

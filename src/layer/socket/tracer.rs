@@ -8,7 +8,6 @@ use crate::{
     config::Config,
     http::Url,
     layer::call::load_prices,
-    model::Destination,
     span::{Listeners, current_context},
     wire::socket::{Address, SocketApi, SocketReader},
 };
@@ -108,13 +107,8 @@ impl SocketTracer {
             return Connection::UNREAD;
         };
         let named = address.provider().map(Cow::Borrowed).or_else(|| self.provider.clone());
-        let destination = Destination {
-            is_named: named.is_some(),
-            provider: named.unwrap_or(api.provider().into()),
-            address: Url { scheme: None, host, port, path, query: None }.address(),
-            port,
-            routed_to: None,
-        };
+        let destination =
+            Url { scheme: None, host, port, path, query: None }.destination(named, || api.provider().into());
         Connection::new(SocketReader::new(api, &address), Calls::new(self.config.clone(), destination))
     }
 }

@@ -1,159 +1,124 @@
-//! The two exchanges of a batch: the request that creates it, and a download that may hold its results.
+//! A download of a batch's results. Each new result is settled in the ledger, and given to the spans and the hook.
 
-mod bill;
 mod spans;
 
-use std::{
-    sync::Arc,
-    task::{self, Poll},
-};
+use std::sync::Arc;
 
-use bytes::Buf;
-use opentelemetry::Context;
+use http::{HeaderMap, StatusCode};
 
-use self::bill::Bill;
+use self::spans::ModelSpans;
 use crate::{
-    config::Config,
-    http::{
-        RequestHead, ResponseHead, UNREADABLE, content_length, for_each_slice,
-        handshake::{self, Later, Received},
-    },
-    layer::call::Call,
-    model::{CallEnding, CallFacts, CallKind, Destination, ModelResponse, Operation, Outcome},
-    span::{Enclosing, Finish, Listeners, OpenSpan},
-    unwind::contain,
-    usage::{Answer, Duties, RecordId},
-    wire::{BatchReader, BatchSource, End},
+    http::UNREADABLE,
+    layer::call::{Call, INCOMPLETE, billing_duties},
+    model::{CallEnding, ModelResponse, Outcome, Usage},
+    span::OpenSpan,
+    usage::{Duties, RecordId},
+    wire::{BatchReader, BatchResult, BatchSource, End, Gap, ResultId},
 };
 
-pub(super) struct BatchExchange {
-    bill: Bill,
-    /// Whether this creates a batch. That is a call for the budgets to refuse or to count, and has no bill.
-    is_order: bool,
+pub(super) struct Download {
     /// Kept until the response's head.
     source: Option<BatchSource>,
     reader: Option<BatchReader>,
-    is_internal: bool,
-    later: Option<Later>,
-    /// The bytes still to come by `content-length`, for a caller that stops after the last one.
-    unread: Option<u64>,
-    /// Whether a frame could not be shown to the reader.
-    has_lost_frame: bool,
+    models: ModelSpans,
 }
 
-impl BatchExchange {
-    /// With no `source`, the request creates a batch.
-    pub(super) fn new(
-        source: Option<BatchSource>,
-        destination: Destination,
-        request: &mut impl RequestHead,
-        (config, listeners, parent): (&Config, Listeners, &Context),
-    ) -> Box<Self> {
-        let (is_internal, is_order) = (destination.is_in(&listeners.settings.internal_hosts), source.is_none());
-        handshake::offer(request.headers_mut(), (is_internal && !is_order).then_some(Operation::Chat));
-        let mut call = Call::new(CallFacts { destination, request: Box::default(), kind: CallKind::Batch });
-        let outer = Enclosing::of(parent);
-        let inner = if is_order { call.inside(outer) } else { outer.clone() };
-        if is_order {
-            call.hear(Answer { not_billed: true, ..Answer::default() });
-        }
-        let bill = Bill::new(OpenSpan::new(config.clone(), listeners, parent, inner), call);
-        Box::new(Self {
-            bill,
-            is_order,
-            source,
-            reader: None,
-            is_internal,
-            later: None,
-            unread: None,
-            has_lost_frame: false,
-        })
+impl Download {
+    pub(super) fn new(source: BatchSource) -> Box<Self> {
+        Box::new(Self { source: Some(source), reader: None, models: ModelSpans::default() })
     }
 
-    pub(super) fn call(&mut self) -> &mut Call {
-        &mut self.bill.call
+    pub(super) fn read_head(&mut self, status: StatusCode, headers: &HeaderMap) {
+        self.reader = self.source.take().filter(|_| status.is_success()).map(|it| BatchReader::new(it, headers));
     }
 
-    pub(super) fn read_head(&mut self, response: &mut impl ResponseHead) {
-        let Some(source) = self.source.take() else { return };
-        handshake::receive(response, self.is_internal);
-        let Received { answer, later } = response.extensions_mut().get().copied().unwrap_or_default();
-        self.later = later;
-        self.hear(answer);
-        if !response.status().is_success() {
-            return;
-        }
-        let (Bill { span, call, .. }, headers) = (&mut self.bill, response.headers_mut());
-        self.unread = content_length(headers);
-        let reader = self.reader.insert(BatchReader::new(source, headers));
-        call.mark = Some(response.extensions_mut().get_or_insert_with(|| Arc::clone(&call.claim)).clone());
-        call.tell_gateway_caller(span, reader.is_readable());
+    /// Whether the body can be decoded. `None` for an error, which has no results.
+    pub(super) fn can_read(&self) -> Option<bool> {
+        self.reader.as_ref().map(BatchReader::is_readable)
     }
 
-    /// Takes a gateway's word. A cache's does not count: results are billed once, wherever they are fetched from.
-    pub(super) fn hear(&mut self, answer: Answer) {
-        self.bill.call.hear(Answer { not_billed: false, ..answer });
+    /// Returns whether nothing more is wanted.
+    pub(super) fn feed(&mut self, bytes: &[u8], call: &mut Call, span: &OpenSpan) -> bool {
+        let mut bill = Bill { span, call, models: &mut self.models };
+        self.reader.as_mut().is_none_or(|reader| !reader.feed(bytes, &mut |result| bill.add(result)))
     }
 
-    pub(super) fn expects_answer(&self) -> bool {
-        self.later.is_some()
-    }
-
-    /// Returns whether all that the exchange needs has passed.
-    pub(super) fn feed(&mut self, data: &impl Buf) -> bool {
-        let Self { reader: Some(reader), bill, has_lost_frame: false, .. } = self else { return true };
-        let mut wants_more = true;
-        let read = |bytes: &[u8]| wants_more = wants_more && reader.feed(bytes, &mut |result| bill.add(result));
-        self.has_lost_frame = contain(|| for_each_slice(data, read)) != Some(true);
-        self.unread = self.unread.and_then(|unread| unread.checked_sub(data.remaining() as u64));
-        self.has_lost_frame || !wants_more
-    }
-}
-
-impl Finish for BatchExchange {
-    fn span(&self) -> &OpenSpan {
-        &self.bill.span
-    }
-
-    fn adopt(&mut self, caller: &Context) {
-        let (Bill { span, call, .. }, outer) = (&mut self.bill, Enclosing::of(caller));
-        span.adopt(caller, if self.is_order { call.inside(outer) } else { outer.clone() });
-        call.ask_again();
-    }
-
-    fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
-        let Bill { span, call, .. } = &mut self.bill;
-        call.is_sent |= !self.is_order;
-        if self.is_order { call.poll_admit(span, cx) } else { Poll::Ready(()) }
-    }
-
-    fn finish(&mut self, mut outcome: Outcome) {
-        let bill = &mut self.bill;
-        if self.is_order {
-            let (mut nothing, entry) = (ModelResponse::default(), (RecordId::next(), Duties::COUNT));
-            bill.call.settle(&bill.span, &mut nothing, CallEnding::default(), outcome, entry);
-            return;
-        }
-        let Some(mut reader) = self.reader.take() else { return };
-        if matches!(outcome, Outcome::Interrupted) && self.unread == Some(0) {
-            outcome = Outcome::Success;
-        }
-        let end = match outcome {
-            Outcome::Success if !self.has_lost_frame => End::Clean,
-            Outcome::Interrupted => End::Dropped,
-            _ => End::Broken,
-        };
-        match reader.finish(end, &mut |result| bill.add(result)) {
-            Some(ending) if ending.is_whole => bill.note_whole(ending.rest),
-            Some(ending) => {
-                if matches!(outcome, Outcome::Success) && reader.is_readable() && !self.has_lost_frame {
-                    outcome = Outcome::failure("incomplete_response");
+    /// There is no `end` if the reader missed a frame.
+    pub(super) fn finish(&mut self, mut outcome: Outcome, end: Option<End>, call: &mut Call, span: &OpenSpan) {
+        let Some(reader) = &mut self.reader else { return };
+        let (mut bill, memory) = (Bill { span, call, models: &mut self.models }, span.listeners.settings.memory());
+        if let Some(ending) = reader.finish(end.unwrap_or(End::Broken), &mut |result| bill.add(result)) {
+            // All that a download did not get to is one missed result. After a whole one, a repeat misses nothing.
+            let (rest, duties) = (ending.rest, bill.take_duties(ending.rest));
+            if ending.is_whole {
+                bill.call.line = memory.line(rest.0);
+                let entry = (RecordId::next(), bill.able().when(bill.call.line.is_some()));
+                let mut nothing = ModelResponse { usage: Usage::new(0, 0), waived: true, ..ModelResponse::default() };
+                bill.enter(entry, &mut nothing, CallEnding::default(), Outcome::Success);
+            } else {
+                if end == Some(End::Clean) && reader.is_readable() {
+                    outcome = Outcome::failure(INCOMPLETE);
                 }
-                let gap = ending.gap.map(|gap| gap.as_str()).or(self.has_lost_frame.then_some(UNREADABLE));
-                bill.miss_rest(ending.rest, gap, outcome.clone());
+                bill.call.line = Some(memory.line_or_new(rest.0));
+                let gap = ending.gap.map(Gap::as_str).or(end.is_none().then_some(UNREADABLE));
+                let ending = CallEnding { gap, cut_short: true, ..CallEnding::default() };
+                bill.enter((RecordId::derived(rest), duties), &mut ModelResponse::default(), ending, outcome.clone());
             }
-            None => {}
         }
-        bill.end_spans(&outcome);
+        self.models.end(call.yielded(span).0, &outcome);
+    }
+}
+
+struct Bill<'a> {
+    /// Never started: it holds the download's context and listeners.
+    span: &'a OpenSpan,
+    /// Describes the latest result.
+    call: &'a mut Call,
+    models: &'a mut ModelSpans,
+}
+
+impl Bill<'_> {
+    fn add(&mut self, result: BatchResult<'_>) {
+        let (mut none, facts) = (ModelResponse::default(), &mut self.call.facts);
+        let (id, response, gap) = match result {
+            BatchResult::Read { id, operation, format_provider, response } => {
+                facts.request.operation = operation;
+                if !facts.destination.is_named {
+                    facts.destination.provider = format_provider.into();
+                }
+                (id, response, None)
+            }
+            BatchResult::Damaged { id, gap } => (id, &mut none, Some(gap.as_str())),
+        };
+        self.call.line = Some(Arc::default());
+        let ending = CallEnding { gap, ..CallEnding::default() };
+        self.enter((RecordId::derived(id), self.take_duties(id)), response, ending, Outcome::Success);
+    }
+
+    fn able(&self) -> Duties {
+        billing_duties(&self.span.listeners, self.span.listeners.wants_spans)
+    }
+
+    fn take_duties(&self, id: ResultId) -> Duties {
+        self.span.listeners.settings.memory().take_duties(id, self.able())
+    }
+
+    fn enter(&mut self, entry: (RecordId, Duties), response: &mut ModelResponse, ending: CallEnding, outcome: Outcome) {
+        if entry.1 == Duties::NONE {
+            return;
+        }
+        let Self { span, call, models } = self;
+        call.facts.request.model = None;
+        let mut settlement = call.settle(span, response, ending, outcome, entry);
+        call.facts.request.model.clone_from(&response.model);
+        let (finished, duties) = (settlement.finished(&call.facts, response), settlement.settled.duties);
+        settlement.record_metrics(span, &finished);
+        // A span that yields its usage still shows it.
+        let has_span = duties.has(Duties::SPAN) || entry.1.only(call.yielded(span).1).has(Duties::SPAN);
+        let replaced = settlement.settled.replaced_in(Duties::SPAN);
+        if let Some(ids) = has_span.then(|| models.add(span, &finished, replaced)).flatten() {
+            (settlement.record.trace_id, settlement.record.span_id) = (Some(ids.trace_id()), Some(ids.span_id()));
+        }
+        settlement.give_to_hook(span);
     }
 }
