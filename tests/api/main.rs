@@ -20,6 +20,7 @@ mod cost;
 mod cost_data;
 mod dedup;
 mod errors;
+mod estimates;
 mod feedback;
 mod gateway;
 mod levels;

@@ -53,38 +53,53 @@ pub struct Evidence<'a> {
 impl Evidence<'_> {
     /// The built-in rule, which gives the tokens that are missing from the reported ones.
     pub fn usual_estimate(&self) -> Usage {
-        let Self { request, text_bytes: text, media_bytes: media, .. } = *self;
-        let (input, output) = by_medium(request).map_or_else(
-            || {
-                let seen = self.output.map(|seen| seen.chunks.max(seen.bytes * 2 / 9));
-                let unseen = request.max_tokens.map_or(UNSEEN_OUTPUT, |most| most.min(ALLOWANCE)) * request.choices();
-                let output = seen.map_or(unseen, |seen| seen.min(most_output(request, u64::MAX)));
-                (text.saturating_sub(60) / 5 + 5 + (media / 100).min(1_500) + media / 2_000, output)
-            },
-            |(usage, _)| (usage.input_tokens.unwrap_or(0), usage.output_tokens.unwrap_or(0)),
-        );
-        let has_input = self.reported.usage.input_tokens > Some(0);
-        Usage::new(if has_input { 0 } else { input }, if request.operation.is_inference() { output } else { 0 })
+        let (input, output) = by_medium(self.request).map_or_else(|| (self.input(), self.output()), |it| counts(&it.0));
+        let input = if self.reported.usage.input_tokens > Some(0) { 0 } else { input };
+        Usage::new(input, if self.request.operation.is_inference() { output } else { 0 })
+    }
+
+    /// Most models put long instructions before any tools, and all but the shortest requests may have tools.
+    fn input(&self) -> u64 {
+        let Self { text_bytes: text, media_bytes: media, request, reported, .. } = *self;
+        let (settings_bytes, bytes_per_token, role_tokens, toolless_bytes) = (160, 5, 12, 300);
+        let (image_bytes_per_token, largest_image, file_bytes_per_token) = (100, 1_500, 2_000);
+        let tool_prompt = if ["gpt", "gemini"].iter().any(|family| reported.model.contains(family)) { 0 } else { 300 };
+        let room_for_tools = if request.operation.is_inference() { text.saturating_sub(toolless_bytes) } else { 0 };
+        let media = (media / image_bytes_per_token).min(largest_image) + media / file_bytes_per_token;
+        text.saturating_sub(settings_bytes) / bytes_per_token + role_tokens + room_for_tools.min(tool_prompt) + media
+    }
+
+    fn output(&self) -> u64 {
+        let Self { request, reported, output, .. } = *self;
+        let unseen = request.max_tokens.map_or(UNSEEN_OUTPUT, |most| most.min(ALLOWANCE)) * request.choices();
+        let Some(OutputSize { chunks, bytes }) = output else { return unseen };
+        let bytes_per_token = if reported.model.contains("claude") { 3.0 } else { 4.5 };
+        let echoed_settings = if !request.stream && request.openai_api_type == Some("responses") { 1_000 } else { 0 };
+        let shown = chunks.max((bytes.saturating_sub(echoed_settings) as f64 / bytes_per_token) as u64);
+        let reasons = matches!(request.reasoning_level.as_deref(), Some("medium" | "high" | "xhigh" | "max"));
+        let hidden_reasoning = if reasons && reported.usage.reasoning_tokens.is_none() { 400 } else { 0 };
+        (shown + hidden_reasoning).min(request.max_tokens.unwrap_or(u64::MAX).saturating_mul(request.choices()))
     }
 }
 
-fn most_output(request: &ModelRequest, allowance: u64) -> u64 {
-    request.max_tokens.unwrap_or(allowance).min(MAX_COUNT) * request.choices()
+fn counts(usage: &Usage) -> (u64, u64) {
+    (usage.input_tokens.unwrap_or(0).min(MAX_COUNT), usage.output_tokens.unwrap_or(0).min(MAX_COUNT))
 }
 
 /// A usual bill for the operations whose output is not text, both in tokens and in the units that some models have.
 fn by_medium(request: &ModelRequest) -> Option<(Usage, Units)> {
     let (terms, units, count) = (request.terms, Units::default(), request.choices());
-    let (prompt, seconds) = (terms.text_bytes / 4, terms.media_bytes / 8_000 + 1);
+    let (bytes_per_token, bytes_per_second, heard_per_second, written_per_second) = (4, 8_000, 16, 4);
+    let (prompt, seconds) = (terms.text_bytes / bytes_per_token, terms.media_bytes / bytes_per_second + 1);
+    let (image_tokens, video_tokens, speech_tokens) = (4_000 * count, 50_000, terms.characters * 3 / 2);
+    let transcript = Usage::new(seconds * heard_per_second, seconds * written_per_second);
+    let mut image = Usage::new(prompt, image_tokens);
+    image.image.output = image_tokens;
     Some(match request.operation {
-        Operation::GenerateImage => {
-            let mut usage = Usage::new(prompt, 4_000 * count);
-            usage.image.output = 4_000 * count;
-            (usage, units.images(count))
-        }
-        Operation::GenerateVideo => (Usage::new(prompt, 50_000), units),
-        Operation::TextToSpeech => (Usage::new(prompt, terms.characters * 3 / 2), units.characters(terms.characters)),
-        Operation::SpeechToText => (Usage::new(seconds * 16, seconds * 4), units.audio_seconds(seconds as f64)),
+        Operation::GenerateImage => (image, units.images(count)),
+        Operation::GenerateVideo => (Usage::new(prompt, video_tokens), units),
+        Operation::TextToSpeech => (Usage::new(prompt, speech_tokens), units.characters(terms.characters)),
+        Operation::SpeechToText => (transcript, units.audio_seconds(seconds as f64)),
         _ => return None,
     })
 }
@@ -92,44 +107,32 @@ fn by_medium(request: &ModelRequest) -> Option<(Usage, Units)> {
 impl Pricing<'_> {
     /// The most that a call can be billed, as far as its request tells. Text has at most one token for each byte.
     pub(crate) fn hold(&self, facts: &CallFacts) -> Amounts {
-        let (request, terms) = (&*facts.request, facts.request.terms);
-        let (usage, units) = by_medium(request).unwrap_or_else(|| {
-            let input = terms.text_bytes + terms.media_bytes.min(50_000 + terms.media_bytes / 32);
-            match request.operation {
-                Operation::Embeddings => (Usage::new(input + 1, 0), Units::default()),
-                Operation::Rerank => (Usage::new(input + 1, 0), Units::default().search_units(1)),
-                _ => (Usage::new(input + HIDDEN_PROMPT, most_output(request, ALLOWANCE)), Units::default()),
-            }
+        let (request, media) = (&*facts.request, facts.request.terms.media_bytes);
+        let (dense_media_bytes, media_bytes_per_token) = (50_000, 32);
+        let input = request.terms.text_bytes + media.min(dense_media_bytes + media / media_bytes_per_token);
+        let output = request.max_tokens.unwrap_or(ALLOWANCE).min(MAX_COUNT) * request.choices();
+        let (usage, units) = by_medium(request).unwrap_or_else(|| match request.operation {
+            Operation::Embeddings => (Usage::new(input + 1, 0), Units::default()),
+            Operation::Rerank => (Usage::new(input + 1, 0), Units::default().search_units(1)),
+            _ => (Usage::new(input + HIDDEN_PROMPT, output), Units::default()),
         });
-        let response = ModelResponse::default();
-        let service_tier = request.service_tier.as_deref().filter(|&tier| tier != "auto");
-        let billed = Billed { usage: &usage, units: &units, service_tier, ..Billed::of(facts, &response) };
+        let (response, tier) = (ModelResponse::default(), request.service_tier.as_deref().filter(|&it| it != "auto"));
+        let billed = Billed { usage: &usage, units: &units, service_tier: tier, ..Billed::of(facts, &response) };
         let known = self.price(&billed, facts, &response).map(|cost| cost.usd);
-        let [picodollars, estimated_picodollars] = known
-            .map_or_else(|| [0.0, self.at_fallback(&usage, &Units::default())], |usd| [usd, 0.0])
-            .map(to_picodollars);
+        let usd = known.map_or_else(|| [0.0, self.at_fallback(&usage, &Units::default())], |usd| [usd, 0.0]);
+        let [picodollars, estimated_picodollars] = usd.map(to_picodollars);
         let tokens = (usage.input_tokens.unwrap_or(0) + usage.output_tokens.unwrap_or(0)).into();
         Amounts { picodollars, estimated_picodollars, tokens, calls: 1, calls_in_flight: 1, ..Amounts::default() }
     }
 
     /// The tokens that a call's first item lacks.
-    pub(crate) fn missing_tokens(
-        &self,
-        facts: &CallFacts,
-        response: &ModelResponse,
-        output: Option<OutputSize>,
-    ) -> Estimate {
-        let (request, reported) = (&*facts.request, Billed::of(facts, response));
+    pub(crate) fn missing_tokens(&self, call: &CallFacts, reply: &ModelResponse, out: Option<OutputSize>) -> Estimate {
+        let (request, reported) = (&*call.request, Billed::of(call, reply));
         let (text_bytes, media_bytes) = (request.terms.text_bytes, request.terms.media_bytes);
-        let evidence = Evidence { reported, request, text_bytes, media_bytes, output };
+        let evidence = Evidence { reported, request, text_bytes, media_bytes, output: out };
         let own = self.estimator.and_then(|estimate| contain(|| estimate(&evidence)));
-        let missing = own.unwrap_or_else(|| evidence.usual_estimate());
-        let count = |tokens: Option<u64>| tokens.unwrap_or(0).min(MAX_COUNT);
-        Estimate {
-            input_tokens: count(missing.input_tokens),
-            output_tokens: count(missing.output_tokens),
-            ..Estimate::default()
-        }
+        let (input_tokens, output_tokens) = counts(&own.unwrap_or_else(|| evidence.usual_estimate()));
+        Estimate { input_tokens, output_tokens, ..Estimate::default() }
     }
 
     /// Gives `missing` the cost that `items` lack. `None` if there is nothing to add to them.
@@ -148,15 +151,12 @@ impl Pricing<'_> {
             if item.cost_source == Some(CostSource::Stated) || (item.cost_usd.is_some() && input + output == 0) {
                 continue;
             }
-            let sum = |known: Option<u64>, more| Some(known.unwrap_or(0) + more);
-            let mut usage = item.tokens;
-            (usage.input_tokens, usage.output_tokens) =
-                (sum(usage.input_tokens, input), sum(usage.output_tokens, output));
+            let (known_input, known_output) = counts(&item.tokens);
+            let usage = item.tokens.input_tokens(known_input + input).output_tokens(known_output + output);
             let (no_units, billed) = (Units::default(), reply.of_item(item, false));
             let price = |units| Some(self.price(&Billed { usage: &usage, units, ..billed }, facts, response)?.usd);
             // A unit with no price does not make the tokens beside it dearer.
-            let whole = price(&item.units).ok_or_else(|| (!item.units.is_empty()).then(|| price(&no_units))?);
-            let whole = match whole {
+            let whole = match price(&item.units).ok_or_else(|| (!item.units.is_empty()).then(|| price(&no_units))?) {
                 Ok(whole) => whole,
                 Err(_) if !needs_price => return has_tokens.then_some(missing),
                 Err(of_tokens) => {
@@ -174,11 +174,11 @@ impl Pricing<'_> {
     /// Each other unit counts as so many output tokens that the usual fallback price is above its dearest list price.
     fn at_fallback(&self, usage: &Usage, units: &Units) -> f64 {
         let Units { web_searches, file_searches, images, characters, search_units, pages, .. } = *units;
-        let counted =
-            500 * (web_searches + file_searches) + 3_500 * images + 3 * characters + 50 * (search_units + pages);
-        let output =
-            (usage.output_tokens.unwrap_or(0) + counted) as f64 + 5.0 * units.audio_seconds + 1e4 * units.video_seconds;
-        (usage.input_tokens.unwrap_or(0) as f64 * self.fallback.0 + output * self.fallback.1) / TOKENS_IN_A_RATE
+        let (per_search, per_image, per_character, per_page, per_audio, per_video) = (500, 3_500, 3, 50, 5.0, 1e4);
+        let searches = per_search * (web_searches + file_searches) + per_page * (search_units + pages);
+        let ((input, output), counted) = (counts(usage), searches + per_image * images + per_character * characters);
+        let output = (output + counted) as f64 + per_audio * units.audio_seconds + per_video * units.video_seconds;
+        (input as f64 * self.fallback.0 + output * self.fallback.1) / TOKENS_IN_A_RATE
     }
 }
 
