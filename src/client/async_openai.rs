@@ -103,6 +103,9 @@ where
                 if let Some(response) = patience.send(true, call, openai_error).await? {
                     return Ok(response);
                 }
+                // A clone is not ready, so it keeps no permit from the calls that this one waits for.
+                ready = ready.clone();
+                patience.wait().await;
                 poll_fn(|cx| ready.poll_ready(cx).map_err(openai_error)).await?;
             }
         })

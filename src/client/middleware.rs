@@ -18,7 +18,7 @@ use crate::{
         propagate::{PropagateCall, PropagateLayer},
     },
     model::Hosts,
-    span::{CallerKnown, Complete, InFlight, ResponseFuture, parent_context},
+    span::{CallerKnown, Complete, Guard, InFlight, ResponseFuture, parent_context},
 };
 
 /// [`UsageDedupLayer`], [`ChatLayer`], [`HttpSpanLayer`] and [`PropagateLayer`] as one reqwest middleware.
@@ -129,21 +129,27 @@ impl Middleware for GenAiMiddleware {
         let explicit = extensions.remove::<Context>();
         let parent = parent_context(explicit.as_ref());
         let caller = self.dedup.around(&parent).unwrap_or(parent);
-        let mut chat = CallerKnown::run(|| self.chat.open(&mut request, &caller));
-        poll_fn(|cx| CallerKnown::run(|| chat.poll_start(cx))).await;
+        let mut chat = with_known_caller(|| self.chat.open(&mut request, &caller));
+        poll_fn(|cx| with_known_caller(|| chat.poll_admit(Some(cx)))).await;
         let result = if let Some(denial) = chat.take_denial(|| ()) {
             Err(Error::middleware(denial.refusal))
         } else {
             let parent = chat.context().unwrap_or(&caller);
-            let open = |layer: &HttpSpanLayer| CallerKnown::run(|| layer.open(&mut request, parent));
-            let plain = self.http_spans.as_ref().filter(|_| !chat.is_model_call()).map_or(HttpSpanCall::NONE, open);
+            let open = |layer: &HttpSpanLayer| with_known_caller(|| layer.open(&mut request, parent));
+            let plain = self.http_spans.as_ref().filter(|_| !chat.is_model_call()).map_or(Guard(None), open);
             let propagate = self.propagate.open(&mut request, plain.context().unwrap_or(parent));
             let sending = Sending { propagate, plain, chat, caller };
-            ResponseFuture::new(async { next.run(request, extensions).await }, sending).await
+            ResponseFuture::new(async { next.run(request, extensions).await }, sending, None).await
         };
         explicit.map(|context| extensions.insert(context));
         result
     }
+}
+
+#[inline]
+fn with_known_caller<T>(work: impl FnOnce() -> T) -> T {
+    let _known = CallerKnown::new();
+    work()
 }
 
 /// What the layers hold while a request is sent, from the innermost outwards.

@@ -21,7 +21,7 @@ impl Patience {
         !Enclosing::of(&current_context()).budgets.is_empty()
     }
 
-    /// Makes one try. After `Ok(None)` there may be room, and the caller tries again.
+    /// Makes one try. After `Ok(None)` the caller [waits](Self::wait), and tries again.
     pub(super) async fn send<Res: ResponseHead, E, F: Future<Output = Result<Res, E>>>(
         &mut self,
         can_repeat: bool,
@@ -44,7 +44,10 @@ impl Patience {
         };
         let Some(refusal) = response.extensions_mut().remove::<BudgetExceeded>() else { return Ok(Some(response)) };
         self.0.wait_for(response.extensions_mut().remove::<Blocker>().ok_or_else(|| refused(refusal))?);
-        poll_fn(|cx| self.0.poll(cx)).await;
         Ok(None)
+    }
+
+    pub(super) async fn wait(&mut self) {
+        poll_fn(|cx| self.0.poll(cx)).await;
     }
 }

@@ -72,12 +72,12 @@ fn says(list: &[u8], word: &str) -> bool {
 }
 
 pub(super) fn parse(list: &[u8]) -> Answer {
-    let reported = REPORTS.iter().fold(Duties::NONE, |all, &(word, duty)| all | duty.when(says(list, word)));
+    let reported = REPORTS.iter().fold(Duties::empty(), |all, &(word, duty)| all | duty.when(says(list, word)));
     Answer { reported, not_billed: says(list, NOT_BILLED) }
 }
 
 pub(super) fn words(answer: Answer, later: Option<Later>) -> String {
-    let reports = REPORTS.iter().filter(|(_, duty)| answer.reported.has(*duty)).map(|&(word, _)| word);
+    let reports = REPORTS.iter().filter(|(_, duty)| answer.reported.intersects(*duty)).map(|&(word, _)| word);
     let later = later.map(|later| if later == Later::InStream { IN_STREAM } else { IN_TRAILER });
     Vec::from_iter(reports.chain(answer.not_billed.then_some(NOT_BILLED)).chain(later)).join(", ")
 }

@@ -1,6 +1,6 @@
 //! What the HTTP layers need of a request and a response, and those of the `http` crate.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, cell::RefCell, sync::Arc};
 
 use http::{Extensions, HeaderMap, Method, StatusCode, header::HOST};
 use http_body::Body;
@@ -26,9 +26,16 @@ pub struct Url<'a> {
 impl Url<'_> {
     /// The value of `server.address`.
     pub(crate) fn address(&self) -> Option<Arc<str>> {
-        let mut address = Arc::<str>::from(Some(without_brackets(self.host)).filter(|host| !host.is_empty())?);
-        Arc::get_mut(&mut address)?.make_ascii_lowercase();
-        Some(address)
+        thread_local!(static LATEST: RefCell<Arc<str>> = RefCell::default());
+        let host = Some(without_brackets(self.host)).filter(|host| !host.is_empty())?;
+        // A thread mostly calls one host, so the calls share its name.
+        let shared = LATEST.try_with(|latest| {
+            if **latest.borrow() != *host {
+                latest.replace(host.to_ascii_lowercase().into());
+            }
+            latest.borrow().clone()
+        });
+        Some(shared.unwrap_or_else(|_| host.to_ascii_lowercase().into()))
     }
 
     /// The host as the provider that is `named` for it, or else as the one that made its format.

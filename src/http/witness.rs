@@ -17,10 +17,13 @@ impl Witness {
         self.0.store(true, SeqCst);
     }
 
-    /// Drops the inner future with `cancel`, and returns whether the body went with it, unread.
-    pub(crate) fn was_unsent(&self, cancel: impl FnOnce()) -> bool {
-        let was_kept = Arc::strong_count(&self.0) > 1;
-        cancel();
-        was_kept && Arc::strong_count(&self.0) == 1 && !self.0.load(SeqCst)
+    /// Whether the request's body still exists.
+    pub(crate) fn is_kept(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// Whether a body that [was kept](Self::is_kept) has gone with the inner future, unread.
+    pub(crate) fn was_unsent(&self) -> bool {
+        !self.is_kept() && !self.0.load(SeqCst)
     }
 }

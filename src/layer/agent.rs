@@ -3,7 +3,10 @@ use std::{borrow::Cow, sync::Arc};
 use opentelemetry::trace::SpanKind;
 
 use super::{
-    level::{Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods},
+    level::{
+        Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods, text_captures,
+        text_setters,
+    },
     node::NodeState,
     tool::{FinishedDelegate, ToolState},
 };
@@ -48,6 +51,7 @@ impl<Req, Res> AgentLayer<Req, Res> {
 
 /// An agent: a loop in which the model picks the steps.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Agent(Description, AgentState);
 
 level_methods!(Agent, AgentState, name);
@@ -58,29 +62,16 @@ impl Agent {
         Self(Description::default(), AgentState { name: name.as_ref().into(), ..AgentState::default() })
     }
 
-    /// Tells agents of the same name apart.
-    #[must_use]
-    pub fn id(mut self, id: impl AsRef<str>) -> Self {
-        self.1.id = Some(id.as_ref().into());
-        self
-    }
-
-    /// What the agent is for.
-    #[must_use]
-    pub fn description(mut self, description: impl AsRef<str>) -> Self {
-        self.1.description = Some(description.as_ref().into());
-        self
-    }
-
-    /// The agent's model, if it has exactly one.
-    #[must_use]
-    pub fn model(mut self, model: impl AsRef<str>) -> Self {
-        self.1.model = Some(model.as_ref().into());
-        self
+    text_setters! {
+        /// Tells agents of the same name apart.
+        id => id;
+        /// What the agent is for.
+        description => description;
+        /// The agent's model, if it has exactly one.
+        model => model;
     }
 
     /// The agent runs at a provider or in another service, so its span is a client span.
-    #[must_use]
     pub fn remote(mut self, provider: impl AsRef<str>, host: &str, port: u16) -> Self {
         self.1.remote = Some(Arc::new(Destination::named(provider.as_ref(), Some((host, port)))));
         self
@@ -138,14 +129,9 @@ impl Handle<Agent> {
         self.edit(|state| state.finish_reason = Some(reason))
     }
 
-    /// The question, recorded only with content capture on.
-    pub fn input(&self, text: &str) -> &Self {
-        self.capture(|| text.into(), |state, text| state.input = Some(text))
-    }
-
-    /// The answer, recorded only with content capture on.
-    pub fn output(&self, text: &str) -> &Self {
-        self.capture(|| text.into(), |state, text| state.output = Some(text))
+    text_captures! {
+        "The question" input => input;
+        "The answer" output => output;
     }
 }
 

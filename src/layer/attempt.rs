@@ -7,7 +7,7 @@ use super::{
     entering::{ContextChange, Entering},
     level::OpenLevel,
     node::{LatestAttempt, NodeState},
-    wrapper::{forward_poll_ready, opaque_debug, service_of},
+    wrapper::{forward_to_inner, service_of},
 };
 use crate::{
     span::{Complete, Enclosing, ResponseFuture},
@@ -58,20 +58,18 @@ impl Attempt {
 
     /// Runs `block` as one pass.
     pub fn run<F: Future>(self, block: F) -> impl Future<Output = F::Output> {
-        ResponseFuture::new(block, Entering::block(Pass { attempt: self, account: None }))
+        Pass { attempt: self, account: None }.running(block)
     }
 }
 
 impl<S: Service<R>, R> Service<R> for Attempted<S> {
     type Response = S::Response;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, Entering<Pass>>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, request: R) -> Self::Future {
-        let pass = Pass { attempt: self.layer, account: None };
-        ResponseFuture::calling(Entering::call(pass), || self.inner.call(request))
+        Pass { attempt: self.layer, account: None }.calling(|| self.inner.call(request))
     }
 }
 
@@ -81,7 +79,7 @@ pub struct Pass {
     account: Option<Arc<Account>>,
 }
 
-opaque_debug!(Pass);
+crate::model::opaque_debug!(Pass);
 
 /// The holder of an attempt's account.
 struct OpenAttempt {

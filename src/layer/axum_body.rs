@@ -16,7 +16,7 @@ use super::level::{Frames, Streamed};
 use crate::span::Enclosing;
 
 /// If `output` is a response that streams, or a `Result` of one, makes its body run in `context`.
-pub(super) fn cover_output<T: 'static>(output: &mut T, context: Option<Context>) {
+pub(super) fn covered<T: 'static>(mut output: T, context: Option<Context>) -> T {
     fn ok<E: 'static>(output: &mut dyn Any) -> Option<Option<&mut Response>> {
         Some(output.downcast_mut::<Result<Response, E>>()?.as_mut().ok())
     }
@@ -31,7 +31,7 @@ pub(super) fn cover_output<T: 'static>(output: &mut T, context: Option<Context>)
         ok::<(StatusCode, String)>,
         ok::<Response>,
     ];
-    match finders.into_iter().find(|find| find(output).is_some()).and_then(|find| find(output)) {
+    match finders.into_iter().find(|find| find(&mut output).is_some()).and_then(|find| find(&mut output)) {
         Some(Some(response)) if response.body().size_hint().exact().is_none() => {
             let body = response.body_mut();
             *body = body::Body::new(Streamed::<_, Frames>::in_context(mem::take(body), context));
@@ -43,6 +43,7 @@ pub(super) fn cover_output<T: 'static>(output: &mut T, context: Option<Context>)
         )),
         _ => {}
     }
+    output
 }
 
 fn may_hide_stream(output: &str) -> bool {

@@ -3,7 +3,6 @@ use std::{
     task::{self, Poll},
 };
 
-use opentelemetry::Context;
 use tower_service::Service;
 
 use super::wrapper::service_of;
@@ -18,8 +17,8 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// Turns a [`Budget`](crate::Budget)'s refusal into the error [`BudgetExceeded`].
 ///
 /// A [`ChatLayer`](crate::ChatLayer) keeps its inner service's error type, so it refuses a call with a response of
-/// status 402. Put this layer outside it. Outside a retry layer too, no policy sees the error. Like tower's `Timeout`,
-/// it boxes the other errors.
+/// status 402. Put this layer outside the outermost one. A retry layer between the two sees that response. Like tower's
+/// `Timeout`, this layer boxes the other errors.
 ///
 /// ```
 /// use tower::ServiceBuilder;
@@ -60,15 +59,11 @@ impl<S: Service<R, Response: ResponseHead, Error: Into<BoxError>>, R> Service<R>
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        ResponseFuture::new(self.inner.call(request), self.layer)
+        ResponseFuture::new(self.inner.call(request), self.layer, None)
     }
 }
 
-impl InFlight for BudgetLayer {
-    fn context(&self) -> Option<&Context> {
-        None
-    }
-}
+impl InFlight for BudgetLayer {}
 
 impl<Res: ResponseHead, E: Into<BoxError>> Complete<Result<Res, E>> for BudgetLayer {
     type Output = Result<Res, BoxError>;

@@ -2,7 +2,7 @@ use opentelemetry::Context;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::wrapper::{forward_poll_ready, inner_accessors};
+use super::wrapper::{forward_to_inner, inner_accessors};
 use crate::span::current_context;
 
 /// Carries the caller's context through a layer that calls its inner service on another task, as a `Buffer` does.
@@ -59,10 +59,9 @@ impl<S> CarryContext<S> {
 
 impl<S: Service<Carried<R>>, R> Service<R> for CarryContext<S> {
     type Response = S::Response;
-    type Error = S::Error;
     type Future = S::Future;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, request: R) -> S::Future {
         self.inner.call(Carried { request, context: current_context() })
@@ -77,10 +76,9 @@ pub struct RestoreContext<S> {
 
 impl<S: Service<R>, R> Service<Carried<R>> for RestoreContext<S> {
     type Response = S::Response;
-    type Error = S::Error;
     type Future = S::Future;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, Carried { request, context }: Carried<R>) -> S::Future {
         let _attached = context.attach();

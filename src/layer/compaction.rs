@@ -36,7 +36,8 @@ impl<Req, Res> Default for CompactionLayer<Req, Res> {
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Compaction(Description, CompactionState);
 
 level_methods!(Compaction, CompactionState);
@@ -44,13 +45,7 @@ level_methods!(Compaction, CompactionState);
 impl Compaction {
     /// A compaction.
     pub fn new() -> Self {
-        Self(Description::default(), CompactionState)
-    }
-}
-
-impl Default for Compaction {
-    fn default() -> Self {
-        Self::new()
+        Self::default()
     }
 }
 
@@ -71,7 +66,7 @@ impl Handle<Compaction> {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct CompactionState;
 
 impl LevelState for CompactionState {

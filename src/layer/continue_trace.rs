@@ -17,7 +17,7 @@ use super::{
     level::Streamed,
     scope::Scope,
     served_body::ServedBody,
-    wrapper::{forward_poll_ready, opaque_debug, service_of},
+    wrapper::{forward_to_inner, service_of},
 };
 use crate::{
     conventions::names,
@@ -130,14 +130,12 @@ where
     ResBody: Body<Data: 'static>,
 {
     type Response = Response<ServedBody<ResBody>>;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, Entering<Incoming>>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let incoming = self.layer.read(request.headers_mut());
-        ResponseFuture::calling(Entering::call(incoming), || self.inner.call(request))
+        self.layer.read(request.headers_mut()).calling(|| self.inner.call(request))
     }
 }
 
@@ -150,7 +148,7 @@ pub struct Incoming {
     has_traceparent: bool,
 }
 
-opaque_debug!(Incoming);
+crate::model::opaque_debug!(Incoming);
 
 impl ContextChange for Incoming {
     fn apply(&mut self, parent: &Context) -> Context {
@@ -181,7 +179,7 @@ impl Incoming {
         // A response that a handler built anew has no marks, and is taken to be that of the latest model call.
         let is_marked = claim.is_some() || received.is_some() || not_billed;
         let Received { answer: further, later } = received.unwrap_or_default();
-        let reported = claim.map_or(Duties::NONE, |claim| claim.promise(Duties::NONE)) | further.reported;
+        let reported = claim.map_or(Duties::empty(), |claim| claim.promise(Duties::empty())) | further.reported;
         let marked = Answer { reported, not_billed: not_billed || further.not_billed };
         let answer = if is_marked { marked } else { caller.answer().unwrap_or_default() };
         // A WebSocket's client library sends no offer, and has only this response to hear the answer in.
@@ -206,8 +204,8 @@ impl<B: Body<Data: 'static>, E> Complete<Result<Response<B>, E>> for Entering<In
     type Output = Result<Response<ServedBody<B>>, E>;
 
     fn complete(self, result: Result<Response<B>, E>) -> Self::Output {
-        let (mut response, (incoming, context)) = (result?, self.into_parts());
-        let answer = incoming.and_then(|incoming| incoming.answer(&mut response));
+        let (mut response, Self { change, context, .. }) = (result?, self);
+        let answer = change.answer(&mut response);
         // A handler that streams does its work while the body is polled.
         Ok(response.map(|body| ServedBody { inner: Streamed::in_context(body, context), answer }))
     }

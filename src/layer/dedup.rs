@@ -7,7 +7,7 @@ use tower_service::Service;
 
 use super::{
     entering::{ContextChange, Entering},
-    wrapper::{forward_poll_ready, service_of},
+    wrapper::{forward_to_inner, service_of},
 };
 use crate::{
     model::Hosts,
@@ -29,6 +29,7 @@ use crate::{
 /// # Ok::<(), tower_genai::ConfigError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct UsageDedupLayer(Option<Arc<ReportingRules>>);
 
 service_of!(UsageDedupLayer => UsageDedup);
@@ -47,13 +48,11 @@ impl UsageDedupLayer {
 
     /// Whether calls beneath this layer report `gen_ai.usage.*` and token metrics.
     /// It wins over [`Config::report_usage`](crate::Config::report_usage).
-    #[must_use]
     pub fn report_usage(self, report: bool) -> Self {
         self.with(|rules| rules.report_usage = Some(report))
     }
 
     /// Leaves the usage of calls to these gateways to them.
-    #[must_use]
     pub fn reported_by(self, gateways: Hosts) -> Self {
         self.with(|rules| rules.gateways = gateways)
     }
@@ -90,14 +89,15 @@ impl<T> Complete<T> for Entering<UsageDedupLayer> {
 
 impl<S: Service<R>, R> Service<R> for UsageDedup<S> {
     type Response = S::Response;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, Entering<UsageDedupLayer>>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        let call = if self.layer.0.is_some() { Entering::call(self.layer.clone()) } else { Entering::NONE };
-        ResponseFuture::calling(call, || self.inner.call(request))
+        match self.layer.0 {
+            Some(_) => self.layer.clone().calling(|| self.inner.call(request)),
+            None => ResponseFuture::new(self.inner.call(request), Entering::new(UsageDedupLayer(None)), None),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Judging a span after it has ended.
 
-use std::{error::Error, fmt};
+use std::fmt;
 
 use super::span_ref::SpanRef;
 use crate::{
@@ -117,43 +117,27 @@ impl fmt::Debug for Evaluation {
 }
 
 /// Why an [`Evaluation`] was not recorded.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EvaluationError {
     /// Its name is blank.
+    #[error("an evaluation needs a name")]
     NoName,
     /// It has neither a score nor a label.
+    #[error("an evaluation needs a score or a label")]
     NoResult,
     /// Its score is NaN or infinite.
+    #[error("an evaluation's score must be a finite number, not NaN or infinite")]
     ScoreNotFinite,
     /// Telemetry is on, but nothing exports logs.
+    #[error(
+        "an evaluation is a log event, and nothing exports logs; install `Telemetry` with an endpoint for logs, or set \
+         `Config::logger_provider`"
+    )]
     NoLogger,
     /// `Telemetry` has shut down, no processor of the logger provider takes the event, or one panicked.
+    #[error("the logger provider has shut down, or does not take gen_ai.evaluation.result at level INFO")]
     NotAccepted,
 }
 
-impl fmt::Display for EvaluationError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoName => "an evaluation needs a name",
-            Self::NoResult => "an evaluation needs a score or a label",
-            Self::ScoreNotFinite => "an evaluation's score must be a finite number, not NaN or infinite",
-            Self::NoLogger => {
-                "an evaluation is a log event, and nothing exports logs; install `Telemetry` with an endpoint for \
-                 logs, or set `Config::logger_provider`"
-            }
-            Self::NotAccepted => {
-                "the logger provider has shut down, or does not take gen_ai.evaluation.result at level INFO"
-            }
-        })
-    }
-}
-
-// `main` prints the error that it returns with `Debug`.
-impl fmt::Debug for EvaluationError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl Error for EvaluationError {}
+crate::model::debug_as_text!(EvaluationError);

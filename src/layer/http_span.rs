@@ -2,7 +2,7 @@ use http::{Method, StatusCode};
 use opentelemetry::{Context, trace::SpanKind};
 use tower_service::Service;
 
-use super::wrapper::{forward_poll_ready, guarded_call, service_of};
+use super::wrapper::{forward_to_inner, service_of};
 use crate::{
     config::Config,
     conventions::{Attributes, SpanStart, names},
@@ -19,6 +19,7 @@ const KNOWN_METHODS: [&str; 9] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD
 /// [`PropagateLayer`](crate::PropagateLayer). Paths and queries carry secrets, such as a webhook's or a bot's
 /// token, so `url.full` is the origin alone.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct HttpSpanLayer {
     config: Config,
     record_path: bool,
@@ -33,13 +34,11 @@ impl HttpSpanLayer {
     }
 
     /// Adds the path to `url.full`. The query and user information are never recorded.
-    #[must_use]
     pub fn record_path(self, record_path: bool) -> Self {
         Self { record_path, ..self }
     }
 
     /// Uses these settings instead of the process's.
-    #[must_use]
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }
@@ -52,13 +51,13 @@ impl HttpSpanLayer {
             call.is_to(url.host, url.port)
         });
         let listeners = (!is_model_call).then(|| Listeners::find(&self.config, parent));
-        let Some(listeners) = listeners.filter(|listeners| listeners.wants_spans) else { return HttpSpanCall::NONE };
-        HttpSpanCall(Guard::start(|| {
+        let Some(listeners) = listeners.filter(|listeners| listeners.wants_spans) else { return Guard(None) };
+        Guard::start(|| {
             let mut span = OpenSpan::new(self.config.clone(), listeners, parent, enclosing.clone());
             span.start(span_start(request.method(), &request.url(), self.record_path));
             request.replace_context(&span.context);
             Some(PlainCall { span, status: None })
-        }))
+        })
     }
 }
 
@@ -67,15 +66,14 @@ where
     S: Service<R, Response: ResponseHead, Error: TracedError>,
 {
     type Response = S::Response;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, HttpSpanCall>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, mut request: R) -> Self::Future {
         let origin = Origin::here(request.context_mut().cloned());
-        let HttpSpanCall(guard) = self.layer.open(&mut request, &origin.parent());
-        ResponseFuture::calling(HttpSpanCall(guard.made_at(|| origin)), || self.inner.call(request))
+        let call = self.layer.open(&mut request, &origin.parent());
+        ResponseFuture::calling(call, Some(origin), || self.inner.call(request))
     }
 }
 
@@ -95,12 +93,11 @@ fn span_start(method: &Method, url: &Url<'_>, record_path: bool) -> SpanStart {
     SpanStart { name: method.unwrap_or("HTTP").into(), kind: SpanKind::Client, attributes, has_handle: false }
 }
 
-guarded_call! {
-    /// What an [`HttpSpanLayer`] holds during a call.
-    HttpSpanCall(PlainCall)
-}
+/// What an [`HttpSpanLayer`] holds during a call.
+pub type HttpSpanCall = Guard<PlainCall>;
 
-pub(super) struct PlainCall {
+#[allow(missing_debug_implementations, reason = "no user can name it")]
+pub struct PlainCall {
     span: OpenSpan,
     status: Option<StatusCode>,
 }
@@ -125,14 +122,14 @@ impl<Res: ResponseHead, E: TracedError> Complete<Result<Res, E>> for HttpSpanCal
     type Output = Result<Res, E>;
 
     fn complete(mut self, result: Self::Output) -> Self::Output {
-        match (&result, self.0.get_mut()) {
+        match (&result, &mut self.0) {
             (Ok(response), Some(call)) => {
                 let status = *call.status.insert(response.status());
                 let failed = status.is_client_error() || status.is_server_error();
-                self.0.finish(if failed { Outcome::failure(status.as_str().to_owned()) } else { Outcome::Success });
+                self.finish(if failed { Outcome::failure(status.as_str().to_owned()) } else { Outcome::Success });
             }
             (Ok(_), None) => {}
-            (Err(error), _) => self.0.fail(error),
+            (Err(error), _) => self.fail(error),
         }
         result
     }

@@ -52,6 +52,7 @@ const MAX_PEER_TEXT_BYTES: usize = 256;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Mcp {
     server: Option<(Arc<str>, u16)>,
     transport: Option<Arc<str>>,
@@ -69,32 +70,27 @@ impl Mcp {
     }
 
     /// The server's address. It gets baggage if it is among the [internal hosts](Config::internal_hosts).
-    #[must_use]
     pub fn server(self, host: &str, port: u16) -> Self {
         Self { server: Some((without_brackets(host).to_ascii_lowercase().into(), port)), ..self }
     }
 
     /// Says whether the peer is your own service and gets baggage, whatever its address.
     /// Use it for a subprocess, which has no address.
-    #[must_use]
     pub fn internal(self, is_internal: bool) -> Self {
         Self { is_internal: Some(is_internal), ..self }
     }
 
     /// Sets `network.transport`: `pipe` for standard input and output, `tcp` or `quic` for HTTP.
-    #[must_use]
     pub fn transport(self, transport: impl AsRef<str>) -> Self {
         Self { transport: Some(transport.as_ref().into()), ..self }
     }
 
     /// Sets `mcp.protocol.version`.
-    #[must_use]
     pub fn protocol_version(self, version: impl Display) -> Self {
         Self { protocol_version: peer_text(version), ..self }
     }
 
     /// Sets `mcp.session.id`.
-    #[must_use]
     pub fn session_id(self, id: impl Display) -> Self {
         Self { session_id: peer_text(id), ..self }
     }
@@ -109,7 +105,6 @@ impl Mcp {
     }
 
     /// Takes the internal hosts from these settings instead of the process's.
-    #[must_use]
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }

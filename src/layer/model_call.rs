@@ -39,6 +39,7 @@ pub type ModelCallLayer<Req, Res, M = Whole> = LevelLayer<ModelCall, Req, Res, M
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ModelCall(Description, CallFacts);
 
 fallible_methods!(ModelCall, ModelCallState);
@@ -97,7 +98,6 @@ impl ModelCall {
     }
 
     /// The model runs on this server, so its span is a client span.
-    #[must_use]
     pub fn server(mut self, host: &str, port: u16) -> Self {
         (self.1.destination.address, self.1.destination.port) = (Some(host.into()), Some(port));
         self

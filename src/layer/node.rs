@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
 use super::{
-    level::{Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods},
+    level::{
+        Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods, text_captures,
+        text_setters,
+    },
     workflow::{NodeIdentity, Run, WorkflowState, run_id},
-    wrapper::opaque_debug,
 };
 use crate::{
     conventions::{SpanStart, level::LevelNames, names},
@@ -26,6 +28,7 @@ impl<Req, Res> NodeLayer<Req, Res> {
 
 /// One step of a [`Workflow`](crate::Workflow).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Node(Description, NodeState);
 
 level_methods!(Node, NodeState, identity.id);
@@ -37,11 +40,9 @@ impl Node {
         Self(Description::default(), NodeState { identity, ..NodeState::default() })
     }
 
-    /// The node's type in your own words, such as `switch` or `llm`.
-    #[must_use]
-    pub fn kind(mut self, kind: impl AsRef<str>) -> Self {
-        self.1.identity.kind = Some(kind.as_ref().into());
-        self
+    text_setters! {
+        /// The node's type in your own words, such as `switch` or `llm`.
+        kind => identity.kind;
     }
 }
 
@@ -83,14 +84,9 @@ impl Handle<Node> {
         self.edit(|state| state.run.is_suspended = true)
     }
 
-    /// The node's input, recorded only with content capture on.
-    pub fn input(&self, text: &str) -> &Self {
-        self.capture(|| text.into(), |state, text| state.run.input = Some(text))
-    }
-
-    /// The node's output, recorded only with content capture on.
-    pub fn output(&self, text: &str) -> &Self {
-        self.capture(|| text.into(), |state, text| state.run.output = Some(text))
+    text_captures! {
+        "The node's input" input => run.input;
+        "The node's output" output => run.output;
     }
 
     /// The branch that a switch took.
@@ -147,7 +143,7 @@ pub(crate) struct NodeState {
 #[derive(Clone, Default)]
 pub(super) struct LatestAttempt(pub(super) Option<Arc<Account>>);
 
-opaque_debug!(LatestAttempt);
+crate::model::opaque_debug!(LatestAttempt);
 
 impl NodeState {
     pub(super) fn begin_pass(&mut self, number: u32, replaces_another: bool) {

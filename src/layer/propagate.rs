@@ -1,12 +1,9 @@
-use std::{
-    sync::Arc,
-    task::{self, Poll},
-};
+use std::sync::Arc;
 
 use opentelemetry::Context;
 use tower_service::Service;
 
-use super::wrapper::{forward_poll_ready, opaque_debug, service_of};
+use super::wrapper::{forward_to_inner, service_of};
 use crate::{
     config::{Config, SharedSettings},
     http::{
@@ -27,6 +24,7 @@ use crate::{
 /// Put it inside the [`ChatLayer`](crate::ChatLayer), so that the chat span is the parent. It writes the headers
 /// inside `call`, so a `Buffer` above it needs a [`CarryContextLayer`](crate::CarryContextLayer).
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct PropagateLayer {
     config: Config,
 }
@@ -40,7 +38,6 @@ impl PropagateLayer {
     }
 
     /// Uses these settings instead of the process's.
-    #[must_use]
     pub fn config(self, config: Config) -> Self {
         Self { config }
     }
@@ -66,30 +63,26 @@ impl PropagateLayer {
                 handshake::offer(request.headers_mut(), None);
             }
         }
-        PropagateCall { origin: None, settings, is_internal, relays, relays_for }
+        PropagateCall { settings, is_internal, relays, relays_for }
     }
 }
 
 impl<S: Service<R, Response: ResponseHead>, R: RequestHead> Service<R> for Propagate<S> {
     type Response = S::Response;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, PropagateCall>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
         let origin = Origin::here(request.context_mut().cloned());
-        let mut call = self.layer.open(&mut request, &origin.parent());
-        call.origin = Some(origin);
-        ResponseFuture::new(self.inner.call(request), call)
+        let call = self.layer.open(&mut request, &origin.parent());
+        ResponseFuture::new(self.inner.call(request), call, Some(origin))
     }
 }
 
 /// What a [`PropagateLayer`] holds during a call.
 pub struct PropagateCall {
-    /// Kept until the first poll.
-    origin: Option<Origin>,
     settings: SharedSettings,
     is_internal: bool,
     /// Whether no chat layer above will read the response's answer.
@@ -97,23 +90,16 @@ pub struct PropagateCall {
     relays_for: Option<Arc<GatewayCaller>>,
 }
 
-opaque_debug!(PropagateCall);
+crate::model::opaque_debug!(PropagateCall);
 
 impl InFlight for PropagateCall {
-    fn context(&self) -> Option<&Context> {
-        None
-    }
-
     #[inline]
-    fn poll_start(&mut self, _: &mut task::Context<'_>) -> Poll<()> {
-        let Some((caller, origin)) = self.origin.take().and_then(|it| it.caller().zip(Some(it))) else {
-            return Poll::Ready(());
-        };
+    fn meet_caller(&mut self, origin: Origin) {
+        let Some(caller) = origin.caller() else { return };
         self.relays &= Enclosing::of(&caller).call.is_none();
         if origin.misses_part_of(&caller, self.is_internal) {
             warn_of_lost_context(&self.settings);
         }
-        Poll::Ready(())
     }
 }
 

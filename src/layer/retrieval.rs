@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods};
+use super::level::{
+    Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_captures, text_setters,
+};
 use crate::{
     conventions::{LevelContent, SpanStart, level::LevelNames, names},
     model::{Document, Text},
@@ -35,7 +37,8 @@ impl<Req, Res> RetrievalLayer<Req, Res> {
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Retrieval(Description, RetrievalState);
 
 level_methods!(Retrieval, RetrievalState);
@@ -43,34 +46,24 @@ level_methods!(Retrieval, RetrievalState);
 impl Retrieval {
     /// A search.
     pub fn new() -> Self {
-        Self(Description::default(), RetrievalState::default())
+        Self::default()
     }
 
     /// How many documents are asked for.
-    #[must_use]
     pub fn top_k(mut self, top_k: usize) -> Self {
         self.1.top_k = top_k.try_into().ok();
         self
     }
 
-    /// The index or collection that is searched.
-    #[must_use]
-    pub fn data_source(mut self, id: impl AsRef<str>) -> Self {
-        self.1.data_source = Some(id.as_ref().into());
-        self
-    }
-}
-
-impl Default for Retrieval {
-    fn default() -> Self {
-        Self::new()
+    text_setters! {
+        /// The index or collection that is searched.
+        data_source => data_source;
     }
 }
 
 impl Handle<Retrieval> {
-    /// The query, recorded only with content capture on.
-    pub fn query(&self, text: &str) -> &Self {
-        self.capture(|| text.into(), |state, text| state.query = Some(text))
+    text_captures! {
+        "The query" query => query;
     }
 
     /// Records how many documents were found, and with content capture on, each as `describe` gives it.

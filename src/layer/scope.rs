@@ -1,4 +1,4 @@
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, sync::Arc};
 
 use futures_core::Stream;
 use http_body::Body;
@@ -9,7 +9,7 @@ use tower_service::Service;
 use super::{
     entering::{ContextChange, Entering},
     level::{Frames, Items, Streamed, Whole},
-    wrapper::{forward_poll_ready, inner_accessors},
+    wrapper::{forward_to_inner, inner_accessors},
 };
 use crate::{
     config::{Config, note_level_listens},
@@ -37,6 +37,8 @@ use crate::{
 /// A scope also covers the body of an axum `Response` that its block or its inner service returns, as in a middleware
 /// that ends with `scope.run(next.run(request)).await`. For other servers use [`http_body`](Self::http_body), and for a
 /// plain stream [`run_stream`](Self::run_stream).
+#[derive(Clone, Debug)]
+#[must_use]
 pub struct Scope<M = Whole> {
     attributes: ScopeAttributes,
     config: Config,
@@ -51,37 +53,31 @@ impl Scope {
     }
 
     /// Sets `session.id` and `gen_ai.conversation.id`.
-    #[must_use]
     pub fn session(self, id: impl AsRef<str>) -> Self {
         self.attribute(names::SESSION_ID, Arc::<str>::from(id.as_ref()))
     }
 
     /// Sets `user.id`.
-    #[must_use]
     pub fn user(self, id: impl AsRef<str>) -> Self {
         self.attribute(names::USER_ID, Arc::<str>::from(id.as_ref()))
     }
 
     /// Sets any attribute. A scope keeps 64 attributes, and ignores the names that hold usage and totals.
-    #[must_use]
     pub fn attribute(self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
         self.with(KeyValue::new(key, value), false)
     }
 
     /// Sets an attribute that is never sent as baggage.
-    #[must_use]
     pub fn local_attribute(self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
         self.with(KeyValue::new(key, value), true)
     }
 
     /// Uses these settings for everything inside the scope, as far as that has none of its own.
-    #[must_use]
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }
 
     /// Limits what is spent inside the scope. Every run of this scope, and of its clones, shares `budget`.
-    #[must_use]
     pub fn budget(self, budget: Budget) -> Self {
         note_level_listens();
         Self { budgets: self.budgets.with(budget, "scope", None), ..self }
@@ -89,7 +85,7 @@ impl Scope {
 
     /// Runs `block` inside this scope. For a block whose output borrows, use [`context`](Self::context).
     pub fn run<F: Future<Output: 'static>>(self, block: F) -> impl Future<Output = F::Output> {
-        ResponseFuture::new(block, Entering::block(self))
+        self.running(block)
     }
 
     /// Runs a block that gives a `Stream`, and polls that stream inside this scope too.
@@ -98,7 +94,7 @@ impl Scope {
         F: Future<Output = Result<S, E>>,
         S: Stream,
     {
-        ResponseFuture::new(block, Entering::block(self.in_mode::<Items>()))
+        self.in_mode::<Items>().running(block)
     }
 
     /// For a service or a block whose result is an `http::Response`. Its body is polled inside this scope too.
@@ -129,18 +125,13 @@ impl Scope<Frames> {
         F: Future<Output = Result<http::Response<B>, E>>,
         B: Body,
     {
-        ResponseFuture::new(block, Entering::block(self))
+        self.running(block)
     }
 }
 
 impl<M> Scope<M> {
-    fn in_mode<N>(&self) -> Scope<N> {
-        Scope {
-            attributes: self.attributes.clone(),
-            config: self.config.clone(),
-            budgets: self.budgets.clone(),
-            mode: PhantomData,
-        }
+    fn in_mode<N>(self) -> Scope<N> {
+        Scope { attributes: self.attributes, config: self.config, budgets: self.budgets, mode: PhantomData }
     }
 
     /// What the code inside this scope sees, where the code around it sees `outer`.
@@ -153,19 +144,7 @@ impl<M> Scope<M> {
 
 impl Default for Scope {
     fn default() -> Self {
-        Self { attributes: ScopeAttributes::NONE, config: Config::new(), budgets: Budgets::NONE, mode: PhantomData }
-    }
-}
-
-impl<M> Clone for Scope<M> {
-    fn clone(&self) -> Self {
-        self.in_mode()
-    }
-}
-
-impl<M> fmt::Debug for Scope<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Scope").field(&self.attributes).finish()
+        Self { attributes: Default::default(), config: Config::new(), budgets: Default::default(), mode: PhantomData }
     }
 }
 
@@ -185,10 +164,9 @@ impl<M> ContextChange for Scope<M> {
 impl<T: 'static> Complete<T> for Entering<Scope> {
     type Output = T;
 
-    #[cfg_attr(not(feature = "axum"), allow(unused_mut))]
-    fn complete(self, mut output: T) -> T {
+    fn complete(self, output: T) -> T {
         #[cfg(feature = "axum")]
-        super::axum_body::cover_output(&mut output, self.into_parts().1);
+        let output = super::axum_body::covered(output, self.context);
         output
     }
 }
@@ -202,10 +180,7 @@ impl<Res: 'static, E> Complete<Result<Res, E>> for Entering<Scope<Served>> {
 
     fn complete(self, result: Self::Output) -> Self::Output {
         #[cfg(feature = "axum")]
-        let result = result.map(|mut response| {
-            super::axum_body::cover_output(&mut response, self.into_parts().1);
-            response
-        });
+        let result = result.map(|response| super::axum_body::covered(response, self.context));
         result
     }
 }
@@ -214,7 +189,7 @@ impl<S, E> Complete<Result<S, E>> for Entering<Scope<Items>> {
     type Output = Result<Streamed<S, Items>, E>;
 
     fn complete(self, result: Result<S, E>) -> Self::Output {
-        Ok(Streamed::in_context(result?, self.into_parts().1))
+        Ok(Streamed::in_context(result?, self.context))
     }
 }
 
@@ -222,12 +197,12 @@ impl<B: Body, E> Complete<Result<http::Response<B>, E>> for Entering<Scope<Frame
     type Output = Result<http::Response<Streamed<B, Frames>>, E>;
 
     fn complete(self, result: Result<http::Response<B>, E>) -> Self::Output {
-        Ok(result?.map(|body| Streamed::in_context(body, self.into_parts().1)))
+        Ok(result?.map(|body| Streamed::in_context(body, self.context)))
     }
 }
 
 /// The service that a [`Scope`] makes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Scoped<S, M = Whole> {
     inner: S,
     scope: Scope<M>,
@@ -237,13 +212,7 @@ impl<S, M> Scoped<S, M> {
     inner_accessors!();
 }
 
-impl<S: Clone, M> Clone for Scoped<S, M> {
-    fn clone(&self) -> Self {
-        self.scope.layer(self.inner.clone())
-    }
-}
-
-impl<S, M> Layer<S> for Scope<M> {
+impl<S, M: Clone> Layer<S> for Scope<M> {
     type Service = Scoped<S, M>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -253,24 +222,22 @@ impl<S, M> Layer<S> for Scope<M> {
 
 impl<S: Service<R, Response: 'static>, R> Service<R> for Scoped<S> {
     type Response = S::Response;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, Entering<Scope<Served>>>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, request: R) -> Self::Future {
-        ResponseFuture::calling(Entering::call(self.scope.in_mode()), || self.inner.call(request))
+        self.scope.clone().in_mode().calling(|| self.inner.call(request))
     }
 }
 
 impl<S: Service<R, Response = http::Response<B>>, R, B: Body> Service<R> for Scoped<S, Frames> {
     type Response = http::Response<Streamed<B, Frames>>;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, Entering<Scope<Frames>>>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, request: R) -> Self::Future {
-        ResponseFuture::calling(Entering::call(self.scope.clone()), || self.inner.call(request))
+        self.scope.clone().calling(|| self.inner.call(request))
     }
 }

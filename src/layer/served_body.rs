@@ -46,8 +46,4 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ServedBody<B> {
     }
 }
 
-impl<B: Body> std::fmt::Debug for ServedBody<B> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("ServedBody").finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(ServedBody<B: Body>);

@@ -1,12 +1,12 @@
 //! A reference to a span that outlives the process.
 
-use std::{error::Error, fmt, iter, str::FromStr};
+use std::{fmt, iter, str::FromStr};
 
 use opentelemetry::{
     SpanId, TraceFlags, TraceId,
     trace::{SpanContext, TraceContextExt, TraceState},
 };
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, de};
 
 use super::level::Handle;
 use crate::http::trace_context;
@@ -100,11 +100,7 @@ impl FromStr for SpanRef {
     }
 }
 
-impl Serialize for SpanRef {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+crate::model::serialize_as_text!(SpanRef);
 
 impl<'de> Deserialize<'de> for SpanRef {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -113,7 +109,7 @@ impl<'de> Deserialize<'de> for SpanRef {
 }
 
 /// A text that is not a [`SpanRef`]. The message does not quote it, since it may have come from anyone.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 pub struct InvalidSpanRef {
     length: usize,
 }
@@ -128,11 +124,4 @@ impl fmt::Display for InvalidSpanRef {
     }
 }
 
-// `main` prints the error that it returns with `Debug`.
-impl fmt::Debug for InvalidSpanRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl Error for InvalidSpanRef {}
+crate::model::debug_as_text!(InvalidSpanRef);

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods};
+use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters};
 use crate::{
     conventions::{LevelContent, SpanStart, level::LevelNames, names, openinference},
     model::{
@@ -77,6 +77,7 @@ impl<Req: ToolCall, Res> Default for ToolLayer<Req, Res> {
 
 /// One call of a tool.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Tool(Description, ToolState);
 
 level_methods!(Tool, ToolState, name);
@@ -91,24 +92,16 @@ impl Tool {
     }
 
     /// The id that the model gave the call.
-    #[must_use]
     pub fn call_id(mut self, id: impl AsRef<str>) -> Self {
         self.1.call_id = Some(id.as_ref()).filter(|id| is_label(id)).map(Into::into);
         self
     }
 
-    /// The tool's type: `function`, `extension` or `datastore`.
-    #[must_use]
-    pub fn kind(mut self, kind: impl AsRef<str>) -> Self {
-        self.1.kind = Some(kind.as_ref().into());
-        self
-    }
-
-    /// What the tool does. It is recorded whether or not content is.
-    #[must_use]
-    pub fn description(mut self, description: impl AsRef<str>) -> Self {
-        self.1.description = Some(description.as_ref().into());
-        self
+    text_setters! {
+        /// The tool's type: `function`, `extension` or `datastore`.
+        kind => kind;
+        /// What the tool does. It is recorded whether or not content is.
+        description => description;
     }
 }
 
@@ -176,11 +169,7 @@ impl<'a> Delegation<'a> {
     setters!(; hand_off: bool, tools: &'a [&'a str], skills: &'a [&'a str], model: &'a str, task: &'a str);
 }
 
-impl std::fmt::Debug for Delegation<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Delegation").field("agent", &self.agent).finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Delegation<'a>);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ToolState {

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods};
+use super::level::{
+    Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods, text_captures,
+    text_setters,
+};
 use crate::{
     conventions::{
         AgentMetrics, Attributes, LevelContent, SpanStart,
@@ -42,6 +45,7 @@ impl<Req, Res> WorkflowLayer<Req, Res> {
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Workflow(Description, WorkflowState);
 
 level_methods!(Workflow, WorkflowState, name);
@@ -52,18 +56,11 @@ impl Workflow {
         Self(Description::default(), WorkflowState { name: name.as_ref().into(), ..WorkflowState::default() })
     }
 
-    /// The id of the workflow's definition.
-    #[must_use]
-    pub fn id(mut self, id: impl AsRef<str>) -> Self {
-        self.1.id = Some(id.as_ref().into());
-        self
-    }
-
-    /// The id of this run, which its nodes carry too. Default: the span's id.
-    #[must_use]
-    pub fn run_id(mut self, id: impl AsRef<str>) -> Self {
-        self.1.run.id = Some(id.as_ref().into());
-        self
+    text_setters! {
+        /// The id of the workflow's definition.
+        id => id;
+        /// The id of this run, which its nodes carry too. Default: the span's id.
+        run_id => run.id;
     }
 }
 
@@ -73,14 +70,9 @@ impl Handle<Workflow> {
         self.edit(|state| state.run.is_suspended = true)
     }
 
-    /// The run's input, recorded only with content capture on.
-    pub fn input(&self, text: &str) -> &Self {
-        self.capture(|| text.into(), |state, text| state.run.input = Some(text))
-    }
-
-    /// The run's output, recorded only with content capture on.
-    pub fn output(&self, text: &str) -> &Self {
-        self.capture(|| text.into(), |state, text| state.run.output = Some(text))
+    text_captures! {
+        "The run's input" input => run.input;
+        "The run's output" output => run.output;
     }
 }
 

@@ -2,37 +2,29 @@ use std::{borrow::Cow, error::Error, fmt};
 
 /// A setting that cannot be used, by name and with the reason.
 #[derive(Clone, PartialEq, Eq)]
-pub struct ConfigError {
-    setting: Cow<'static, str>,
-    problem: Box<str>,
-}
+pub struct ConfigError(Box<(Cow<'static, str>, String)>);
 
 impl ConfigError {
     pub(crate) fn new(setting: impl Into<Cow<'static, str>>, problem: impl Into<String>) -> Self {
-        Self { setting: setting.into(), problem: problem.into().into() }
+        Self(Box::new((setting.into(), problem.into())))
     }
 
     /// The environment variable or option at fault.
     pub fn setting(&self) -> &str {
-        &self.setting
+        &self.0.0
     }
 
     pub(crate) fn in_setting(self, setting: &'static str) -> Self {
-        Self::new(setting, self.problem)
+        Self::new(setting, self.0.1)
     }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.setting, self.problem)
+        write!(f, "{}: {}", self.0.0, self.0.1)
     }
 }
 
-// `main` prints the error that it returns with `Debug`.
-impl fmt::Debug for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+crate::model::debug_as_text!(ConfigError);
 
 impl Error for ConfigError {}

@@ -1,5 +1,7 @@
 //! Rules for names and figures that come from a model or a peer, and would otherwise reach spans and metrics unchecked.
 
+use std::borrow::Cow;
+
 use super::{ModelRequest, ModelResponse, Units, Usage};
 
 const MAX_WORD_BYTES: usize = 128;
@@ -46,10 +48,16 @@ fn keep_label(field: &mut Option<impl AsRef<str>>) {
     field.take_if(|text| !is_label(text.as_ref()));
 }
 
+/// A borrowed name is a literal, or a [shared name](super::shared_name) that was checked when it was first seen.
+#[inline]
+fn keep_name(field: &mut Option<Cow<'static, str>>) {
+    field.take_if(|name| matches!(name, Cow::Owned(name) if !is_label(name)));
+}
+
 impl ModelRequest {
     /// Leaves out each name that is not one, and what is too long to be a setting.
     pub(crate) fn keep_plausible(&mut self) {
-        keep_label(&mut self.model);
+        keep_name(&mut self.model);
         for field in [
             &mut self.reasoning_level,
             &mut self.previous_response_id,
@@ -75,7 +83,7 @@ impl ModelResponse {
     /// Leaves out each name that is not one, and a bill that cannot be true. Returns whether the bill was possible.
     pub(crate) fn keep_plausible(&mut self) -> bool {
         keep_label(&mut self.id);
-        [&mut self.model, &mut self.service_tier, &mut self.system_fingerprint].into_iter().for_each(keep_label);
+        [&mut self.model, &mut self.service_tier, &mut self.system_fingerprint].into_iter().for_each(keep_name);
         self.charges.iter_mut().for_each(|charge| keep_label(&mut charge.model));
 
         let has_possible_cost = self.cost_usd.take_if(|cost| !is_possible_cost(*cost)).is_none();

@@ -2,7 +2,7 @@
 
 use std::{
     ptr,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use opentelemetry::{Context, TraceId};
@@ -12,17 +12,7 @@ use crate::{
     usage::{Account, Budgets, Claim, GatewayCaller, Payer, ReportingRules, ScopeAttributes, TurnNumber},
 };
 
-static NOTHING: Enclosing = Enclosing {
-    scope: ScopeAttributes::NONE,
-    account: None,
-    budgets: Budgets::NONE,
-    turn: None,
-    settings: SharedSettings::PROCESS,
-    reporting: None,
-    call: None,
-    gateway_caller: None,
-    overridden: None,
-};
+static NOTHING: LazyLock<Enclosing> = LazyLock::new(Enclosing::default);
 
 /// What the layers around some code have established for it.
 #[derive(Clone, Default)]
@@ -53,7 +43,7 @@ struct Entered {
 impl Enclosing {
     #[inline]
     pub(crate) fn of(context: &Context) -> &Self {
-        Self::find(context).unwrap_or(&NOTHING)
+        Self::find(context).unwrap_or_else(|| &NOTHING)
     }
 
     /// `None` if none of our layers is around the context.
@@ -93,7 +83,7 @@ impl Enclosing {
 
     /// The value that `context` had before any [correction](Self::correct).
     pub(super) fn as_entered(context: &Context) -> &Self {
-        context.get().map_or(&NOTHING, |it: &Entered| &it.at_call)
+        context.get().map_or_else(|| &*NOTHING, |it: &Entered| &it.at_call)
     }
 
     /// Whether both contexts hold the very same value.

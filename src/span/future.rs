@@ -1,6 +1,6 @@
 use std::{
     cell::Cell,
-    fmt, mem,
+    mem,
     pin::Pin,
     task::{self, Poll, ready},
 };
@@ -8,7 +8,7 @@ use std::{
 use opentelemetry::Context;
 use pin_project::pin_project;
 
-use super::{TracingSpan, tracing};
+use super::{Origin, TracingSpan, tracing};
 
 thread_local! {
     /// Whether this thread is inside a poll of one of our layers.
@@ -31,13 +31,6 @@ impl CallerKnown {
     pub(crate) fn new() -> Self {
         Self { was_polling: IS_POLLING.replace(true) }
     }
-
-    #[cfg(feature = "reqwest-middleware")]
-    #[inline]
-    pub(crate) fn run<T>(work: impl FnOnce() -> T) -> T {
-        let _known = Self::new();
-        work()
-    }
 }
 
 impl Drop for CallerKnown {
@@ -50,16 +43,20 @@ impl Drop for CallerKnown {
 /// What a layer holds while one call runs. Dropping it means that the call was dropped.
 pub(crate) trait InFlight: Sized {
     /// The context to make current while the call's own code runs.
-    fn context(&self) -> Option<&Context>;
+    fn context(&self) -> Option<&Context> {
+        None
+    }
 
     /// The `tracing` span to enter for the same time.
     fn tracing_span(&self) -> Option<&TracingSpan> {
         None
     }
 
-    /// Runs in the context of the code that polls the future, before the inner future is first polled. It is pending
-    /// while the call waits for room in a budget.
-    fn poll_start(&mut self, _cx: &mut task::Context<'_>) -> Poll<()> {
+    /// Runs at the first poll, in the context of the code that polls. `origin` is where the future was made.
+    fn meet_caller(&mut self, _origin: Origin) {}
+
+    /// It is pending while the call waits for room in a budget. Without `cx` it cannot wait.
+    fn poll_admit(&mut self, _cx: Option<&mut task::Context<'_>>) -> Poll<()> {
         Poll::Ready(())
     }
 
@@ -113,28 +110,29 @@ pub struct ResponseFuture<F, C> {
     #[pin]
     inner: Option<F>,
     call: Option<C>,
+    origin: Option<Origin>,
     has_started: bool,
 }
 
 impl<F, C> ResponseFuture<F, C> {
     /// Wraps a future that exists already.
     #[inline]
-    pub(crate) fn new(inner: F, call: C) -> Self {
-        Self { inner: Some(inner), call: Some(call), has_started: false }
+    pub(crate) fn new(inner: F, call: C, origin: Option<Origin>) -> Self {
+        Self { inner: Some(inner), call: Some(call), origin, has_started: false }
     }
 
     /// Calls the inner service now, inside the layer's context.
     #[inline(always)]
-    pub(crate) fn calling(mut call: C, call_inner: impl FnOnce() -> F) -> Self
+    pub(crate) fn calling(mut call: C, origin: Option<Origin>, call_inner: impl FnOnce() -> F) -> Self
     where
         C: InFlight,
     {
-        Self::new(call.enter(call_inner), call)
+        Self::new(call.enter(call_inner), call, origin)
     }
 
     /// For a call that has a [refusal](Complete::refusal), and that the inner service must not see.
     pub(crate) fn refused(call: C) -> Self {
-        Self { inner: None, call: Some(call), has_started: false }
+        Self { inner: None, call: Some(call), origin: None, has_started: false }
     }
 }
 
@@ -147,7 +145,8 @@ impl<F: Future, C: InFlight + Complete<F::Output>> Future for ResponseFuture<F, 
         let mut this = self.project();
         let call = this.call.as_mut().expect(POLLED_AGAIN);
         if !*this.has_started {
-            ready!(call.poll_start(cx));
+            this.origin.take().into_iter().for_each(|origin| call.meet_caller(origin));
+            ready!(call.poll_admit(Some(cx)));
             *this.has_started = true;
             if let Some(refusal) = call.refusal(|| this.inner.set(None)) {
                 *this.call = None;
@@ -161,8 +160,4 @@ impl<F: Future, C: InFlight + Complete<F::Output>> Future for ResponseFuture<F, 
     }
 }
 
-impl<F, C> fmt::Debug for ResponseFuture<F, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(ResponseFuture<F, C>);

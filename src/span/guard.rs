@@ -3,14 +3,17 @@ use std::task::{self, Poll};
 use opentelemetry::Context;
 
 use super::{InFlight, OpenSpan, Origin, TracedError};
-use crate::{model::Outcome, unwind::contain};
+use crate::{
+    model::{Outcome, opaque_debug},
+    unwind::contain,
+};
 
 /// A layer's state while its span is open.
 pub(crate) trait Finish {
     fn span(&self) -> &OpenSpan;
 
     /// Takes on the context of a caller that became known only at the first poll.
-    fn adopt(&mut self, caller: &Context);
+    fn adopt(&mut self, _caller: &Context) {}
 
     /// Asks the budgets, if this is a model call, and then starts the span. Without `cx` it cannot wait.
     fn poll_admit(&mut self, _cx: Option<&mut task::Context<'_>>) -> Poll<()> {
@@ -22,54 +25,30 @@ pub(crate) trait Finish {
 }
 
 /// Finishes a span exactly once: when told to, or else when dropped. It is empty if the call is not traced.
-pub(crate) struct Guard<T: Finish>(Option<Box<Guarded<T>>>);
+#[allow(private_bounds)]
+pub struct Guard<T: Finish>(pub(crate) Option<Box<T>>);
 
-struct Guarded<T> {
-    state: T,
-    /// Kept until the first poll.
-    origin: Option<Origin>,
-}
+opaque_debug!(Guard<T: Finish>);
 
+#[allow(private_bounds)]
 impl<T: Finish> Guard<T> {
-    pub(crate) const NONE: Self = Self(None);
-
     /// If `start` panics or gives nothing, the call goes on untraced.
     #[inline]
     pub(crate) fn start(start: impl FnOnce() -> Option<T>) -> Self {
-        Self(contain(|| Some(Box::new(Guarded { state: start()?, origin: None }))).flatten())
-    }
-
-    /// For a call whose future is handed out, and so may be polled by another caller than the one that made it.
-    #[inline]
-    pub(crate) fn made_at(mut self, origin: impl FnOnce() -> Origin) -> Self {
-        if let Some(guarded) = &mut self.0 {
-            guarded.origin = Some(origin());
-        }
-        self
+        Self(contain(|| start().map(Box::new)).flatten())
     }
 
     pub(crate) fn get(&self) -> Option<&T> {
-        self.0.as_ref().map(|guarded| &guarded.state)
-    }
-
-    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
-        self.0.as_mut().map(|guarded| &mut guarded.state)
-    }
-
-    #[inline]
-    pub(crate) fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
-        self.get_mut().and_then(|state| contain(|| state.poll_admit(cx))).unwrap_or(Poll::Ready(()))
+        self.0.as_deref()
     }
 
     pub(crate) fn finish(&mut self, outcome: Outcome) {
-        if let Some(mut guarded) = self.0.take() {
-            contain(|| guarded.state.finish(outcome));
-        }
+        self.0.take().and_then(|mut state| contain(|| state.finish(outcome)));
     }
 
     pub(crate) fn fail(&mut self, error: &impl TracedError) {
-        if let Some(failure) = self.get().map(|state| state.span().describe(error)) {
-            self.finish(Outcome::Failure(failure));
+        if let Some(state) = &self.0 {
+            self.finish(Outcome::Failure(state.span().describe(error)));
         }
     }
 }
@@ -81,14 +60,15 @@ impl<T: Finish> InFlight for Guard<T> {
     }
 
     #[inline]
-    fn poll_start(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
-        if let Some(guarded) = &mut self.0 {
-            guarded.state.span().confirm_caller();
-            if let Some(caller) = guarded.origin.take().and_then(|origin| origin.caller()) {
-                contain(|| guarded.state.adopt(&caller));
-            }
-        }
-        self.poll_admit(Some(cx))
+    fn meet_caller(&mut self, origin: Origin) {
+        let Some(state) = &mut self.0 else { return };
+        state.span().confirm_caller();
+        origin.caller().and_then(|caller| contain(|| state.adopt(&caller)));
+    }
+
+    #[inline]
+    fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        self.0.as_mut().and_then(|state| contain(|| state.poll_admit(cx))).unwrap_or(Poll::Ready(()))
     }
 
     fn panicked(&mut self) {

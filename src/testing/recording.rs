@@ -73,8 +73,4 @@ impl fmt::Display for Recording {
 }
 
 // The tree is what helps in a failed assertion.
-impl fmt::Debug for Recording {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+crate::model::debug_as_text!(Recording);

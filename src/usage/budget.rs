@@ -35,6 +35,7 @@ use crate::{model::ConfigError, unwind::lock};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Default)]
+#[must_use]
 pub struct Budget(Arc<Mutex<Books>>);
 
 impl Budget {
@@ -48,57 +49,48 @@ impl Budget {
     ///
     /// A negative or NaN limit refuses every call, and the error names it. [`set_usd`](Self::set_usd) returns that
     /// error at once.
-    #[must_use]
     pub fn usd(self, limit: f64) -> Self {
         let limit = amount("Budget::usd", limit);
         self.with(|books| (books.max_picodollars, books.bad_limit) = (limit.clone().ok(), limit.err()))
     }
 
     /// Limits the input and output tokens together.
-    #[must_use]
     pub fn tokens(self, limit: u64) -> Self {
         self.with(|books| books.max_tokens = Some(limit))
     }
 
     /// Limits the model calls, embeddings and reranks included. Each retry is a call.
-    #[must_use]
     pub fn calls(self, limit: u64) -> Self {
         self.with(|books| books.max_calls = Some(limit))
     }
 
     /// Refuses a call while this many have not ended. A streamed call ends with its stream.
-    #[must_use]
     pub fn calls_in_flight(self, limit: u64) -> Self {
         self.with(|books| books.max_calls_in_flight = Some(limit))
     }
 
     /// How long a call may wait while only the holds of other calls are in its way. Default: 60 s. At most a day.
-    #[must_use]
     pub fn max_wait(self, longest: Duration) -> Self {
         self.with(|books| books.max_wait = Some(longest.min(Duration::from_secs(86_400))))
     }
 
     /// Charges no estimates and no fallback price, so that the limits cover only what is known.
-    #[must_use]
     pub fn allow_unpriced(self) -> Self {
         self.with(|books| books.allows_unpriced = true)
     }
 
     /// Starts from this many dollars spent. A negative or NaN amount refuses every call, and the error names it.
-    #[must_use]
     pub fn spent_usd(self, spent: f64) -> Self {
         let problem = self.set_spent_usd(spent).err();
         self.with(|books| books.bad_spend = problem)
     }
 
     /// Starts from this many tokens spent.
-    #[must_use]
     pub fn spent_tokens(self, spent: u64) -> Self {
         self.with(|books| books.set_tokens(spent))
     }
 
     /// Starts from this many calls made.
-    #[must_use]
     pub fn spent_calls(self, spent: u64) -> Self {
         self.set_spent_calls(spent);
         self

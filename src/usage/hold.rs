@@ -30,8 +30,6 @@ pub(crate) struct Denial {
 }
 
 impl Budgets {
-    pub(crate) const NONE: Self = Self(None);
-
     fn placed(&self) -> &[Placed] {
         self.0.as_deref().unwrap_or_default()
     }

@@ -103,7 +103,7 @@ pub(crate) struct Settled {
 impl Settled {
     /// The estimate that the reader with this duty has, and that no longer counts.
     pub(crate) fn replaced_in(&self, duty: Duties) -> Option<Estimate> {
-        self.replaced.filter(|(_, duties)| duties.has(duty)).map(|(estimate, _)| estimate)
+        self.replaced.filter(|(_, duties)| duties.intersects(duty)).map(|(estimate, _)| estimate)
     }
 }
 
@@ -121,7 +121,7 @@ impl Claim {
 
     /// The mark of a layer that shares no response with this one, and is known to do these duties.
     pub(crate) fn doing(duties: Duties) -> Self {
-        Self { done: duties.0.into(), billed: duties.0.into(), ..Self::default() }
+        Self { done: duties.bits().into(), billed: duties.bits().into(), ..Self::default() }
     }
 
     /// Shows the call as open to its payer and to the layer above, and asks the budgets to hold `wanted` for it.
@@ -207,22 +207,23 @@ impl Claim {
         let line = view.line.unwrap_or(exchange);
 
         // Whatever others report is marked as done, so that no layer above does it either.
-        let (others, billing) = (view.yielded | done_beneath, view.able.only(Duties::BILLING));
-        let take_in = |set: &AtomicU8, duties: Duties| Duties(set.fetch_or(duties.0, AcqRel));
-        let offered = billing | others.only(Duties::BILLING);
+        let (others, billing) = (view.yielded | done_beneath, view.able.intersection(Duties::BILLING));
+        let take_in = |set: &AtomicU8, duties: Duties| Duties::from_bits_retain(set.fetch_or(duties.bits(), AcqRel));
+        let offered = billing | others.intersection(Duties::BILLING);
         let billed = take_in(&line.billed, if view.has_bill { offered } else { others });
-        let estimated = take_in(&line.done, offered).without(billed);
-        let of_exchange = view.able.without(billing).without(take_in(&exchange.done, view.able.without(billing)));
-        let of_line = billing.without(billed | estimated.when(!view.has_bill)).when(view.may_be_billed);
-        let mut settled = Settled { duties: (of_exchange | of_line).without(others), ..Settled::default() };
+        let estimated = take_in(&line.done, offered).difference(billed);
+        let of_exchange =
+            view.able.difference(billing).difference(take_in(&exchange.done, view.able.difference(billing)));
+        let of_line = billing.difference(billed | estimated.when(!view.has_bill)).when(view.may_be_billed);
+        let mut settled = Settled { duties: (of_exchange | of_line).difference(others), ..Settled::default() };
 
-        let mut sums = if settled.duties.has(Duties::TOTALS) { Sums::of(record) } else { Sums::default() };
-        if !view.has_bill && settled.duties.has(Duties::BILLING) {
+        let mut sums = if settled.duties.intersects(Duties::TOTALS) { Sums::of(record) } else { Sums::default() };
+        if !view.has_bill && settled.duties.intersects(Duties::BILLING) {
             line.note_estimate(payer, record, &sums, settled.duties, view.hook);
-        } else if view.has_bill && estimated != Duties::NONE {
+        } else if view.has_bill && estimated != Duties::empty() {
             line.replace_estimate(record, &mut sums, estimated, &mut settled);
         }
-        let is_counted = view.is_made && settled.duties.has(Duties::COUNT);
+        let is_counted = view.is_made && settled.duties.intersects(Duties::COUNT);
         let charge = Amounts { calls: is_counted.into(), ..Amounts::of(&sums) };
         sums.calls.llm_requests = (is_counted && self.counts.1).into();
         let event = match record.outcome {
@@ -239,10 +240,10 @@ impl Claim {
     /// The claim of a layer above or beneath that has ended with the same response, and the duties that the calls
     /// beneath do for it together.
     fn find_same(&self, running: &mut Running, own: Option<&Fingerprint>) -> (Option<Arc<Self>>, Duties) {
-        let Some(own) = own else { return (None, Duties::NONE) };
+        let Some(own) = own else { return (None, Duties::empty()) };
         let has_ended = |outer: &Arc<Self>| self.tell(outer, |beneath| beneath.has_ended_with(own)) == Some(true);
-        match running.beneath.as_mut().map_or(Err(Duties::NONE), |beneath| beneath.same_as(own)) {
-            Ok(inner) => (Some(inner), Duties::NONE),
+        match running.beneath.as_mut().map_or(Err(Duties::empty()), |beneath| beneath.same_as(own)) {
+            Ok(inner) => (Some(inner), Duties::empty()),
             Err(done_beneath) => (running.outer.clone().filter(has_ended), done_beneath),
         }
     }
@@ -260,10 +261,10 @@ impl Claim {
             let (estimate, scope, agent) = (record.estimate, record.scope.clone(), record.agent.clone());
             Box::new(Estimated { at: Instant::now(), estimate, scope, agent, charged: None, record: None })
         });
-        if duties.has(Duties::TOTALS) {
+        if duties.intersects(Duties::TOTALS) {
             entry.charged = Some((payer.account.cloned(), payer.budgets.clone(), *sums));
         }
-        if let Some(hook) = hook.filter(|_| duties.has(Duties::RECORD)) {
+        if let Some(hook) = hook.filter(|_| duties.intersects(Duties::RECORD)) {
             entry.record = Some((record.id, Arc::downgrade(hook)));
         }
     }
@@ -272,12 +273,13 @@ impl Claim {
     fn replace_estimate(&self, record: &mut UsageRecord, sums: &mut Sums, estimated: Duties, settled: &mut Settled) {
         let Some(entry) = &mut *lock(&self.estimated) else { return };
         (record.scope, record.agent) = (entry.scope.clone(), entry.agent.clone());
-        settled.replaced = entry.estimate.map(|estimate| (estimate, estimated.only(settled.duties)));
+        settled.replaced = entry.estimate.map(|estimate| (estimate, estimated.intersection(settled.duties)));
         if let Some((id, hook)) = entry.record.take() {
-            self.billed.fetch_or(Duties::RECORD.0, AcqRel);
+            self.billed.fetch_or(Duties::RECORD.bits(), AcqRel);
             (record.replaces, settled.hook) = (Some(id), hook.upgrade());
         }
-        if let Some((account, budgets, estimate)) = entry.charged.take_if(|_| settled.duties.has(Duties::TOTALS)) {
+        if let Some((account, budgets, estimate)) = entry.charged.take_if(|_| settled.duties.intersects(Duties::TOTALS))
+        {
             budgets.charge(Amounts::of(sums), Some((Amounts::of(&estimate), entry.at)));
             account.inspect(|account| account.add(&(*sums - estimate), None));
             *sums = Sums::default();
@@ -335,15 +337,15 @@ impl Claim {
     }
 
     pub(super) fn done(&self) -> Duties {
-        Duties(self.done.load(Acquire))
+        Duties::from_bits_retain(self.done.load(Acquire))
     }
 
     pub(crate) fn is_billed(&self) -> bool {
-        Duties(self.billed.load(Acquire)).has(Duties::TOTALS)
+        Duties::from_bits_retain(self.billed.load(Acquire)).intersects(Duties::TOTALS)
     }
 
     /// Adds to what the layers over this response will report, and returns all of it. A gateway tells its caller so.
     pub(crate) fn promise(&self, duties: Duties) -> Duties {
-        Duties(self.promised.fetch_or(duties.0, AcqRel)) | duties
+        Duties::from_bits_retain(self.promised.fetch_or(duties.bits(), AcqRel)) | duties
     }
 }

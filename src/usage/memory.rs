@@ -27,10 +27,10 @@ impl LedgerMemory {
     pub(crate) fn take_duties(&self, result: ResultId, able: Duties) -> Duties {
         let (key, mut results) = ((result.0 as u64).to_le_bytes(), lock(&self.results));
         let done = results.get(&key).copied().unwrap_or_default();
-        if able.without(done) != Duties::NONE {
+        if able.difference(done) != Duties::empty() {
             results.insert(key, done | able);
         }
-        able.without(done)
+        able.difference(done)
     }
 
     /// The line of a response that was entered without its bill.

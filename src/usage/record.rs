@@ -178,17 +178,8 @@ impl Display for RecordId {
     }
 }
 
-impl fmt::Debug for RecordId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Display::fmt(self, f)
-    }
-}
-
-impl Serialize for RecordId {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+crate::model::debug_as_text!(RecordId);
+crate::model::serialize_as_text!(RecordId);
 
 fn as_optional_text<S: Serializer>(id: &Option<impl Display>, serializer: S) -> Result<S::Ok, S::Error> {
     id.as_ref().map(ToString::to_string).serialize(serializer)

@@ -78,7 +78,7 @@ impl Beneath {
     /// beneath have done, or will do, for it.
     pub(super) fn same_as(&mut self, own: &Fingerprint) -> Result<Arc<Claim>, Duties> {
         if own.tokens.is_none() && self.open > 0 {
-            return Err(Duties::ALL);
+            return Err(Duties::all());
         }
         let same = self.latest.iter().rev().find(|(inner, _)| own.repeats(inner)).map(|(_, claim)| Arc::clone(claim));
         let is_split = own.is_described && self.latest.len() > 1 && own.tokens == Some(self.sum.0);

@@ -35,8 +35,6 @@ pub(crate) struct Entry {
 }
 
 impl ScopeAttributes {
-    pub(crate) const NONE: Self = Self(None);
-
     /// The value of one attribute.
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.iter().find(|attribute| attribute.key.as_str() == key).map(|attribute| &attribute.value)

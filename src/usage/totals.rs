@@ -1,10 +1,6 @@
 //! Adding records up.
 
-use std::{
-    error::Error,
-    fmt,
-    ops::{Add, Sub},
-};
+use std::ops::{Add, Sub};
 
 use serde::Serialize;
 
@@ -64,7 +60,11 @@ impl Totals {
 }
 
 /// The error of [`Handle::usage`](crate::Handle::usage) when there are no totals to give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "usage is not counted: either this code is outside such a level, or nothing asks for counting (an OpenTelemetry \
+     provider, a Budget, Config::on_usage, Config::count_usage or TOWER_GENAI_COUNT_USAGE)"
+)]
 #[non_exhaustive]
 pub struct NotCounted;
 
@@ -74,17 +74,6 @@ impl NotCounted {
         account.map(|account| account.sums().totals()).ok_or(Self)
     }
 }
-
-impl fmt::Display for NotCounted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            "usage is not counted: either this code is outside such a level, or nothing asks for counting \
-             (an OpenTelemetry provider, Config::on_usage, Config::count_usage or TOWER_GENAI_COUNT_USAGE)",
-        )
-    }
-}
-
-impl Error for NotCounted {}
 
 /// Defines a struct that is added and subtracted field by field.
 macro_rules! summable {

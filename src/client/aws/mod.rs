@@ -108,6 +108,7 @@ where
                     (Some(response), _) => return Ok(response.into_sdk()),
                     (None, copy) => request = copy.expect("only a request that can be repeated waits"),
                 }
+                patience.wait().await;
             }
         })
     }

@@ -119,9 +119,11 @@ impl Call {
 
     /// The call proves to have another caller, whose budgets have yet to be asked.
     pub(super) fn ask_again(&mut self) {
-        if matches!(self.admission, Admission::Granted) {
-            self.admission = Admission::Due(Turn::default());
-        }
+        self.is_granted().then(|| self.admission = Admission::Due(Turn::default()));
+    }
+
+    pub(super) fn is_granted(&self) -> bool {
+        matches!(self.admission, Admission::Granted)
     }
 
     #[inline]
@@ -183,9 +185,9 @@ impl Call {
         let ids = span.context.span().span_context().clone();
         let has_span = span.listeners.wants_spans && (ids.is_sampled() || !ids.is_valid());
         let own = match self.owner_by_rules(span) {
-            UsageOwner::ThisSpan => billing_duties(&span.listeners, has_span).without(Duties::TOTALS),
+            UsageOwner::ThisSpan => billing_duties(&span.listeners, has_span).difference(Duties::TOTALS),
             UsageOwner::Gateway => Duties::TELEMETRY,
-            _ => Duties::NONE,
+            _ => Duties::empty(),
         };
         let reported = self.shared_claim().promise(self.answer.reported | own.when(can_read));
         caller.hear_of(self.facts.request.operation, Answer { reported, ..self.answer });

@@ -24,7 +24,7 @@ impl Call {
         outcome: Outcome,
         own_attributes: Vec<KeyValue>,
     ) {
-        if !self.is_decided() {
+        if !self.is_decided() && !span.is_recording {
             return self.claim.withdraw(span.inner().payer());
         }
         let (listeners, settings, was_poll) = (&span.listeners, &span.listeners.settings, self.facts.is_poll());
@@ -44,7 +44,9 @@ impl Call {
         let content = span.wants_content().then(|| CallContent::take(&mut self.facts, response, settings)).flatten();
         let call = settlement.finished(&self.facts, response);
         settlement.record_metrics(span, &call);
-        if let Some(logger) = listeners.logger.as_deref().filter(|_| settlement.settled.duties.has(Duties::EVENT)) {
+        if let Some(logger) =
+            listeners.logger.as_deref().filter(|_| settlement.settled.duties.intersects(Duties::EVENT))
+        {
             let ids = span.context.span().span_context().clone();
             contain(|| conventions::emit_details(logger, &ids, &call, content.as_ref(), settings));
         }
@@ -97,8 +99,8 @@ impl Settlement {
     /// A record that replaces another goes to the hook that got the other.
     pub(in crate::layer) fn give_to_hook(&self, span: &OpenSpan) {
         let settings = &span.listeners.settings;
-        let own = settings.on_usage.as_deref().filter(|_| self.settled.duties.has(Duties::RECORD));
-        let observer = settings.usage_observer.as_deref().filter(|_| self.settled.duties.has(Duties::RECORD));
+        let own = settings.on_usage.as_deref().filter(|_| self.settled.duties.intersects(Duties::RECORD));
+        let observer = settings.usage_observer.as_deref().filter(|_| self.settled.duties.intersects(Duties::RECORD));
         for reader in [observer, self.settled.hook.as_deref().or(own)].into_iter().flatten() {
             if contain(|| reader(&self.record)).is_none() {
                 settings.warn("the hook given to Config::on_usage panicked, so it may have lost a usage record");
@@ -108,7 +110,7 @@ impl Settlement {
 
     pub(in crate::layer) fn record_metrics(&self, span: &OpenSpan, call: &FinishedCall<'_>) {
         let (Some(instruments), duties) = (&span.listeners.instruments, self.settled.duties) else { return };
-        let (is_timed, is_metered) = (duties.has(Duties::TIMING), duties.has(Duties::METRICS));
+        let (is_timed, is_metered) = (duties.intersects(Duties::TIMING), duties.intersects(Duties::METRICS));
         let metrics = CallMetrics {
             duration: is_timed.then_some(self.duration),
             tokens: if call.response.has_bill() { is_metered } else { is_timed && self.is_metered_here },

@@ -91,7 +91,7 @@ impl Call {
             scope: payer.scope.clone(),
             agent: payer.account.as_ref().and_then(|account| account.agent()).cloned(),
             reported_by: match owner {
-                _ if self.answer.reported != Duties::NONE => Some(ReportedBy::Gateway),
+                _ if self.answer.reported != Duties::empty() => Some(ReportedBy::Gateway),
                 UsageOwner::Gateway => Some(ReportedBy::Gateway),
                 UsageOwner::Elsewhere => Some(ReportedBy::Elsewhere),
                 _ => None,
@@ -108,9 +108,9 @@ impl Call {
         let fingerprint = || Fingerprint::new(facts, response, matches!(outcome, Outcome::Success));
         let settled = self.claim.settle(payer.payer(), &mut record, fingerprint, view);
         record.response_id = response.id.take();
-        let is_inner_layers = owner == UsageOwner::ThisSpan && !settled.duties.has(Duties::SPAN);
+        let is_inner_layers = owner == UsageOwner::ThisSpan && !settled.duties.intersects(Duties::SPAN);
         let owner = if is_inner_layers && span.is_recording { UsageOwner::InnerLayer } else { owner };
-        let is_metered_here = !is_refused && !yielded.has(Duties::METRICS);
+        let is_metered_here = !is_refused && !yielded.intersects(Duties::METRICS);
         Settlement { record, settled, outcome, ending, owner, duration, is_metered_here }
     }
 
@@ -153,10 +153,10 @@ impl Call {
     pub(in crate::layer) fn yielded(&self, span: &OpenSpan) -> (UsageOwner, Duties) {
         let Answer { reported, not_billed } = self.answer;
         let by_rules = self.owner_by_rules(span);
-        let yielded = Duties::TELEMETRY.when(by_rules != UsageOwner::ThisSpan) | reported.without(Duties::RECORD);
+        let yielded = Duties::TELEMETRY.when(by_rules != UsageOwner::ThisSpan) | reported.difference(Duties::RECORD);
         match by_rules {
             _ if not_billed => (UsageOwner::NotBilled, Duties::BILLING),
-            _ if reported.has(Duties::SPAN) => (UsageOwner::Gateway, yielded),
+            _ if reported.intersects(Duties::SPAN) => (UsageOwner::Gateway, yielded),
             owner => (owner, yielded),
         }
     }

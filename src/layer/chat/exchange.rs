@@ -9,46 +9,47 @@ use http::{
 use super::{HttpResponse, round_trip::RoundTrip};
 use crate::{
     http::RequestHead,
-    layer::wrapper::guarded_call,
     model::Outcome,
-    span::{Complete, InFlight, ResponseFuture, TracedError},
+    span::{Complete, Guard, InFlight, Origin, ResponseFuture, TracedError},
     unwind::contain,
     usage::{BudgetExceeded, Denial},
 };
 
-guarded_call! {
-    /// What a [`ChatLayer`](crate::ChatLayer) holds during a call. It is empty for traffic that passes unread.
-    ChatCall(RoundTrip)
-}
+/// What a [`ChatLayer`](crate::ChatLayer) holds during a call. It is empty for traffic that passes unread.
+pub type ChatCall = Guard<RoundTrip>;
 
 impl ChatCall {
     #[cfg(feature = "reqwest-middleware")]
     pub(crate) fn is_model_call(&self) -> bool {
-        self.0.get().is_some_and(|round_trip| round_trip.inference().is_some())
+        self.get().is_some_and(|round_trip| round_trip.inference().is_some())
     }
 
     #[cfg(any(feature = "reqwest", feature = "aws"))]
     pub(crate) fn is_read(&self) -> bool {
-        self.0.get().is_some()
+        self.get().is_some()
     }
 
     /// Hands the request on in the span's context, unless a budget has refused it.
     #[inline(always)]
-    pub(super) fn send<R: RequestHead, F>(self, mut request: R, send: impl FnOnce(R) -> F) -> ResponseFuture<F, Self> {
-        if self.0.get().is_some_and(|round_trip| round_trip.call.denial().is_some()) {
+    pub(super) fn send<R: RequestHead, F>(
+        self,
+        origin: Option<Origin>,
+        mut request: R,
+        send: impl FnOnce(R) -> F,
+    ) -> ResponseFuture<F, Self> {
+        if self.get().is_some_and(|round_trip| round_trip.call.denial().is_some()) {
             return ResponseFuture::refused(self);
         }
         self.context().inspect(|context| request.replace_context(context));
-        ResponseFuture::calling(self, || send(request))
+        ResponseFuture::calling(self, origin, || send(request))
     }
 
     /// Ends a call that a budget has refused. `cancel` drops the inner future, which exists only if the refusal is late.
     #[inline]
     pub(crate) fn take_denial(&mut self, cancel: impl FnOnce()) -> Option<Denial> {
-        let round_trip = self.0.get_mut()?;
-        let denial = round_trip.call.denial()?.clone();
-        round_trip.cancel(cancel);
-        self.0.finish(Outcome::Interrupted);
+        let denial = self.get()?.call.denial()?.clone();
+        cancel();
+        self.finish(Outcome::Interrupted);
         Some(denial)
     }
 }
@@ -58,8 +59,8 @@ impl<Res: HttpResponse, E: TracedError> Complete<Result<Res, E>> for ChatCall {
 
     #[inline]
     fn complete(mut self, result: Result<Res, E>) -> Self::Output {
-        let mut response = result.inspect_err(|error| self.0.fail(error))?;
-        self.0.get_mut().and_then(|round_trip| contain(|| round_trip.read_head(&mut response)));
+        let mut response = result.inspect_err(|error| self.fail(error))?;
+        self.0.as_mut().and_then(|round_trip| contain(|| round_trip.read_head(&mut response)));
         Ok(response.observe(self))
     }
 

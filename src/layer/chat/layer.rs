@@ -15,10 +15,10 @@ use crate::{
     http::{HttpRequest, Inspect, Url, Witness},
     layer::{
         call::{Call, load_prices},
-        wrapper::{forward_poll_ready, service_of},
+        wrapper::{forward_to_inner, service_of},
     },
     model::{CallFacts, CallKind},
-    span::{Enclosing, Guard, Listeners, Origin, ResponseFuture, TracedError, parent_context},
+    span::{Enclosing, Guard, InFlight, Listeners, Origin, ResponseFuture, TracedError, parent_context},
     wire::{BatchSource, Route, Router, Target, creates_batch, takes_stream_usage},
 };
 
@@ -62,6 +62,7 @@ use crate::{
 /// - Outside a decompression layer, so that the body is decoded once. Either side of a limit.
 /// - Beneath a `Buffer`, wrap that buffer in a [`CarryContextLayer`](crate::CarryContextLayer).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ChatLayer(Arc<Options>);
 
 service_of!(ChatLayer => Chat);
@@ -82,21 +83,18 @@ impl ChatLayer {
     }
 
     /// Uses these settings instead of the process's.
-    #[must_use]
     pub fn config(self, config: Config) -> Self {
         load_prices(&config);
         self.with(|options| options.config = config)
     }
 
     /// Maps a host or a path of your own to a format or a provider.
-    #[must_use]
     pub fn route(self, route: Route) -> Self {
         self.with(|options| options.router.add(route))
     }
 
     /// The provider behind hosts that are not known, in place of the format's. Its prices then apply, and its
     /// streams are [asked for their usage](Self::include_usage).
-    #[must_use]
     pub fn provider(self, name: impl AsRef<str>) -> Self {
         self.with(|options| options.provider = Some(name.as_ref().to_owned().into()))
     }
@@ -106,7 +104,6 @@ impl ChatLayer {
     /// By default it is added for OpenAI, for Azure from API version 2024-09-01, and for providers that you name. Some
     /// other servers reject it. The caller does not get the extra chunk. Only a body that is in memory and neither
     /// signed nor compressed is changed, and only while something records the usage.
-    #[must_use]
     pub fn include_usage(self, include: bool) -> Self {
         self.with(|options| options.include_usage = Some(include))
     }
@@ -167,9 +164,9 @@ impl ChatLayer {
         // Whoever queued a response listens to its poll.
         let may_be_poll = || request.method() == Method::GET && settings.memory().has_lines();
         if !(listeners.any_possible() || relays() || may_be_poll()) {
-            return ChatCall::NONE;
+            return Guard(None);
         }
-        ChatCall(Guard::start(|| {
+        Guard::start(|| {
             let (method, url) = (request.method(), request.url());
             let parts = match self.resolve(method, &url, &listeners.settings) {
                 Some(routed) => {
@@ -180,15 +177,16 @@ impl ChatLayer {
                 None => self.batch(method, &url).map(|(call, purpose)| (call, purpose, None))?,
             };
             Some(RoundTrip::new(parts, request, (&self.0.config, listeners, parent)))
-        }))
+        })
     }
 
     /// The same inside `Service::call`, where the caller may prove to be another at the first poll.
     #[inline]
-    pub(super) fn open_in_call(&self, request: &mut impl Inspect) -> ChatCall {
+    pub(super) fn open_in_call(&self, request: &mut impl Inspect) -> (ChatCall, Option<Origin>) {
         let explicit = request.context_mut().cloned();
-        let ChatCall(guard) = self.open(request, &parent_context(explicit.as_ref()));
-        ChatCall(guard.made_at(|| Origin::here(explicit)))
+        let call = self.open(request, &parent_context(explicit.as_ref()));
+        let origin = call.get().map(|_| Origin::here(explicit));
+        (call, origin)
     }
 
     fn batch(&self, method: &Method, url: &Url<'_>) -> Option<(Call, Purpose)> {
@@ -220,16 +218,15 @@ where
     S: Service<Observed, Response: HttpResponse, Error: TracedError>,
 {
     type Response = <S::Response as HttpResponse>::Observed;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, ChatCall>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         let mut request = request.adapt();
-        let mut call = self.layer.open_in_call(&mut request);
-        _ = call.0.poll_admit(None);
-        call.send(request, |request| self.inner.call(request))
+        let (mut call, origin) = self.layer.open_in_call(&mut request);
+        _ = call.poll_admit(None);
+        call.send(origin, request, |request| self.inner.call(request))
     }
 }

@@ -20,14 +20,14 @@ use super::{
 use crate::{
     http::{UsageChunkFilter, as_data, late_answer},
     model::Outcome,
-    span::{Finish, Guard, TracedError},
+    span::{Finish, TracedError},
     usage::Account,
 };
 
 type Polled<B> = Option<Result<Frame<<B as Body>::Data>, <B as Body>::Error>>;
 
 pub(super) struct Reading {
-    call: Guard<RoundTrip>,
+    call: ChatCall,
     /// Whether a gateway's answer will come in a trailer.
     has_answer_trailer: bool,
     /// Set if this layer added `include_usage` to the request.
@@ -52,7 +52,7 @@ enum Ending {
 
 impl Reading {
     /// `None` if there is nothing to read.
-    pub(super) fn new(ChatCall(mut call): ChatCall, is_empty: bool) -> Option<Self> {
+    pub(super) fn new(mut call: ChatCall, is_empty: bool) -> Option<Self> {
         if is_empty {
             call.finish(Outcome::Success);
         }
@@ -119,7 +119,7 @@ impl Reading {
     #[inline(always)]
     fn see_data<B: Body<Data: 'static>>(&mut self, mut data: B::Data, body: &B) -> Option<B::Data> {
         // hyper stops polling at `is_end_stream`, and only trailers follow the data.
-        if self.call.get_mut().is_some_and(|round_trip| round_trip.feed(&data) || body.is_end_stream()) {
+        if self.call.0.as_mut().is_some_and(|round_trip| round_trip.feed(&data) || body.is_end_stream()) {
             self.call.finish(Outcome::Success);
         }
         if let Some(filter) = &mut self.filter
@@ -144,7 +144,7 @@ impl Reading {
         if self.has_answer_trailer
             && let Some(answer) = trailers.as_mut().and_then(late_answer::take_from_trailers)
         {
-            self.call.get_mut().into_iter().for_each(|round_trip| round_trip.hear(answer));
+            self.call.0.as_mut().into_iter().for_each(|round_trip| round_trip.hear(answer));
             trailers.take_if(|trailers| trailers.is_empty());
         }
         self.call.finish(Outcome::Success);

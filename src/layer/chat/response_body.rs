@@ -10,7 +10,6 @@ use pin_project::{pin_project, pinned_drop};
 use super::{ChatCall, reading::Reading};
 use crate::{
     http::{ResponseHead, as_data},
-    layer::wrapper::opaque_debug,
     span::TracedError,
 };
 
@@ -65,7 +64,7 @@ enum State<B> {
     },
 }
 
-opaque_debug!(ResponseBody<B>);
+crate::model::opaque_debug!(ResponseBody<B>);
 
 impl<B: Body<Error: TracedError> + Send + 'static> ResponseBody<B> {
     pub(crate) fn new(body: B, call: ChatCall) -> Self {

@@ -27,7 +27,8 @@ use crate::{
     wire::End,
 };
 
-pub(super) struct RoundTrip {
+#[allow(missing_debug_implementations, reason = "no user can name it")]
+pub struct RoundTrip {
     span: OpenSpan,
     pub(super) call: Call,
     purpose: Purpose,
@@ -69,11 +70,6 @@ impl RoundTrip {
 
     pub(super) fn inference(&self) -> Option<&Inference> {
         if let Purpose::Inference(inference) = &self.purpose { Some(inference) } else { None }
-    }
-
-    /// Drops the inner future of a call that is refused. The call is charged unless it is known not to have been sent.
-    pub(super) fn cancel(&mut self, cancel: impl FnOnce()) {
-        self.call.is_sent &= !self.witness.take().unwrap_or_default().was_unsent(cancel);
     }
 
     pub(super) fn read_head(&mut self, response: &mut impl ResponseHead) {
@@ -171,6 +167,7 @@ impl Finish for RoundTrip {
         if self.call.denial().is_none() {
             self.span.adopt(caller, self.purpose.inside(&self.call, caller));
             self.call.ask_again();
+            self.witness.take_if(|witness| !witness.is_kept());
         }
     }
 
@@ -194,6 +191,8 @@ impl Finish for RoundTrip {
 
     fn finish(&mut self, outcome: Outcome) {
         let Self { span, call, purpose, .. } = self;
+        // A call that its caller's budgets never let through is charged, unless it is known not to have been sent.
+        call.is_sent &= call.is_granted() || !self.witness.as_ref().is_some_and(Witness::was_unsent);
         let (outcome, end) = match outcome {
             Outcome::Interrupted if self.unread != Some(0) => (outcome, End::Dropped),
             Outcome::Failure(_) => (outcome, End::Broken),

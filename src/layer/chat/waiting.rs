@@ -1,9 +1,8 @@
 //! A chat layer for a tower stack whose calls wait for room in their budgets.
 
 use std::{
-    mem,
     pin::Pin,
-    task::{self, Poll, Waker},
+    task::{self, Poll, Waker, ready},
 };
 
 use opentelemetry::Context;
@@ -13,8 +12,8 @@ use tower_service::Service;
 use super::{ChatCall, ChatLayer, HttpResponse};
 use crate::{
     http::{HttpRequest, Inspect, RequestHead},
-    layer::wrapper::{forward_poll_ready, service_of},
-    span::{ResponseFuture, TracedError},
+    layer::wrapper::{forward_to_inner, service_of},
+    span::{InFlight, ResponseFuture, TracedError},
 };
 
 /// A [`ChatLayer`] whose calls wait while only other calls' holds are in their way. See [`ChatLayer::waiting`].
@@ -30,20 +29,21 @@ where
     S: Service<Observed, Response: HttpResponse, Error: TracedError> + Clone,
 {
     type Response = <S::Response as HttpResponse>::Observed;
-    type Error = S::Error;
     type Future = ResponseFuture<Deferred<S, Observed>, ChatCall>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, request: R) -> Self::Future {
         let mut request = request.adapt();
-        let mut call = self.layer.0.open_in_call(&mut request);
-        if call.0.poll_admit(Some(&mut task::Context::from_waker(Waker::noop()))).is_ready() {
-            return call.send(request, |request| Deferred { unsent: None, sent: Some(self.inner.call(request)) });
+        let (mut call, origin) = self.layer.0.open_in_call(&mut request);
+        if call.poll_admit(Some(&mut task::Context::from_waker(Waker::noop()))).is_ready() {
+            return call
+                .send(origin, request, |request| Deferred { unsent: None, sent: Some(self.inner.call(request)) });
         }
-        let unready = self.inner.clone();
-        let unsent = Some(Box::new((mem::replace(&mut self.inner, unready), request)));
-        ResponseFuture::new(Deferred { unsent, sent: None }, call)
+        // A clone is not ready, so it keeps no permit from the calls that this one waits for.
+        self.inner = self.inner.clone();
+        let unsent = Some(Box::new((self.inner.clone(), request)));
+        ResponseFuture::new(Deferred { unsent, sent: None }, call, origin)
     }
 }
 
@@ -60,6 +60,7 @@ impl<S: Service<R>, R: RequestHead> Future for Deferred<S, R> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
+        ready!(this.unsent.as_mut().map_or(Poll::Ready(Ok(())), |unsent| unsent.0.poll_ready(cx)))?;
         if let Some((mut service, mut request)) = this.unsent.take().map(|unsent| *unsent) {
             request.replace_context(&Context::current());
             this.sent.set(Some(service.call(request)));
@@ -68,8 +69,4 @@ impl<S: Service<R>, R: RequestHead> Future for Deferred<S, R> {
     }
 }
 
-impl<S: Service<R>, R> std::fmt::Debug for Deferred<S, R> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Deferred").finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Deferred<S: Service<R>, R>);

@@ -1,6 +1,6 @@
 //! Running code that is not an `async` block with a printable error.
 
-use std::{convert::Infallible, future::poll_fn};
+use std::convert::Infallible;
 
 use super::{Fails, Handle, Level, LevelCall, Whole};
 use crate::{
@@ -34,7 +34,8 @@ pub(crate) fn synchronous<L: Level + Fails<E>, T, E: TracedError>(
     level: L,
     work: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    let mut call = LevelCall::<_, T, Whole>::unstarted(level);
+    let (mut call, origin) = LevelCall::<_, T, Whole>::unstarted(level);
+    call.meet_caller(origin);
     _ = call.poll_admit(None);
     call.refusal(|| ()).unwrap_or_else(|| {
         let result = call.enter_poll(work);
@@ -46,16 +47,16 @@ pub(crate) fn with_usage<L: Level + Fails<E>, T, E: TracedError>(
     level: L,
     block: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = (Result<T, E>, Result<Totals, NotCounted>)> {
-    let mut call = LevelCall::<_, T, Whole>::unstarted(level);
+    let (mut call, origin) = LevelCall::<_, T, Whole>::unstarted(level);
     async move {
-        poll_fn(|cx| call.poll_start(cx)).await;
+        call.meet_caller(origin);
         let account = call.account().cloned();
         let whole = async {
             let result = block.await;
             late_usage(account.clone()).await;
             result
         };
-        let result = ResponseFuture::new(whole, call).await;
+        let result = ResponseFuture::new(whole, call, None).await;
         (result, NotCounted::unless(account.as_deref()))
     }
 }

@@ -11,7 +11,6 @@ use opentelemetry::Context;
 use super::{Fails, Handle, Level, running::Running, stream::Wrap};
 use crate::{
     config::Config,
-    layer::wrapper::opaque_debug,
     span::{CallerKnown, Complete, InFlight, Listeners, Origin, ResponseFuture, TracedError, TracingSpan},
     unwind::contain,
     usage::Account,
@@ -23,8 +22,6 @@ pub(super) type Hooks<L, T> = Option<Arc<[Hook<L, T>]>>;
 /// What a [`LevelLayer`](crate::LevelLayer) holds during a call.
 pub struct LevelCall<L, Res, M> {
     running: Running,
-    /// Kept until the first poll.
-    origin: Option<Origin>,
     /// A block's level, which starts at the first poll.
     unstarted: Option<L>,
     config: Config,
@@ -32,29 +29,30 @@ pub struct LevelCall<L, Res, M> {
     mode: PhantomData<fn() -> M>,
 }
 
-opaque_debug!(LevelCall<L, Res, M>);
+crate::model::opaque_debug!(LevelCall<L, Res, M>);
 
 #[allow(private_bounds)]
 impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
     /// Starts a service's call. If there is no `level` yet, `describe` is asked for it only if somebody listens.
-    pub(super) fn start(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, layers_config: &Config) -> Self {
+    pub(super) fn start(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, config: &Config) -> (Self, Origin) {
         let description = level.as_mut().map(Level::description);
-        let config = description.as_ref().map_or_else(|| layers_config.clone(), |own| own.config.or(layers_config));
+        let config = description.as_ref().map_or_else(|| config.clone(), |own| own.config.or(config));
         let origin = Origin::here(description.and_then(|description| description.parent.take()));
         let mut running = Self::run(level, describe, &config, origin.parent());
         running.with_level(|level| level.poll_admit(None));
-        Self { running, origin: Some(origin), unstarted: None, config, on_response: None, mode: PhantomData }
+        (Self { running, unstarted: None, config, on_response: None, mode: PhantomData }, origin)
     }
 
     /// Public methods return this as `impl Future`: under its own name, `join!` of it in a spawned task does not compile.
     pub(crate) fn block<F>(level: L, block: F) -> ResponseFuture<F, Self> {
-        ResponseFuture::new(block, Self::unstarted(level))
+        let (call, origin) = Self::unstarted(level);
+        ResponseFuture::new(block, call, Some(origin))
     }
 
-    pub(super) fn unstarted(mut level: L) -> Self {
-        let config = level.description().config.clone();
-        let (origin, running) = (Origin::here(level.description().parent.take()), Running::Unheard(None));
-        Self { running, origin: Some(origin), unstarted: Some(level), config, on_response: None, mode: PhantomData }
+    pub(super) fn unstarted(mut level: L) -> (Self, Origin) {
+        let (config, origin) = (level.description().config.clone(), Origin::here(level.description().parent.take()));
+        let running = Running::Unheard(None);
+        (Self { running, unstarted: Some(level), config, on_response: None, mode: PhantomData }, origin)
     }
 
     fn run(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, config: &Config, parent: Context) -> Running {
@@ -65,24 +63,6 @@ impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
         };
         level.description().config = config.clone();
         Running::heard(level.into_parts(), M::IS_STREAMED, listeners, &parent)
-    }
-
-    /// Finds the caller if this is the first poll, and starts the level once its budgets allow. Without `cx` it cannot wait.
-    pub(super) fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
-        let caller = match (self.origin.take(), &self.unstarted) {
-            (Some(origin), Some(_)) => Some(origin.parent_of_block()),
-            (origin, _) => origin.and_then(|origin| origin.caller()),
-        };
-        // By its first poll a level knows its caller, so it need not prepare for another.
-        let _known = CallerKnown::new();
-        match (self.unstarted.take(), caller) {
-            (Some(level), caller) => {
-                self.running = Self::run(Some(level), || None, &self.config, caller.unwrap_or_default())
-            }
-            (None, Some(caller)) if self.account().is_none() => self.running = Running::unheard(&self.config, caller),
-            (None, caller) => _ = self.running.with_level(|level| level.meet(caller)),
-        }
-        self.running.with_level(|level| level.poll_admit(cx)).unwrap_or(Poll::Ready(()))
     }
 
     pub(super) fn is_refused(&self) -> bool {
@@ -126,8 +106,19 @@ impl<L: Level, Res, M: Wrap<Res>> InFlight for LevelCall<L, Res, M> {
         self.running.tracing_span()
     }
 
-    fn poll_start(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
-        self.poll_admit(Some(cx))
+    fn meet_caller(&mut self, origin: Origin) {
+        // By its first poll a level knows its caller, so it need not prepare for another.
+        let _known = CallerKnown::new();
+        match self.unstarted.take() {
+            Some(level) => self.running = Self::run(Some(level), || None, &self.config, origin.parent_of_block()),
+            None if self.account().is_some() => _ = self.running.with_level(|level| level.meet(origin.caller())),
+            None => origin.caller().into_iter().for_each(|it| self.running = Running::unheard(&self.config, it)),
+        }
+    }
+
+    fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        let _known = CallerKnown::new();
+        self.running.with_level(|level| level.poll_admit(cx)).unwrap_or(Poll::Ready(()))
     }
 
     fn panicked(&mut self) {

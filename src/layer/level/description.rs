@@ -38,67 +38,66 @@ pub trait Fails<E> {
 
 /// Gives a level the methods that all levels share. It must wrap a [`Description`] and the given field type.
 macro_rules! fallible_methods {
-    ($level:ident, $state:ty $(, $($name:ident).+)?) => {
-        impl $crate::layer::level::Level for $level {
+    ($level:ident, $state:ty $(, $($name:ident).+)?) => { const _: () = {
+        use opentelemetry::{Key, KeyValue, Value};
+        use $crate::{
+            config::{Config, note_level_listens},
+            layer::level::*,
+            span::{TracedError, current_context},
+            usage::{Budget, NotCounted, Totals},
+        };
+
+        impl Level for $level {
             type State = $state;
 
-            fn description(&mut self) -> &mut $crate::layer::level::Description {
+            fn description(&mut self) -> &mut Description {
                 &mut self.0
             }
 
-            fn into_parts(self) -> ($crate::layer::level::Description, $state) {
+            fn into_parts(self) -> (Description, $state) {
                 (self.0, self.1.into())
             }
         }
 
         impl $level {
             /// The innermost such level around the calling code.
-            pub fn current() -> $crate::layer::level::Handle<Self> {
-                $crate::layer::level::Handle::of($crate::span::current_context())
+            pub fn current() -> Handle<Self> {
+                Handle::of(current_context())
             }
 
             /// Sets an attribute of your own on the span.
-            #[must_use]
-            pub fn attribute(
-                mut self,
-                key: impl Into<opentelemetry::Key>,
-                value: impl Into<opentelemetry::Value>,
-            ) -> Self {
-                self.0.add_attribute(opentelemetry::KeyValue::new(key, value));
+            pub fn attribute(mut self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
+                add_own(&mut self.0.attributes, KeyValue::new(key, value));
                 self
             }
 
             /// Puts the span beneath `parent`, on whichever task or thread it runs.
-            #[must_use]
-            pub fn parent<P>(mut self, parent: &$crate::layer::level::Handle<P>) -> Self {
+            pub fn parent<P>(mut self, parent: &Handle<P>) -> Self {
                 self.0.parent = Some(parent.context());
                 self
             }
 
             /// Uses these settings for this level, and for everything beneath it as far as that has none of its own.
-            #[must_use]
-            pub fn config(mut self, config: $crate::config::Config) -> Self {
+            pub fn config(mut self, config: Config) -> Self {
                 self.0.config = config;
                 self
             }
 
             /// Limits what is spent beneath this level. Every run of this description, and of its clones, shares `budget`.
-            #[must_use]
-            pub fn budget(mut self, budget: $crate::usage::Budget) -> Self {
-                $crate::config::note_level_listens();
+            pub fn budget(mut self, budget: Budget) -> Self {
+                note_level_listens();
                 let name = None$(.or(Some(self.1.$($name).+.clone())))?;
                 self.0.budgets = self.0.budgets.with(budget, stringify!($level), name);
                 self
             }
 
             /// Runs `block` in the span. An `Err` fails it.
-            pub fn run<F, T, E>(self, block: F) -> impl Future<Output = Result<T, E>>
+            pub fn run<F, T, E: TracedError>(self, block: F) -> impl Future<Output = Result<T, E>>
             where
                 F: Future<Output = Result<T, E>>,
-                E: $crate::span::TracedError,
-                Self: $crate::layer::level::Fails<E>,
+                Self: Fails<E>,
             {
-                $crate::layer::level::LevelCall::<_, T, $crate::layer::level::Whole>::block(self, block)
+                LevelCall::<_, T, Whole>::block(self, block)
             }
 
             /// Runs synchronous code in the span. An `Err` fails it. For another thread, see
@@ -107,46 +106,38 @@ macro_rules! fallible_methods {
             /// # Errors
             ///
             /// Those of `work`.
-            pub fn run_sync<T, E: $crate::span::TracedError>(
-                self,
-                work: impl FnOnce() -> Result<T, E>,
-            ) -> Result<T, E>
+            pub fn run_sync<T, E: TracedError>(self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E>
             where
-                Self: $crate::layer::level::Fails<E>,
+                Self: Fails<E>,
             {
-                $crate::layer::level::synchronous(self, work)
+                synchronous(self, work)
             }
 
             /// As [`run`](Self::run), and also gives the level's final totals, whether or not the block succeeds.
             ///
             /// It waits, for at most 2 s, for the usage of a stream that the block dropped at its finish reason.
-            pub fn run_with_usage<F, T, E>(
+            pub fn run_with_usage<F, T, E: TracedError>(
                 self,
                 block: F,
-            ) -> impl Future<Output = (Result<T, E>, Result<$crate::usage::Totals, $crate::usage::NotCounted>)>
+            ) -> impl Future<Output = (Result<T, E>, Result<Totals, NotCounted>)>
             where
                 F: Future<Output = Result<T, E>>,
-                E: $crate::span::TracedError,
-                Self: $crate::layer::level::Fails<E>,
+                Self: Fails<E>,
             {
-                $crate::layer::level::with_usage(self, block)
+                with_usage(self, block)
             }
 
             /// Runs a block that gives a `Stream` of `Result`s. The span ends with the stream, and an `Err` fails it.
-            pub fn run_stream<F, S, E>(
-                self,
-                block: F,
-            ) -> impl Future<Output = Result<$crate::layer::level::Streamed<S>, E>>
+            pub fn run_stream<F, S, E: TracedError>(self, block: F) -> impl Future<Output = Result<Streamed<S>, E>>
             where
                 F: Future<Output = Result<S, E>>,
                 S: futures_core::TryStream,
-                E: $crate::span::TracedError,
-                Self: $crate::layer::level::Fails<E>,
+                Self: Fails<E>,
             {
-                $crate::layer::level::LevelCall::<_, S, $crate::layer::level::TryItems>::block(self, block)
+                LevelCall::<_, S, TryItems>::block(self, block)
             }
         }
-    };
+    }; };
 }
 
 /// Gives a level that no budget refuses all of its methods. `$name` is the field of its state that names it.
@@ -183,10 +174,25 @@ macro_rules! level_methods {
     };
 }
 
-pub(crate) use {fallible_methods, level_methods};
-
-impl Description {
-    pub(crate) fn add_attribute(&mut self, attribute: KeyValue) {
-        super::open::add_own(&mut self.attributes, attribute);
-    }
+/// Gives a level setters for the text that its state may have.
+macro_rules! text_setters {
+    ($($(#[$doc:meta])* $name:ident => $($field:ident).+;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: impl AsRef<str>) -> Self {
+            self.1.$($field).+ = Some($name.as_ref().into());
+            self
+        }
+    )*};
 }
+
+/// Gives a handle methods that record text as content.
+macro_rules! text_captures {
+    ($($what:literal $name:ident => $($field:ident).+;)*) => {$(
+        #[doc = concat!($what, ", recorded only with content capture on.")]
+        pub fn $name(&self, text: &str) -> &Self {
+            self.capture(|| text.into(), |state, text| state.$($field).+ = Some(text))
+        }
+    )*};
+}
+
+pub(crate) use {fallible_methods, level_methods, text_captures, text_setters};

@@ -1,6 +1,6 @@
 //! The layer that every described level shares.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, sync::Arc};
 
 use tower_layer::Layer;
 use tower_service::Service;
@@ -8,7 +8,7 @@ use tower_service::Service;
 use super::{Fails, Frames, Handle, Items, Level, LevelCall, TryItems, Whole, call::Hooks, stream::Wrap};
 use crate::{
     config::Config,
-    layer::wrapper::{forward_poll_ready, inner_accessors},
+    layer::wrapper::{forward_to_inner, inner_accessors},
     span::{ResponseFuture, TracedError},
     unwind::contain,
 };
@@ -23,6 +23,7 @@ fn followed_by<L, T>(hooks: &Hooks<L, T>, hook: impl Fn(&T, &Handle<L>) + Send +
 ///
 /// `L` is the level, and `Req` and `Res` are the inner service's types. `M` says when the span ends.
 /// Put it inside a retry layer for one span an attempt, and outside a timeout so that the span names the error.
+#[must_use]
 pub struct LevelLayer<L, Req, Res, M = Whole> {
     describe: Describe<L, Req>,
     /// Whether a description can bring its own settings, budget or parent, and so is needed even with nobody listening.
@@ -86,21 +87,18 @@ impl<L, Req, Res> LevelLayer<L, Req, Res> {
 
 impl<L, Req, Res, M> LevelLayer<L, Req, Res, M> {
     /// Shows each request to `hook` once its span has started, to record content or attributes.
-    #[must_use]
     pub fn on_request(mut self, hook: impl Fn(&Req, &Handle<L>) + Send + Sync + 'static) -> Self {
         self.on_request = followed_by(&self.on_request, hook);
         self
     }
 
     /// Shows each `Ok` response to `hook`, to record content, an outcome, or a failure that it carries.
-    #[must_use]
     pub fn on_response(mut self, hook: impl Fn(&Res, &Handle<L>) + Send + Sync + 'static) -> Self {
         self.on_response = followed_by(&self.on_response, hook);
         self
     }
 
     /// Uses these settings for this level, and for everything beneath it as far as that has none of its own.
-    #[must_use]
     pub fn config(self, config: Config) -> Self {
         Self { config: config.or(&self.config), ..self }
     }
@@ -119,14 +117,7 @@ impl<L, Req, Res, M> Clone for LevelLayer<L, Req, Res, M> {
     }
 }
 
-impl<L, Req, Res, M> fmt::Debug for LevelLayer<L, Req, Res, M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LevelLayer")
-            .field("level", &std::any::type_name::<L>())
-            .field("config", &self.config)
-            .finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(LevelLayer<L, Req, Res, M>);
 
 // The service's bounds are repeated here, where rustc names the one that fails. At a method call it names none.
 impl<S, L, Req, Res, M> Layer<S> for LevelLayer<L, Req, Res, M>
@@ -166,19 +157,20 @@ where
     M: Wrap<Res>,
 {
     type Response = M::Wrapped;
-    type Error = S::Error;
     type Future = ResponseFuture<S::Future, LevelCall<L, Res, M>>;
 
-    forward_poll_ready!();
+    forward_to_inner!();
 
     fn call(&mut self, request: Req) -> Self::Future {
         let LevelLayer { describe, always_describes, on_request, on_response, config, .. } = &self.layer;
         let describe = || contain(|| describe(&request));
         let level = always_describes.then(describe).flatten();
-        let call = LevelCall::start(level, || (!always_describes).then(describe).flatten(), config);
+        let (call, origin) = LevelCall::start(level, || (!always_describes).then(describe).flatten(), config);
         if call.is_refused() {
             return ResponseFuture::refused(call);
         }
-        ResponseFuture::calling(call.with_hooks(&request, on_request, on_response), || self.inner.call(request))
+        ResponseFuture::calling(call.with_hooks(&request, on_request, on_response), Some(origin), || {
+            self.inner.call(request)
+        })
     }
 }

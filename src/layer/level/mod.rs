@@ -13,8 +13,8 @@ mod stream;
 
 pub(super) use blocks::{infallible, opaque, synchronous, with_usage};
 pub use call::LevelCall;
-pub(super) use description::{Description, Fails, Level, fallible_methods, level_methods};
+pub(super) use description::{Description, Fails, Level, fallible_methods, level_methods, text_captures, text_setters};
 pub use handle::Handle;
 pub use layer::{LevelLayer, Traced};
-pub(super) use open::{LevelEnding, LevelState, OpenLevel};
+pub(super) use open::{LevelEnding, LevelState, OpenLevel, add_own};
 pub use stream::{Frames, Items, Streamed, TryItems, Whole};

@@ -177,7 +177,7 @@ impl OpenLevel {
     }
 }
 
-pub(super) fn add_own(own: &mut Vec<KeyValue>, attribute: KeyValue) {
+pub(crate) fn add_own(own: &mut Vec<KeyValue>, attribute: KeyValue) {
     if !names::is_reserved(attribute.key.as_str()) {
         upsert(own, attribute);
         own.truncate(MAX_OWN_ATTRIBUTES);

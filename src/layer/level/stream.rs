@@ -12,26 +12,25 @@ use pin_project::pin_project;
 
 use super::running::{LevelSpan, Running};
 use crate::{
-    layer::wrapper::opaque_debug,
     model::Outcome,
     span::{InFlight, TracedError},
     usage::{NotCounted, Totals},
 };
 
 /// The span ends when the response is returned. The default mode of a [`LevelLayer`](crate::LevelLayer).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Whole {}
 
 /// The span ends with a `Stream` of plain items. See [`LevelLayer::stream`](crate::LevelLayer::stream).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Items {}
 
 /// The span ends with a `Stream` of `Result`s. See [`LevelLayer::try_stream`](crate::LevelLayer::try_stream).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum TryItems {}
 
 /// The span ends with an HTTP body. See [`LevelLayer::http_body`](crate::LevelLayer::http_body).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Frames {}
 
 #[diagnostic::on_unimplemented(
@@ -97,7 +96,7 @@ pub struct Streamed<S, M = TryItems> {
     mode: PhantomData<fn() -> M>,
 }
 
-opaque_debug!(Streamed<S, M>);
+crate::model::opaque_debug!(Streamed<S, M>);
 
 impl<S, M> Streamed<S, M> {
     /// For a layer that has no span, and only keeps its context for the stream or body.

@@ -48,16 +48,9 @@ impl Calls {
         // A connection can outlive the span that it was made in, which must still end when its owner drops it.
         let ids = home.span().span_context().clone();
         let home = if home.has_active_span() { home.with_remote_span_context(ids) } else { home };
-        Self {
-            config,
-            destination,
-            origin: Origin::new(home.clone(), None),
-            home,
-            is_media_allowed: false,
-            answer: None,
-            beneath: None,
-            unbilled: VecDeque::new(),
-        }
+        let (origin, (is_media_allowed, answer, beneath, unbilled)) =
+            (Origin::new(home.clone(), None), Default::default());
+        Self { config, destination, origin, home, is_media_allowed, answer, beneath, unbilled }
     }
 
     /// One connection can serve many runs, so a response belongs to the code that sends or polls. A task that has no
@@ -136,8 +129,9 @@ impl Calls {
                 );
             }
             let inner = self.beneath.iter().flatten().map(|config| Listeners::find(config, &parent));
-            let of_inner =
-                |inner: Listeners| billing_duties(&inner, inner.wants_spans) | Duties::ALL.without(Duties::BILLING);
+            let of_inner = |inner: Listeners| {
+                billing_duties(&inner, inner.wants_spans) | Duties::all().difference(Duties::BILLING)
+            };
             if let Some(duties) = inner.filter(Listeners::any).map(of_inner).reduce(|all, more| all | more) {
                 (call.mark, call.is_sent) = (Some(Arc::new(Claim::doing(duties))), true);
             } else if is_asked {
@@ -189,16 +183,16 @@ impl Observer for Calls {
     }
 
     fn captures(&self, call: &Self::Call) -> bool {
-        call.get().is_some_and(Response::wants_content)
+        call.get().is_some_and(|response| response.span.wants_content())
     }
 
     #[inline]
     fn output(&mut self, call: &mut Self::Call) {
-        call.get_mut().into_iter().for_each(Response::tick);
+        call.0.iter_mut().for_each(|response| response.chunks.tick(1));
     }
 
     fn end(&mut self, mut ended: Ended<Self::Call>) {
-        if let (Some(id), Some(Response { call, .. })) = (ended.id, ended.call.get_mut()) {
+        if let (Some(id), Some(Response { call, .. })) = (ended.id, ended.call.0.as_deref_mut()) {
             let earlier =
                 self.unbilled.iter().position(|(known, _)| *known == id).and_then(|at| self.unbilled.remove(at));
             if ended.response.has_bill() {

@@ -1,5 +1,3 @@
-use std::fmt;
-
 use futures_core::Stream;
 
 use super::{
@@ -11,7 +9,7 @@ use crate::{
     http::ResponseHead,
     layer::call::INCOMPLETE,
     model::Outcome,
-    span::{Finish, Guard, TracedError},
+    span::{Guard, TracedError},
     unwind::contain,
     usage::BudgetExceeded,
     wire::socket::SocketReader,
@@ -32,6 +30,7 @@ const ORDERLY_CLOSES: [u16; 2] = [1000, 1005];
 /// connection.received(Payload::Data(br#"{"type":"response.completed","response":{"id":"resp_1"}}"#));
 /// # Ok::<(), tower_genai::BudgetExceeded>(())
 /// ```
+#[must_use]
 pub struct Connection(Option<Box<Reading>>);
 
 struct Reading {
@@ -51,7 +50,6 @@ impl Connection {
 
     /// Reads the response to the WebSocket's handshake, in which an [internal](crate::Config::internal_hosts) gateway
     /// says that it reports the usage. This side then leaves the usage off its spans and metrics.
-    #[must_use]
     pub fn upgraded(mut self, response: &mut impl ResponseHead) -> Self {
         self.0.iter_mut().for_each(|reading| reading.calls.upgraded(response));
         self
@@ -126,7 +124,7 @@ impl Connection {
 }
 
 fn failure(call: &Guard<Response>, error: &impl TracedError) -> Outcome {
-    call.get().map_or(Outcome::Interrupted, |response| Outcome::Failure(response.span().describe(error)))
+    call.get().map_or(Outcome::Interrupted, |response| Outcome::Failure(response.span.describe(error)))
 }
 
 impl Reading {
@@ -150,8 +148,4 @@ impl Drop for Reading {
     }
 }
 
-impl fmt::Debug for Connection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection").field("is_read", &self.0.is_some()).finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Connection);

@@ -1,6 +1,6 @@
 //! One response, from the start of its span to its end.
 
-use opentelemetry::{Context, KeyValue};
+use opentelemetry::KeyValue;
 
 use crate::{
     conventions::names,
@@ -15,9 +15,9 @@ use crate::{
 };
 
 pub(super) struct Response {
-    span: OpenSpan,
+    pub(super) span: OpenSpan,
     pub(super) call: Call,
-    chunks: ChunkClock,
+    pub(super) chunks: ChunkClock,
     read: ModelResponse,
     ending: CallEnding,
     attributes: Vec<KeyValue>,
@@ -30,23 +30,8 @@ impl Response {
             span.start(start);
         }
         let chunks = ChunkClock::new(&span, &call.facts, true);
-        Self {
-            span,
-            call,
-            chunks,
-            read: ModelResponse::default(),
-            ending: CallEnding::default(),
-            attributes: Vec::new(),
-        }
-    }
-
-    pub(super) fn wants_content(&self) -> bool {
-        self.span.wants_content()
-    }
-
-    #[inline]
-    pub(super) fn tick(&mut self) {
-        self.chunks.tick(1);
+        let (read, ending, attributes) = Default::default();
+        Self { span, call, chunks, read, ending, attributes }
     }
 }
 
@@ -58,7 +43,7 @@ pub(super) fn end(ended: Ended<Guard<Response>>, unfinished: impl FnOnce(&Guard<
         _ if was_stopped => Outcome::Interrupted,
         _ => Outcome::Success,
     };
-    let Some(own) = guard.get_mut() else { return };
+    let Some(own) = &mut guard.0 else { return };
     own.read = response;
     own.ending = CallEnding {
         streamed: own.call.facts.request.stream,
@@ -82,9 +67,6 @@ impl Finish for Response {
     fn span(&self) -> &OpenSpan {
         &self.span
     }
-
-    /// A response has no future, so its caller is known from the start.
-    fn adopt(&mut self, _: &Context) {}
 
     fn finish(&mut self, outcome: Outcome) {
         self.call.finish(&self.span, &mut self.read, self.ending, outcome, std::mem::take(&mut self.attributes));

@@ -45,6 +45,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct SocketTracer {
     config: Config,
     provider: Option<Cow<'static, str>>,
@@ -60,20 +61,17 @@ impl SocketTracer {
     }
 
     /// Uses these settings instead of the process's.
-    #[must_use]
     pub fn config(self, config: Config) -> Self {
         load_prices(&config);
         Self { config, ..self }
     }
 
     /// The provider behind hosts that are not known, in place of the API's. Its prices then apply.
-    #[must_use]
     pub fn provider(self, name: impl AsRef<str>) -> Self {
         Self { provider: Some(name.as_ref().to_owned().into()), ..self }
     }
 
     /// Reads every connection as this API, whatever its path.
-    #[must_use]
     pub fn api(self, api: SocketApi) -> Self {
         Self { api: Some(api), ..self }
     }

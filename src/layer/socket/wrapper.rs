@@ -1,6 +1,4 @@
 use std::{
-    error::Error,
-    fmt,
     marker::PhantomData,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -15,7 +13,8 @@ use crate::{span::TracedError, usage::BudgetExceeded};
 
 /// A socket whose responses are traced. See [`SocketTracer`](super::SocketTracer).
 ///
-/// It passes on the same messages, errors and back-pressure, and holds no message back.
+/// It passes on the same messages, errors and back-pressure, and holds no message back. What goes through
+/// `get_mut` is not traced, and `into_inner` ends the open responses as interrupted.
 #[pin_project]
 pub struct TracedSocket<S, Marker = ()> {
     #[pin]
@@ -29,28 +28,10 @@ impl<S, Marker> TracedSocket<S, Marker> {
         Self { inner, connection, marker: PhantomData }
     }
 
-    /// The socket.
-    pub fn get_ref(&self) -> &S {
-        &self.inner
-    }
-
-    /// The socket. What is sent or received through this reference is not traced.
-    pub fn get_mut(&mut self) -> &mut S {
-        &mut self.inner
-    }
-
-    /// The socket. Its open responses end as interrupted.
-    pub fn into_inner(self) -> S {
-        self.inner
-    }
+    crate::layer::wrapper::inner_accessors!();
 }
 
-/// The socket is left out, since its buffers hold content.
-impl<S, Marker> fmt::Debug for TracedSocket<S, Marker> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TracedSocket").field("connection", &self.connection).finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(TracedSocket<S, Marker>);
 
 impl<S, M, E, Marker> Stream for TracedSocket<S, Marker>
 where
@@ -127,29 +108,12 @@ fn send_failed<E: TracedError>(connection: &mut Connection, error: E) -> SendErr
 }
 
 /// Why a [`TracedSocket`] did not send a message.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum SendError<E> {
     /// The socket's own error, unchanged.
+    #[error(transparent)]
     Socket(E),
     /// A budget refused the message. The socket is still open, and other messages pass.
-    Budget(BudgetExceeded),
-}
-
-impl<E: fmt::Display> fmt::Display for SendError<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Socket(error) => error.fmt(f),
-            Self::Budget(refusal) => refusal.fmt(f),
-        }
-    }
-}
-
-impl<E: Error> Error for SendError<E> {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        match self {
-            Self::Socket(error) => error.source(),
-            // `BudgetExceeded::find` looks here.
-            Self::Budget(refusal) => Some(refusal),
-        }
-    }
+    #[error("{0}")]
+    Budget(#[source] BudgetExceeded),
 }

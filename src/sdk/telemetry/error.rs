@@ -61,11 +61,6 @@ impl fmt::Display for ExportError {
     }
 }
 
-// `main` prints the error that it returns with `Debug`.
-impl fmt::Debug for ExportError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+crate::model::debug_as_text!(ExportError);
 
 impl Error for ExportError {}

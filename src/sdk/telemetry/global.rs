@@ -15,6 +15,7 @@ use opentelemetry_sdk::{
 
 use super::held::Providers;
 use crate::{
+    config::instrumentation_scope,
     conventions::hold_measurements_for,
     sdk::{variables, warn},
     span::listeners::{global_meter_is_set, global_tracer_is_set, set_default_logger},
@@ -33,7 +34,10 @@ impl Globals {
         if let Some(tracer) = providers.tracer.as_ref().filter(|_| !global_tracer_is_set()) {
             let provider = Arc::new(tracer.provider.clone());
             ours.tracer = tracer.is_ours.then(|| Arc::downgrade(&provider));
-            global::set_tracer_provider(Watched(provider));
+            global::set_tracer_provider(Watched {
+                ours: provider.tracer_with_scope(instrumentation_scope()),
+                provider,
+            });
         }
         if let Some(meter) = providers.meter.as_ref().filter(|_| !global_meter_is_set()) {
             global::set_meter_provider(meter.provider.clone());
@@ -62,13 +66,17 @@ impl Globals {
 }
 
 /// The global tracer provider cannot be compared with another, but it is dropped when it is replaced.
-struct Watched(Arc<SdkTracerProvider>);
+struct Watched {
+    provider: Arc<SdkTracerProvider>,
+    /// The layers ask for this crate's tracer at each span.
+    ours: SdkTracer,
+}
 
 impl TracerProvider for Watched {
     type Tracer = SdkTracer;
 
     fn tracer_with_scope(&self, scope: InstrumentationScope) -> SdkTracer {
-        self.0.tracer_with_scope(scope)
+        if scope == instrumentation_scope() { self.ours.clone() } else { self.provider.tracer_with_scope(scope) }
     }
 }
 

@@ -1,4 +1,4 @@
-use std::{fmt, fs, path::Path, str::FromStr};
+use std::{fs, path::Path, str::FromStr};
 
 use crate::model::ConfigError;
 
@@ -70,8 +70,4 @@ impl FromStr for Prices {
     }
 }
 
-impl fmt::Debug for Prices {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Prices").finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Prices);

@@ -14,7 +14,7 @@ pub(super) struct OutputMeter {
     pub(super) wrapping: usize,
     /// The bytes of the document or event that is being parsed.
     pub(super) parsed: usize,
-    counted_output: Option<u64>,
+    counted_output: u64,
 }
 
 impl OutputMeter {
@@ -25,8 +25,8 @@ impl OutputMeter {
             self.wrapping = length.saturating_sub(text);
             self.add(text);
         }
-        if counted_output > Some(0) && counted_output != self.counted_output {
-            (self.size, self.counted_output) = (OutputSize::default(), counted_output);
+        if let Some(counted) = counted_output.filter(|&counted| counted > 0 && counted != self.counted_output) {
+            (self.size, self.counted_output) = (OutputSize::default(), counted);
         }
     }
 

@@ -104,7 +104,7 @@ impl Bill<'_> {
     }
 
     fn enter(&mut self, entry: (RecordId, Duties), response: &mut ModelResponse, ending: CallEnding, outcome: Outcome) {
-        if entry.1 == Duties::NONE {
+        if entry.1 == Duties::empty() {
             return;
         }
         let Self { span, call, models } = self;
@@ -114,7 +114,8 @@ impl Bill<'_> {
         let (finished, duties) = (settlement.finished(&call.facts, response), settlement.settled.duties);
         settlement.record_metrics(span, &finished);
         // A span that yields its usage still shows it.
-        let has_span = duties.has(Duties::SPAN) || entry.1.only(call.yielded(span).1).has(Duties::SPAN);
+        let has_span =
+            duties.intersects(Duties::SPAN) || entry.1.intersection(call.yielded(span).1).intersects(Duties::SPAN);
         let replaced = settlement.settled.replaced_in(Duties::SPAN);
         if let Some(ids) = has_span.then(|| models.add(span, &finished, replaced)).flatten() {
             (settlement.record.trace_id, settlement.record.span_id) = (Some(ids.trace_id()), Some(ids.span_id()));

@@ -56,7 +56,7 @@ impl Catalog {
 
     pub(super) fn warn_if_old(&self, today: PriceDate, warn: &dyn Fn(&str)) {
         if let Some(date) = self.date
-            && date.days_until(today) > MAX_AGE_DAYS
+            && today.days > date.days + MAX_AGE_DAYS
             && !self.has_warned.load(Relaxed)
             && !self.has_warned.swap(true, Relaxed)
         {

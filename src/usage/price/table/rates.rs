@@ -5,6 +5,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
+use foldhash::HashSet;
 use genai_prices::{Calculator, PriceRequest, UsageKey};
 use serde_json::Value;
 
@@ -25,7 +26,8 @@ pub(super) struct Rates {
     model: String,
     calculator: Calculator,
     text: Option<TextRates>,
-    has: HasPrice,
+    /// The names of the prices that it has, such as `input_mtok`.
+    keys: HashSet<String>,
     variants: Vec<Variant>,
     /// The input above which a rate changes.
     long_context: Option<u64>,
@@ -35,45 +37,6 @@ pub(super) struct Rates {
 struct Variant {
     when: Vec<(String, String)>,
     text: Option<TextRates>,
-}
-
-/// Which tokens and units a model has a price for.
-struct HasPrice {
-    input: bool,
-    output: bool,
-    cache_write_1h: bool,
-    audio_input: bool,
-    audio_output: bool,
-    image_input: bool,
-    image_output: bool,
-    video_input: bool,
-    audio_seconds: bool,
-    web_searches: bool,
-    file_searches: bool,
-    search_units: bool,
-    pages: bool,
-    characters: bool,
-}
-
-impl HasPrice {
-    fn of(has: impl Fn(&str) -> bool) -> Self {
-        Self {
-            input: has("input_mtok"),
-            output: has("output_mtok"),
-            cache_write_1h: has("cache_write_1h_mtok"),
-            audio_input: has("input_audio_mtok"),
-            audio_output: has("output_audio_mtok"),
-            image_input: has("input_image_mtok"),
-            image_output: has("output_image_mtok"),
-            video_input: has("input_video_mtok"),
-            audio_seconds: has("audio_hours"),
-            web_searches: has("web_searches_kcount"),
-            file_searches: has("storage_searches_kcount"),
-            search_units: has("rerank_searches_kcount"),
-            pages: has("input_document_kpages"),
-            characters: has("input_mchars"),
-        }
-    }
 }
 
 impl Rates {
@@ -106,7 +69,7 @@ impl Rates {
             text: text_under(&[]),
             variants: variants.iter().map(|(when, _)| Variant { when: when.clone(), text: text_under(when) }).collect(),
             calculator,
-            has: HasPrice::of(|key| prices.contains_key(key) && !(entry.is_resold && key.contains("searches"))),
+            keys: prices.keys().filter(|key| !(entry.is_resold && key.contains("searches"))).cloned().collect(),
             long_context: tiers.filter_map(|tier| tier["start"].as_u64()).min(),
             provider,
             model,
@@ -164,8 +127,13 @@ impl Rates {
         self.variants.iter().filter(|variant| variant.when.iter().all(holds)).max_by_key(|variant| variant.when.len())
     }
 
+    /// Whether a count is zero or has its price.
+    fn covers(&self, count: impl Into<Option<u64>>, key: &str) -> bool {
+        count.into().unwrap_or(0) == 0 || self.keys.contains(key)
+    }
+
     fn is_priced_by_tokens(&self) -> bool {
-        self.has.input || self.has.output
+        self.keys.contains("input_mtok") || self.keys.contains("output_mtok")
     }
 
     /// A share with no rate of its own is billed with the rest, except for those that always cost more.
@@ -179,17 +147,19 @@ impl Rates {
         let audio_is_apart = is_embedding || rules::prices_audio_apart(&self.provider, &self.model);
         // A decision's output is free, so rates that charge for it are those of the model's other API.
         let covers_output = match operation {
-            Operation::Decide => usage.output_tokens.unwrap_or(0) == 0 || !self.has.output,
-            _ => covers(usage.output_tokens, self.has.output),
+            Operation::Decide => usage.output_tokens.unwrap_or(0) == 0 || !self.keys.contains("output_mtok"),
+            _ => self.covers(usage.output_tokens, "output_mtok"),
         };
         usage.is_reported()
-            && covers(usage.input_tokens, self.has.input)
+            && self.covers(usage.input_tokens, "input_mtok")
             && covers_output
-            && covers(usage.cache_write_1h_tokens, self.has.cache_write_1h)
+            && self.covers(usage.cache_write_1h_tokens, "cache_write_1h_mtok")
             && (!audio_is_apart
-                || covers(usage.audio.input, self.has.audio_input) && covers(usage.audio.output, self.has.audio_output))
+                || self.covers(usage.audio.input, "input_audio_mtok")
+                    && self.covers(usage.audio.output, "output_audio_mtok"))
             && (!is_embedding
-                || covers(usage.image.input, self.has.image_input) && covers(usage.video.input, self.has.video_input))
+                || self.covers(usage.image.input, "input_image_mtok")
+                    && self.covers(usage.video.input, "input_video_mtok"))
     }
 
     /// A unit needs a price, unless the model bills the same work as tokens.
@@ -200,19 +170,22 @@ impl Rates {
         }
         let is_billed = |tokens: Option<u64>| self.is_priced_by_tokens() && tokens > Some(0);
         let images_are_tokens = is_billed(Some(usage.image.output))
-            && (self.has.image_output || usage.output_tokens == Some(usage.image.output));
+            && (self.keys.contains("output_image_mtok") || usage.output_tokens == Some(usage.image.output));
         let images_are_a_charge = response.charges.iter().any(|charge| charge.kind == Charge::IMAGE_TOOL);
         // Audio that is reported both ways, for a model that has both rates, would be charged twice.
-        let covers_seconds =
-            if self.has.audio_seconds { !is_billed(Some(usage.audio.input)) } else { is_billed(usage.input_tokens) };
-        covers(units.web_searches, self.has.web_searches)
-            && covers(units.file_searches, self.has.file_searches)
-            && covers(units.pages, self.has.pages)
+        let covers_seconds = if self.keys.contains("audio_hours") {
+            !is_billed(Some(usage.audio.input))
+        } else {
+            is_billed(usage.input_tokens)
+        };
+        self.covers(units.web_searches, "web_searches_kcount")
+            && self.covers(units.file_searches, "storage_searches_kcount")
+            && self.covers(units.pages, "input_document_kpages")
             && (units.video_seconds == 0.0 || is_billed(Some(usage.video.output)))
             && (units.images == 0 || images_are_tokens || images_are_a_charge)
             && (units.audio_seconds == 0.0 || covers_seconds)
-            && (covers(units.characters, self.has.characters) || is_billed(usage.output_tokens))
-            && (covers(units.search_units, self.has.search_units)
+            && (self.covers(units.characters, "input_mchars") || is_billed(usage.output_tokens))
+            && (self.covers(units.search_units, "rerank_searches_kcount")
                 || (operation == Operation::Rerank && is_billed(usage.input_tokens)))
     }
 
@@ -221,11 +194,6 @@ impl Rates {
         let has_steps = response.has_steps || billed.units.web_searches > 0 || billed.units.file_searches > 0;
         has_steps && self.long_context.is_some() && billed.usage.input_tokens > self.long_context
     }
-}
-
-/// Whether a count is zero or has its price.
-fn covers(count: impl Into<Option<u64>>, has_price: bool) -> bool {
-    count.into().unwrap_or(0) == 0 || has_price
 }
 
 fn conditions_of(variant: &Value) -> Option<Vec<(String, String)>> {
