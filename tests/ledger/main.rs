@@ -1,0 +1,18 @@
+//! Budgets and the usage ledger, checked against a provider that keeps its own bill.
+
+#[path = "../api/support/mod.rs"]
+mod support;
+
+mod background;
+mod biller;
+mod buffers;
+mod estimates;
+mod holds;
+#[cfg(feature = "tokio")]
+mod late_usage;
+mod refusals;
+#[cfg(feature = "axum")]
+mod scope_bodies;
+mod unpriced;
+mod unreported;
+mod waiting;
