@@ -10,6 +10,7 @@ mod estimates;
 mod holds;
 #[cfg(feature = "tokio")]
 mod late_usage;
+mod random_runs;
 mod refusals;
 #[cfg(feature = "axum")]
 mod scope_bodies;
