@@ -3,6 +3,7 @@
 #[path = "../api/support/mod.rs"]
 mod support;
 
+mod creation;
 mod damage;
 mod edges;
 mod files;
@@ -10,3 +11,4 @@ mod levels;
 mod memory;
 mod once;
 mod providers;
+mod repeats;

@@ -5,6 +5,7 @@ mod audio;
 mod budgets;
 mod endings;
 mod link;
+mod once;
 mod privacy;
 mod recipe;
 #[path = "../api/support/mod.rs"]
