@@ -8,6 +8,7 @@ mod export;
 mod feedback;
 #[cfg(unix)]
 mod gateway;
+mod late_usage;
 mod lifecycle;
 mod limits;
 mod loss;
