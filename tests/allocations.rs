@@ -71,6 +71,8 @@ impl Stream {
 
     #[track_caller]
     fn assert_no_allocation_per_event(&self) {
+        // A process that has a budget prepares every call for one, and another test must not bring that on midway.
+        drop(Agent::new("a").budget(tower_genai::Budget::new()));
         // A frame of 61 bytes cuts the events at every offset in turn.
         for frame_size in [None, Some(61), Some(16 << 10)] {
             let [short, long] = [1_000, 3_000].map(|deltas| {

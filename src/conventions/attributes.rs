@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use opentelemetry::{Key, KeyValue, StringValue, Value, trace::SpanKind};
 
 use super::rename::rename;
-use crate::{config::Conventions, usage::value::bound};
+use crate::{config::Conventions, usage::value::bound_value};
 
 /// What a span starts with.
 pub(crate) struct SpanStart {
@@ -12,6 +12,14 @@ pub(crate) struct SpanStart {
     pub(crate) attributes: Attributes,
     /// Whether the user can give the span attributes of its own.
     pub(crate) has_handle: bool,
+}
+
+/// `subject` may be empty.
+pub(super) fn span_name(operation: &'static str, subject: &str) -> Cow<'static, str> {
+    if subject.is_empty() {
+        return operation.into();
+    }
+    (String::with_capacity(operation.len() + 1 + subject.len()) + operation + " " + subject).into()
 }
 
 /// Attributes on their way to a span, under GenAI's current names.
@@ -77,10 +85,10 @@ impl Attributes {
         }
     }
 
-    /// Cuts the values that are too long. Content has a cap of its own, and is added after this.
+    /// Cuts our own values that are too long. Content has a cap of its own, and is added after this.
     #[inline]
     pub(crate) fn bound(&mut self) {
-        self.0.iter_mut().for_each(bound);
+        self.0.iter_mut().for_each(|attribute| bound_value(&mut attribute.value));
     }
 
     #[inline]

@@ -48,7 +48,7 @@ impl<'a> FinishedCall<'a> {
 }
 
 pub(crate) fn span_name(facts: &CallFacts, model: Option<&str>) -> Cow<'static, str> {
-    model.map_or(facts.operation_name().into(), |model| [facts.operation_name(), " ", model].concat().into())
+    super::attributes::span_name(facts.operation_name(), model.unwrap_or_default())
 }
 
 /// The start of a call's span, with what the URL tells.

@@ -2,7 +2,7 @@
 
 use opentelemetry::trace::SpanKind;
 
-use super::{Attributes, SpanStart, names::*, openinference};
+use super::{Attributes, SpanStart, attributes::span_name, names::*, openinference};
 use crate::{
     config::Conventions,
     model::Outcome,
@@ -26,9 +26,7 @@ impl LevelNames {
         let mut attributes = Attributes::with_capacity(16);
         attributes.put_some(OPERATION_NAME, self.is_standard.then_some(self.operation));
         attributes.put_some(openinference::SPAN_KIND, conventions.openinference.then_some(self.openinference_kind));
-        let name =
-            if subject.is_empty() { self.operation.into() } else { [self.operation, " ", subject].concat().into() };
-        SpanStart { name, kind: SpanKind::Internal, attributes, has_handle: true }
+        SpanStart { name: span_name(self.operation, subject), kind: SpanKind::Internal, attributes, has_handle: true }
     }
 }
 

@@ -11,12 +11,16 @@ const MAX_KEY_BYTES: usize = 256;
 const MAX_LIST_ITEMS: usize = 128;
 
 /// Cuts a value that is too long, so that one span cannot make a collector refuse the others in its batch.
-#[inline]
 pub(crate) fn bound(attribute: &mut KeyValue) {
     if attribute.key.as_str().len() > MAX_KEY_BYTES {
         attribute.key = bounded(attribute.key.as_str(), MAX_KEY_BYTES).into_owned().into();
     }
-    match &mut attribute.value {
+    bound_value(&mut attribute.value);
+}
+
+#[inline(always)]
+pub(crate) fn bound_value(value: &mut Value) {
+    match value {
         Value::String(text) if text.as_str().len() > MAX_VALUE_BYTES => {
             *text = bounded(text.as_str(), MAX_VALUE_BYTES).into_owned().into();
         }

@@ -66,7 +66,7 @@ enum Framing {
     /// An array whose elements are events.
     Array,
     Lines(Box<Lines>),
-    EventStream(EventStream),
+    EventStream(Box<EventStream>),
     Unreadable,
     /// It may be media or plain text, which can start with any byte.
     Undecided(Opening),
@@ -249,7 +249,7 @@ impl Body {
                     self.framing = Framing::Unreadable;
                 }
                 // The high byte of a message's length.
-                (false, 0 | 1) => self.framing = Framing::EventStream(EventStream::default()),
+                (false, 0 | 1) => self.framing = Framing::EventStream(Box::default()),
                 (false, _) => self.framing = Framing::Lines(Box::default()),
             }
             if first == b'{' {

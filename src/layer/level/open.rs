@@ -17,7 +17,7 @@ use crate::{
     model::{Failure, Outcome},
     span::{Enclosing, OpenSpan},
     unwind::lock,
-    usage::{Account, BudgetExceeded, Statement, Sums},
+    usage::{Account, BudgetExceeded, Statement, Sums, value::bound},
 };
 
 /// The most attributes of the user's own on one span.
@@ -177,8 +177,9 @@ impl OpenLevel {
     }
 }
 
-pub(crate) fn add_own(own: &mut Vec<KeyValue>, attribute: KeyValue) {
+pub(crate) fn add_own(own: &mut Vec<KeyValue>, mut attribute: KeyValue) {
     if !names::is_reserved(attribute.key.as_str()) {
+        bound(&mut attribute);
         upsert(own, attribute);
         own.truncate(MAX_OWN_ATTRIBUTES);
     }
