@@ -1,9 +1,11 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::Cell};
 
 use opentelemetry::{Key, KeyValue, StringValue, Value, trace::SpanKind};
 
 use super::rename::rename;
-use crate::{config::Conventions, usage::value::bound_value};
+use crate::{config::Conventions, model::shared_span_name, usage::value::bound_value};
+
+thread_local!(static SPARE: Cell<Vec<KeyValue>> = const { Cell::new(Vec::new()) });
 
 /// What a span starts with.
 pub(crate) struct SpanStart {
@@ -19,7 +21,8 @@ pub(super) fn span_name(operation: &'static str, subject: &str) -> Cow<'static, 
     if subject.is_empty() {
         return operation.into();
     }
-    (String::with_capacity(operation.len() + 1 + subject.len()) + operation + " " + subject).into()
+    let shared = shared_span_name(operation, subject);
+    shared.map_or_else(|| [operation, " ", subject].concat().into(), Cow::Borrowed)
 }
 
 /// Attributes on their way to a span, under GenAI's current names.
@@ -29,6 +32,18 @@ pub(crate) struct Attributes(Vec<KeyValue>);
 impl Attributes {
     pub(crate) fn with_capacity(capacity: usize) -> Self {
         Self(Vec::with_capacity(capacity))
+    }
+
+    /// For attributes that are soon [drained](Self::drain), so that their room can be used again.
+    #[inline]
+    pub(crate) fn passing() -> Self {
+        Self(SPARE.try_with(Cell::take).unwrap_or_default())
+    }
+
+    #[inline]
+    pub(crate) fn drain(mut attributes: Vec<KeyValue>, take: impl FnMut(KeyValue)) {
+        attributes.drain(..).for_each(take);
+        _ = SPARE.try_with(|spare| spare.set(attributes));
     }
 
     #[inline]

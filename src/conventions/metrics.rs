@@ -33,7 +33,7 @@ impl<'a> Server<'a> {
 
 impl Instruments {
     pub(crate) fn record_agent(&self, agent: &AgentMetrics<'_>, outcome: &Outcome, duration: Duration) {
-        let (mut labels, standing) = (Attributes::with_capacity(8), standing_of(outcome));
+        let (mut labels, standing) = (Attributes::passing(), standing_of(outcome));
         labels.put(OPERATION_NAME, agent.operation);
         labels.put(AGENT_NAME, self.seen.agents.label(agent.name, standing));
         let name_labels = labels.len();
@@ -45,6 +45,7 @@ impl Instruments {
             self.agent_inference_calls.record(inference_calls, &labels[..name_labels]);
             self.agent_tool_calls.record(tool_calls, &labels[..name_labels]);
         }
+        Attributes::drain(labels, drop);
     }
 
     pub(crate) fn record_tool(
@@ -55,18 +56,18 @@ impl Instruments {
         outcome: &Outcome,
         duration: Duration,
     ) {
-        let (mut labels, standing) = (Attributes::with_capacity(5), standing_of(outcome));
+        let (mut labels, standing) = (Attributes::passing(), standing_of(outcome));
         labels.put(OPERATION_NAME, "execute_tool");
         labels.put(TOOL_NAME, self.seen.tools.label(name, standing));
         labels.put(TOOL_TYPE, self.seen.tool_types.label(kind, standing));
         labels.put_some(AGENT_NAME, agent.map(|name| self.seen.agents.label(name, standing)));
-        self.record_duration(&self.tool_duration, labels, outcome, duration);
+        Attributes::drain(self.record_duration(&self.tool_duration, labels, outcome, duration), drop);
     }
 
     pub(crate) fn record_retrieval(&self, outcome: &Outcome, duration: Duration) {
-        let mut labels = Attributes::with_capacity(2);
+        let mut labels = Attributes::passing();
         labels.put(OPERATION_NAME, "retrieval");
-        self.record_duration(&self.retrieval_duration, labels, outcome, duration);
+        Attributes::drain(self.record_duration(&self.retrieval_duration, labels, outcome, duration), drop);
     }
 
     /// Returns the labels as they were recorded.

@@ -112,12 +112,16 @@ pub enum AgentFinish {
 impl AgentFinish {
     /// The word that is recorded.
     pub fn as_str(&self) -> &str {
+        self.word()
+    }
+
+    fn word(&self) -> &Cow<'static, str> {
         match self {
-            Self::Stop => "stop",
-            Self::MaxTurns => "max_turns",
-            Self::NeedsApproval => "needs_approval",
-            Self::BudgetExceeded => BudgetExceeded::NAME,
-            Self::Interrupted => "interrupted",
+            Self::Stop => &Cow::Borrowed("stop"),
+            Self::MaxTurns => &Cow::Borrowed("max_turns"),
+            Self::NeedsApproval => &Cow::Borrowed("needs_approval"),
+            Self::BudgetExceeded => &Cow::Borrowed(BudgetExceeded::NAME),
+            Self::Interrupted => &Cow::Borrowed("interrupted"),
             Self::Other(reason) => reason,
         }
     }
@@ -194,32 +198,23 @@ impl LevelState for AgentState {
             Outcome::Interrupted => AgentFinish::Interrupted,
             Outcome::Failure(_) => AgentFinish::Other("error".into()),
         });
-        edit_delegating_tool(ending.span.outer(), |tool| {
-            tool.delegate_ended(FinishedDelegate {
-                name: Arc::clone(&name),
-                id,
-                finish_reason: reason.as_str().to_owned(),
-                is_unfinished: matches!(
-                    reason,
-                    AgentFinish::MaxTurns | AgentFinish::NeedsApproval | AgentFinish::BudgetExceeded
-                ),
-            });
+        let is_unfinished =
+            matches!(reason, AgentFinish::MaxTurns | AgentFinish::NeedsApproval | AgentFinish::BudgetExceeded);
+        edit_delegating_tool(&ending.span.outer, |tool| {
+            let finish_reason = reason.word().clone();
+            tool.delegate_ended(FinishedDelegate { name: Arc::clone(&name), id, finish_reason, is_unfinished });
         });
         if let Some(instruments) = &ending.span.listeners.instruments {
-            let metrics = AgentMetrics {
-                operation: NAMES.operation,
-                name: &name,
-                model: model.as_deref(),
-                remote: remote.as_deref(),
-                own_calls: remote.is_none().then_some(ending.statement.own_calls),
-            };
+            let (model, remote) = (model.as_deref(), remote.as_deref());
+            let own_calls = remote.is_none().then_some(ending.statement.own_calls);
+            let metrics = AgentMetrics { operation: NAMES.operation, name: &name, model, remote, own_calls };
             instruments.record_agent(&metrics, &ending.outcome, ending.duration);
         }
         let finish_reason = output.as_ref().map(|_| FinishReason::new(reason.as_str()));
         let content = LevelContent { input, output, finish_reason, ..LevelContent::default() };
         ending.end_span(content, |attributes, sums, _| {
             let positive = |count: i64| Some(count).filter(|&count| count > 0);
-            attributes.put(names::AGENT_FINISH_REASON, reason.as_str().to_owned());
+            attributes.put(names::AGENT_FINISH_REASON, reason.word().clone());
             attributes.put(names::AGENT_LLM_REQUESTS, sums.calls.llm_requests);
             attributes.put(names::AGENT_TOOL_CALLS, sums.calls.tool_calls);
             attributes.put_some(names::AGENT_DELEGATED_LLM_REQUESTS, positive(sums.delegated_calls.llm_requests));

@@ -7,7 +7,8 @@ pub(super) struct ChunkClock {
     last: Instant,
     pub(super) count: u64,
     pub(super) time_to_first: Option<Duration>,
-    recorder: Option<Box<ChunkRecorder>>,
+    /// Set if every chunk is timed.
+    pub(super) recorder: Option<Box<ChunkRecorder>>,
 }
 
 impl ChunkClock {
@@ -17,10 +18,6 @@ impl ChunkClock {
         let instruments = span.listeners.instruments.as_ref().filter(|_| times_each);
         let recorder = instruments.map(|instruments| Box::new(instruments.chunk_recorder(facts)));
         Self { last: span.started, count: 0, time_to_first: None, recorder }
-    }
-
-    pub(super) fn times_every_chunk(&self) -> bool {
-        self.recorder.is_some()
     }
 
     /// Notes `count` chunks that arrived together.

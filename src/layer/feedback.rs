@@ -1,7 +1,5 @@
 //! Judging a span after it has ended.
 
-use std::fmt;
-
 use super::span_ref::SpanRef;
 use crate::{
     config::Config,
@@ -104,17 +102,7 @@ fn unless_blank(text: &str) -> Option<String> {
     Some(text.trim()).filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
-// The explanation is content.
-impl fmt::Debug for Evaluation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Verdict { name, score, label, .. } = &self.verdict;
-        f.debug_struct("Evaluation")
-            .field("name", name)
-            .field("score", score)
-            .field("label", label)
-            .finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Evaluation);
 
 /// Why an [`Evaluation`] was not recorded.
 #[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]

@@ -112,7 +112,7 @@ impl Finish for PlainCall {
     }
 
     fn finish(&mut self, outcome: Outcome) {
-        let mut attributes = Attributes::default();
+        let mut attributes = Attributes::passing();
         attributes.put_some(names::HTTP_STATUS_CODE, self.status.map(|status| i64::from(status.as_u16())));
         self.span.end(self.span.started.elapsed(), &outcome, attributes, Vec::new(), |_, _| {});
     }

@@ -167,8 +167,8 @@ impl LevelState for NodeState {
     }
 
     fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
-        self.run.id = run_id(ending.span.outer());
-        let workflow = OpenLevel::all(ending.span.outer()).find(|level| level.is::<WorkflowState>());
+        self.run.id = run_id(&ending.span.outer);
+        let workflow = OpenLevel::all(&ending.span.outer).find(|level| level.is::<WorkflowState>());
         workflow.and_then(|it| it.edit(|it: &mut WorkflowState| it.node_ended(&self.identity, &ending.outcome)));
         self.run.end(ending, names::NODE_STATUS, |attributes| {
             if let Some((attempt, tries)) = self.pass {

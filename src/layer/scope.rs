@@ -15,7 +15,10 @@ use crate::{
     config::{Config, note_level_listens},
     conventions::names,
     span::{Complete, Enclosing, ResponseFuture, current_context},
-    usage::{Budget, Budgets, ScopeAttributes, scope::Entry},
+    usage::{
+        Budget, Budgets, ScopeAttributes,
+        scope::{Entry, is_identity},
+    },
 };
 
 /// A session, a user and other attributes, for every span and usage record inside it.
@@ -54,22 +57,22 @@ impl Scope {
 
     /// Sets `session.id` and `gen_ai.conversation.id`.
     pub fn session(self, id: impl AsRef<str>) -> Self {
-        self.attribute(names::SESSION_ID, Arc::<str>::from(id.as_ref()))
+        self.with(KeyValue::new(names::SESSION_ID, Arc::<str>::from(id.as_ref())), false)
     }
 
     /// Sets `user.id`.
     pub fn user(self, id: impl AsRef<str>) -> Self {
-        self.attribute(names::USER_ID, Arc::<str>::from(id.as_ref()))
+        self.with(KeyValue::new(names::USER_ID, Arc::<str>::from(id.as_ref())), false)
     }
 
     /// Sets any attribute. A scope keeps 64 attributes, and ignores the names that hold usage and totals.
     pub fn attribute(self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
-        self.with(KeyValue::new(key, value), false)
+        self.with(shared(key.into(), value.into()), false)
     }
 
     /// Sets an attribute that is never sent as baggage.
     pub fn local_attribute(self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
-        self.with(KeyValue::new(key, value), true)
+        self.with(shared(key.into(), value.into()), true)
     }
 
     /// Uses these settings for everything inside the scope, as far as that has none of its own.
@@ -107,15 +110,19 @@ impl Scope {
         self.apply(&current_context())
     }
 
-    fn with(mut self, mut attribute: KeyValue, is_local: bool) -> Self {
-        if attribute.key.as_str() == names::CONVERSATION_ID {
-            attribute.key = names::SESSION_ID.into();
-        }
+    fn with(mut self, attribute: KeyValue, is_local: bool) -> Self {
         if !names::is_reserved(attribute.key.as_str()) {
             self.attributes.set(Entry { attribute, is_local });
         }
         self
     }
+}
+
+/// Shared text is copied to each span without an allocation. A session and a user are always text.
+fn shared(key: Key, value: Value) -> KeyValue {
+    let key = if key.as_str() == names::CONVERSATION_ID { names::SESSION_ID.into() } else { key };
+    let is_text = is_identity(&key) || matches!(value, Value::String(_));
+    KeyValue::new(key, if is_text { Arc::<str>::from(value.as_str()).into() } else { value })
 }
 
 impl Scope<Frames> {

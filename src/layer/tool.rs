@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::Serialize;
 
@@ -191,7 +191,7 @@ pub(crate) struct ToolState {
 pub(super) struct FinishedDelegate {
     pub(super) name: Arc<str>,
     pub(super) id: Option<Arc<str>>,
-    pub(super) finish_reason: String,
+    pub(super) finish_reason: Cow<'static, str>,
     /// Whether it stopped without an answer, which fails the tool call.
     pub(super) is_unfinished: bool,
 }
@@ -238,7 +238,7 @@ impl LevelState for ToolState {
     }
 
     fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        let agent = ending.span.outer().account.as_ref().and_then(|account| account.agent());
+        let agent = ending.span.outer.account.as_ref().and_then(|account| account.agent());
         if let Some(instruments) = &ending.span.listeners.instruments {
             let kind = self.kind.as_deref().unwrap_or(FUNCTION);
             instruments.record_tool(&self.name, kind, agent.map(|name| &**name), &ending.outcome, ending.duration);

@@ -12,7 +12,7 @@ use opentelemetry::{
 };
 use opentelemetry_sdk::trace::{Span, SpanData};
 
-use super::{attribute, is_ours, shards::Shards};
+use super::{attribute, is_ours};
 use crate::{conventions::names, layer::ancestry::run_depth, span::Enclosing};
 
 /// The most spans followed in one shard. A root past it is exported as it is.
@@ -22,9 +22,9 @@ const TOP_OPERATIONS: [&str; 2] = ["invoke_agent", "invoke_workflow"];
 const INPUT: Side = Side { value: "input.value", mime_type: "input.mime_type", messages: names::INPUT_MESSAGES };
 const OUTPUT: Side = Side { value: "output.value", mime_type: "output.mime_type", messages: names::OUTPUT_MESSAGES };
 
-/// Follows the spans from each root down to its top agents. A trace's spans share a shard.
-#[derive(Debug, Default)]
-pub(super) struct RootContent(Shards<HashMap<(TraceId, SpanId), Place>>);
+/// Follows the spans from each root down to its top agents. It serves the traces of one shard.
+#[derive(Default)]
+pub(super) struct RootContent(HashMap<(TraceId, SpanId), Place>);
 
 enum Place {
     /// A span with no parent in this process. A trace has several if its caller makes several requests.
@@ -50,7 +50,7 @@ struct Root {
 }
 
 impl RootContent {
-    pub(super) fn on_start(&self, span: &Span, cx: &Context) {
+    pub(super) fn on_start(&mut self, span: &Span, cx: &Context) {
         let enclosing = Enclosing::of(cx);
         let is_top = match run_depth(enclosing) {
             0 => false,
@@ -59,7 +59,7 @@ impl RootContent {
         };
         let (trace, parent) = (span.span_context().trace_id(), cx.span());
         let parent = Some(parent.span_context()).filter(|parent| parent.is_valid() && !parent.is_remote());
-        let mut places = self.0.lock(trace.to_bytes());
+        let places = &mut self.0;
         if places.len() >= MAX_SPANS {
             return;
         }
@@ -80,9 +80,9 @@ impl RootContent {
     }
 
     /// Gives the spans to export now: `span` unless it must wait, and then a root that waited for it.
-    pub(super) fn on_end(&self, span: SpanData, attribute_limit: u32) -> [Option<SpanData>; 2] {
+    pub(super) fn on_end(&mut self, span: SpanData, attribute_limit: u32) -> [Option<SpanData>; 2] {
         let (trace, id) = (span.span_context.trace_id(), span.span_context.span_id());
-        let mut places = self.0.lock(trace.to_bytes());
+        let places = &mut self.0;
         match places.remove(&(trace, id)) {
             // A tool at the root has an input and an output of its own.
             Some(Place::Root(_)) if is_ours(&span) => [Some(span), None],
@@ -105,14 +105,12 @@ impl RootContent {
     }
 
     /// The roots that wait, with what is known so far. A flush must not leave an ended span behind.
-    pub(super) fn take_waiting(&self, attribute_limit: u32) -> Vec<SpanData> {
+    pub(super) fn take_waiting(&mut self, attribute_limit: u32) -> Vec<SpanData> {
         let mut released = Vec::new();
-        for mut places in self.0.lock_each() {
-            places.retain(|_, place| {
-                let Place::Root(root) = place else { return true };
-                root.release(attribute_limit).map(|span| released.push(span)).is_none()
-            });
-        }
+        self.0.retain(|_, place| {
+            let Place::Root(root) = place else { return true };
+            root.release(attribute_limit).map(|span| released.push(span)).is_none()
+        });
         released
     }
 }

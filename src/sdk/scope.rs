@@ -26,16 +26,22 @@ const MAX_SPANS: usize = 16_384;
 #[derive(Debug)]
 pub struct ScopeProcessor<P> {
     inner: P,
-    scopes: Shards<HashMap<(TraceId, SpanId), ScopeAttributes>>,
-    roots: RootContent,
+    open: Shards<OpenSpans>,
     attribute_limit: u32,
+}
+
+/// A trace's spans share a shard.
+#[derive(Default)]
+struct OpenSpans {
+    scopes: HashMap<(TraceId, SpanId), ScopeAttributes>,
+    roots: RootContent,
 }
 
 impl<P> ScopeProcessor<P> {
     /// Wraps the processor that exports.
     pub fn new(inner: P) -> Self {
         let attribute_limit = SpanLimits::default().max_attributes_per_span;
-        Self { inner, scopes: Shards::default(), roots: RootContent::default(), attribute_limit }
+        Self { inner, open: Shards::default(), attribute_limit }
     }
 
     /// Sets the provider's limit on a span's attributes, if it is not the default of 128.
@@ -61,33 +67,35 @@ impl<P> ScopeProcessor<P> {
 
 impl<P: SpanProcessor> ScopeProcessor<P> {
     fn release_roots(&self) {
-        self.roots.take_waiting(self.attribute_limit).into_iter().for_each(|span| self.inner.on_end(span));
+        let waiting = self.open.lock_each().flat_map(|mut open| open.roots.take_waiting(self.attribute_limit));
+        Vec::from_iter(waiting).into_iter().for_each(|span| self.inner.on_end(span));
     }
 }
 
 impl<P: SpanProcessor> SpanProcessor for ScopeProcessor<P> {
     fn on_start(&self, span: &mut Span, cx: &Context) {
         let scope = &Enclosing::of(cx).scope;
-        if scope.iter().next().is_some() {
-            let (trace, id) = (span.span_context().trace_id(), span.span_context().span_id());
-            let mut scopes = self.scopes.lock(id.to_bytes());
-            if scopes.len() < MAX_SPANS {
-                scopes.insert((trace, id), scope.clone());
-            }
+        let (trace, id) = (span.span_context().trace_id(), span.span_context().span_id());
+        let mut open = self.open.lock(trace.to_bytes());
+        if scope.iter().next().is_some() && open.scopes.len() < MAX_SPANS {
+            open.scopes.insert((trace, id), scope.clone());
         }
-        self.roots.on_start(span, cx);
+        open.roots.on_start(span, cx);
+        drop(open);
         self.inner.on_start(span, cx);
     }
 
     fn on_end(&self, mut span: SpanData) {
         let (trace, id) = (span.span_context.trace_id(), span.span_context.span_id());
-        let scope = self.scopes.lock(id.to_bytes()).remove(&(trace, id));
-        if let Some(scope) = scope
+        let mut open = self.open.lock(trace.to_bytes());
+        if let Some(scope) = open.scopes.remove(&(trace, id))
             && !is_ours(&span)
         {
             self.apply(&scope, &mut span);
         }
-        self.roots.on_end(span, self.attribute_limit).into_iter().flatten().for_each(|span| self.inner.on_end(span));
+        let released = open.roots.on_end(span, self.attribute_limit);
+        drop(open);
+        released.into_iter().flatten().for_each(|span| self.inner.on_end(span));
     }
 
     fn force_flush(&self) -> OTelSdkResult {

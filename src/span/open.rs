@@ -7,6 +7,7 @@ use opentelemetry::{
     Context, Key, KeyValue, SpanId,
     trace::{Span, SpanBuilder, SpanContext, Status, TraceContextExt},
 };
+use smallvec::SmallVec;
 
 use super::{
     Enclosing, Listeners, TracedError, TracingSpan, failure,
@@ -33,11 +34,11 @@ pub(crate) struct OpenSpan {
     pub(crate) is_recording: bool,
     pub(crate) started: Instant,
     started_at: SystemTime,
-    config: Config,
+    pub(crate) config: Config,
     /// False until the first poll, if the call may be beneath a `Buffer`. Its caller may have opted out of content.
-    is_caller_known: AtomicBool,
+    knows_caller: AtomicBool,
     /// What the layers around this one have established.
-    outer: Enclosing,
+    pub(crate) outer: Enclosing,
     /// `None` until the span has been started.
     start: Option<StartedWith>,
 }
@@ -49,7 +50,7 @@ struct StartedWith {
     /// False if `tracing-opentelemetry` made the span.
     has_own_tracer: bool,
     /// The keys that the user may yet repeat. The SDK would export both values.
-    keys: Vec<Key>,
+    keys: SmallVec<[Key; 4]>,
 }
 
 impl OpenSpan {
@@ -57,24 +58,10 @@ impl OpenSpan {
     #[inline]
     pub(crate) fn new(config: Config, listeners: Listeners, parent: &Context, inner: Enclosing) -> Self {
         let (context, outer) = (inner.enter(parent), Enclosing::of(parent).clone());
-        let is_caller_known = AtomicBool::new(!super::caller_may_differ());
+        let knows_caller = AtomicBool::new(!super::caller_may_differ());
         // The wall clock can jump, so it gives only the start, and durations come from the monotonic one.
         let (started, started_at) = (Instant::now(), SystemTime::now());
-        Self {
-            context,
-            listeners,
-            is_recording: false,
-            started,
-            started_at,
-            config,
-            is_caller_known,
-            outer,
-            start: None,
-        }
-    }
-
-    pub(crate) fn outer(&self) -> &Enclosing {
-        &self.outer
+        Self { context, listeners, is_recording: false, started, started_at, config, knows_caller, outer, start: None }
     }
 
     /// What this layer has established for the code inside it.
@@ -88,17 +75,13 @@ impl OpenSpan {
         (self.started, self.started_at) = (Instant::now(), SystemTime::now());
     }
 
-    pub(crate) fn config(&self) -> &Config {
-        &self.config
-    }
-
     /// Whether spans are wanted and this one has not been started.
     pub(crate) fn should_start(&self) -> bool {
         self.listeners.wants_spans && self.start.is_none()
     }
 
     pub(crate) fn confirm_caller(&self) {
-        self.is_caller_known.store(true, Relaxed);
+        self.knows_caller.store(true, Relaxed);
     }
 
     fn takes_content(&self) -> bool {
@@ -106,7 +89,7 @@ impl OpenSpan {
     }
 
     pub(crate) fn wants_content(&self) -> bool {
-        self.is_caller_known.load(Relaxed) && (self.takes_content() || self.listeners.logger.is_some())
+        self.knows_caller.load(Relaxed) && (self.takes_content() || self.listeners.logger.is_some())
     }
 
     /// Whether content is wanted now, or may be once the caller is known.
@@ -117,10 +100,6 @@ impl OpenSpan {
     /// The span's own ids, if it has been started.
     pub(crate) fn span_context(&self) -> Option<SpanContext> {
         self.start.as_ref().map(|_| self.context.span().span_context().clone()).filter(SpanContext::is_valid)
-    }
-
-    pub(crate) fn span_id(&self) -> Option<SpanId> {
-        self.start.as_ref().map(|_| self.context.span().span_context().span_id()).filter(|&id| id != SpanId::INVALID)
     }
 
     #[inline]
@@ -164,12 +143,11 @@ impl OpenSpan {
             name = bounded(&name, MAX_NAME_BYTES).into_owned().into();
         }
         attributes.bound();
-        let scope = self.outer().scope.clone();
+        let scope = self.outer.scope.clone();
         attributes.extend(scope::identity(&scope));
         let attributes = attributes.named_for(self.listeners.settings.conventions);
         let may_repeat = has_handle || scope::others(&scope).next().is_some() || super::caller_may_differ();
-        let keys =
-            if may_repeat { attributes.iter().map(|attribute| attribute.key.clone()).collect() } else { Vec::new() };
+        let keys = attributes.iter().take_while(|_| may_repeat).map(|attribute| attribute.key.clone()).collect();
         let parent = self.context.span().span_context().span_id();
         self.start = Some(StartedWith { parent, scope, attribute_count: attributes.len(), has_own_tracer: true, keys });
         SpanBuilder {
@@ -224,7 +202,7 @@ impl OpenSpan {
         content: impl FnOnce(&mut Attributes, usize),
     ) {
         let Some(start) = self.start.as_ref().filter(|_| self.is_recording) else { return };
-        let (span, settings, scope) = (self.context.span(), &self.listeners.settings, &self.outer().scope);
+        let (span, settings, scope) = (self.context.span(), &self.listeners.settings, &self.outer.scope);
         match outcome {
             Outcome::Success => {}
             Outcome::Interrupted => attributes.put(names::INTERRUPTED, true),
@@ -261,7 +239,7 @@ impl OpenSpan {
     /// Records a whole span beneath this one, for the same time and in the same scope.
     pub(crate) fn record_child(&self, start: SpanStart, duration: Duration) {
         let (config, listeners) = (self.config.clone(), self.listeners.clone());
-        let mut child = Self::new(config, listeners, &self.context, self.outer().clone());
+        let mut child = Self::new(config, listeners, &self.context, self.outer.clone());
         child.started_at = self.started_at;
         child.start(start);
         child.end(duration, &Outcome::Success, Attributes::default(), Vec::new(), |_, _| {});

@@ -11,7 +11,10 @@ use opentelemetry::{
     trace::{Span, SpanContext, Status},
 };
 
-use crate::{conventions::names, usage::value::bound};
+use crate::{
+    conventions::{Attributes, names},
+    usage::value::bound,
+};
 
 /// A context gives access to its span only through the `Span` trait. So an event with this name, which is never
 /// recorded, brings our last attributes and ends the span at the event's time.
@@ -45,8 +48,8 @@ impl Span for OwnAttributesFirst {
     fn add_event_with_timestamp<T: Into<Cow<'static, str>>>(&mut self, name: T, at: SystemTime, values: Vec<KeyValue>) {
         let name = name.into();
         if name == OWN_END {
-            self.span.set_attributes(values);
-            self.span.set_attributes(self.waiting.drain(..));
+            Attributes::drain(values, |attribute| self.span.set_attribute(attribute));
+            self.waiting.drain(..).for_each(|attribute| self.span.set_attribute(attribute));
             self.span.end_with_timestamp(at);
         } else {
             self.span.add_event_with_timestamp(name, at, values);

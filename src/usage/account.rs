@@ -111,11 +111,6 @@ impl Account {
         }
     }
 
-    /// For a refusal that no call stands for, such as that of a socket's audio.
-    pub(crate) fn note_refusal(&self) {
-        self.add(&Sums::default(), Some(CallEvent::Refused));
-    }
-
     fn seen_from_above(&self, mut sums: Sums, is_discarded: bool) -> Sums {
         if is_discarded {
             sums.discarded = sums.discarded + sums.kept;

@@ -61,11 +61,7 @@ impl Books {
     }
 
     /// The limit that refuses a call whatever becomes of the calls in flight.
-    pub(super) fn spent_limit(&self, is_free: bool) -> Option<Limit> {
-        self.lasting_limit(is_free, self.held)
-    }
-
-    fn lasting_limit(&self, is_free: bool, held: Amounts) -> Option<Limit> {
+    pub(super) fn lasting_limit(&self, is_free: bool, held: Amounts) -> Option<Limit> {
         let calls = to_count(self.spent.calls + held.calls);
         (self.bad_limit.as_ref().or(self.bad_spend.as_ref()).cloned().map(Limit::Invalid))
             .or_else(|| self.limit_reached_by(self.spent, is_free))

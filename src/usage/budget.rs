@@ -12,10 +12,10 @@ use crate::{model::ConfigError, unwind::lock};
 
 /// A limit on the dollars, tokens and model calls of everything beneath a scope or a level.
 ///
-/// Before a model call is sent, it holds the most that it could cost. It is let through only while what is spent and
-/// what is held are together under every limit, so at most one call crosses a limit. Otherwise it waits, or is refused
-/// with [`BudgetExceeded`](crate::BudgetExceeded). A call with no usage or no price is charged an
-/// [`Estimate`](super::Estimate).
+/// A model call holds its input and its `max_tokens` before it is sent. It is let through only while what is spent and
+/// what is held are together under every limit, so at most one call that keeps within its hold crosses a limit.
+/// Otherwise it waits, or is refused with [`BudgetExceeded`](crate::BudgetExceeded). A call with no usage or no price
+/// is charged an [`Estimate`](super::Estimate).
 ///
 /// Budgets nest, and every enclosing one applies. They need no OpenTelemetry provider, and do not depend on sampling.
 ///
@@ -141,7 +141,7 @@ impl Budget {
         self.lock().spent()
     }
 
-    /// The limit that would refuse a call now even if it waited, for turning a request away before any work starts.
+    /// The limit that would refuse a call now, other than by holds, for turning a request away before any work starts.
     pub fn reached(&self) -> Option<Limit> {
         let obstacle = self.lock().obstacle(false, Amounts::default(), None);
         obstacle.filter(|obstacle| !obstacle.can_wait).map(|obstacle| obstacle.limit)

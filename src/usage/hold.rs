@@ -76,7 +76,7 @@ impl Budgets {
     pub(crate) fn exhausted(&self) -> Option<BudgetExceeded> {
         let refusals = self.placed().iter().filter_map(|placed| {
             let books = placed.budget.lock();
-            Some((placed.depth, books.refusal(books.spent_limit(false)?, placed.level_name(), false)))
+            Some((placed.depth, books.refusal(books.lasting_limit(false, books.held)?, placed.level_name(), false)))
         });
         refusals.max_by_key(|&(depth, _)| depth).map(|(_, refusal)| refusal)
     }

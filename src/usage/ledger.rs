@@ -17,8 +17,8 @@ use std::{
 };
 
 use super::{
-    Account, Amounts, Budgets, CallCounts, CallOutcome, Denial, Duties, Estimate, Fingerprint, RecordId,
-    ScopeAttributes, Sums, TurnNumber, UsageHook, UsageRecord, account::CallEvent, hold::Hold, same_call::Beneath,
+    Account, Amounts, Budgets, CallCounts, CallEvent, CallOutcome, Denial, Duties, Estimate, Fingerprint, RecordId,
+    ScopeAttributes, Sums, TurnNumber, UsageHook, UsageRecord, hold::Hold, same_call::Beneath,
 };
 use crate::{
     model::{CallFacts, CallKind, Operation, without_brackets},
@@ -76,6 +76,7 @@ pub(crate) struct Payer<'a> {
 
 /// What one layer knows at the end of a call, beside its record.
 pub(crate) struct View<'a> {
+    pub(crate) payer: Payer<'a>,
     /// The claim of an earlier view of this very exchange, such as the one that an inner layer left on the response.
     pub(crate) mark: Option<&'a Arc<Claim>>,
     /// The line of the response, if another exchange began it.
@@ -195,7 +196,6 @@ impl Claim {
     /// Puts the record in place of the hold, and of any estimate that was entered for the same response.
     pub(crate) fn settle(
         self: &Arc<Self>,
-        payer: Payer<'_>,
         record: &mut UsageRecord,
         fingerprint: impl FnOnce() -> Fingerprint,
         view: View<'_>,
@@ -219,7 +219,7 @@ impl Claim {
 
         let mut sums = if settled.duties.intersects(Duties::TOTALS) { Sums::of(record) } else { Sums::default() };
         if !view.has_bill && settled.duties.intersects(Duties::BILLING) {
-            line.note_estimate(payer, record, &sums, settled.duties, view.hook);
+            line.note_estimate(record, &sums, settled.duties, &view);
         } else if view.has_bill && estimated != Duties::empty() {
             line.replace_estimate(record, &mut sums, estimated, &mut settled);
         }
@@ -233,7 +233,8 @@ impl Claim {
         if let Some((outer, own)) = running.outer.as_ref().zip(own) {
             self.tell(outer, |beneath| beneath.remember(own, exchange));
         }
-        self.close(&mut running, payer, &mut sums, charge, event);
+        sums.calls = sums.calls - self.close(&mut running, view.payer.budgets, charge);
+        view.payer.account.inspect(|account| account.add(&sums, event));
         settled
     }
 
@@ -248,14 +249,7 @@ impl Claim {
         }
     }
 
-    fn note_estimate(
-        &self,
-        payer: Payer<'_>,
-        record: &UsageRecord,
-        sums: &Sums,
-        duties: Duties,
-        hook: Option<&Arc<UsageHook>>,
-    ) {
+    fn note_estimate(&self, record: &UsageRecord, sums: &Sums, duties: Duties, View { payer, hook, .. }: &View<'_>) {
         let mut entry = lock(&self.estimated);
         let entry = entry.get_or_insert_with(|| {
             let (estimate, scope, agent) = (record.estimate, record.scope.clone(), record.agent.clone());
@@ -286,29 +280,23 @@ impl Claim {
         }
     }
 
-    fn close(
-        &self,
-        running: &mut Running,
-        payer: Payer<'_>,
-        sums: &mut Sums,
-        charge: Amounts,
-        event: Option<CallEvent>,
-    ) {
+    /// Returns what showed the call as open in its account.
+    fn close(&self, running: &mut Running, budgets: &Budgets, charge: Amounts) -> CallCounts {
         if let Some(outer) = running.outer.take() {
             running.borrowed.take().inspect(|borrowed| lock(&outer.running).hold.grow(**borrowed));
             self.tell(&outer, |beneath| beneath.open -= 1);
         }
         if running.hold.budgets.is_empty() {
-            payer.budgets.charge(charge, None);
+            budgets.charge(charge, None);
         }
         running.hold.settle(charge);
-        sums.calls = sums.calls - running.shown.take().map(|(_, shown)| shown).unwrap_or_default();
-        payer.account.inspect(|account| account.add(sums, event));
+        running.shown.take().map(|(_, shown)| shown).unwrap_or_default()
     }
 
     /// Ends a call that was never sent and has nothing to report.
     pub(crate) fn withdraw(&self, payer: Payer<'_>) {
-        self.close(&mut lock(&self.running), payer, &mut Sums::default(), Amounts::default(), None);
+        let shown = self.close(&mut lock(&self.running), payer.budgets, Amounts::default());
+        payer.account.inspect(|account| account.add(&(Sums::default() - Sums::of_calls(shown)), None));
     }
 
     /// The provider has finished, so the call is no longer in flight. One that it rejected need hold nothing either.

@@ -3,8 +3,9 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use opentelemetry::{Key, KeyValue, StringValue, Value};
+use opentelemetry::{Key, KeyValue, Value};
 use serde::{Serialize, Serializer};
+use smallvec::SmallVec;
 
 use super::value::{bound, to_json};
 
@@ -22,7 +23,7 @@ pub struct ScopeAttributes(Option<Arc<Entries>>);
 
 #[derive(Clone, Default)]
 struct Entries {
-    entries: Vec<Entry>,
+    entries: SmallVec<[Entry; 2]>,
     /// The scopes that this one was entered in, innermost first. Only their addresses are used.
     outer: Vec<Weak<Entries>>,
 }
@@ -69,11 +70,6 @@ impl ScopeAttributes {
 
     pub(crate) fn set(&mut self, mut entry: Entry) {
         bound(&mut entry.attribute);
-        let KeyValue { key, value, .. } = &mut entry.attribute;
-        // Shared text is copied to each span without an allocation.
-        if is_identity(key) || matches!(value, Value::String(_)) {
-            *value = StringValue::from(Arc::<str>::from(value.as_str())).into();
-        }
         Arc::make_mut(self.0.get_or_insert_default()).set(entry);
     }
 

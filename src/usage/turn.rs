@@ -45,9 +45,8 @@ impl Turn {
     pub(crate) fn wait_for(&mut self, blocker: Blocker) {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         match &mut self.0 {
-            Some(waiting) if waiting.blocker.0.address() == blocker.0.address() => waiting.blocker = blocker,
             Some(waiting) => {
-                waiting.leave_queue();
+                (waiting.blocker.0.address() != blocker.0.address()).then(|| waiting.leave_queue());
                 waiting.blocker = blocker;
             }
             None => {

@@ -16,7 +16,7 @@ use crate::{
     conventions::{SpanStart, call},
     model::{CallFacts, UsageOwner},
     span::{Enclosing, Listeners, OpenSpan},
-    usage::{Answer, BudgetExceeded, Claim, Denial, Duties, ReportingRules, Turn, TurnNumber, price},
+    usage::{Answer, BudgetExceeded, Claim, Denial, Duties, Turn, TurnNumber, price},
 };
 
 /// The `error.type` of a response whose last event never came.
@@ -87,7 +87,7 @@ impl Call {
     /// Asks the budgets for the call, until they let it through or refuse it. Without `cx` it cannot wait.
     pub(super) fn poll_admit(&mut self, span: &mut OpenSpan, mut cx: Option<&mut task::Context<'_>>) -> Poll<()> {
         while let Admission::Due(turn) = &mut self.admission {
-            let mut number = span.outer().turn;
+            let mut number = span.outer.turn;
             if let Some(cx) = &mut cx {
                 ready!(turn.poll(cx));
                 number = turn.number();
@@ -113,7 +113,7 @@ impl Call {
 
     /// For a call that nothing could have refused, such as a poll. It holds nothing, and is charged when it ends.
     pub(super) fn enter_unasked(&mut self, span: &OpenSpan) {
-        _ = self.claim.admit(span.inner().payer(), span.outer().call.as_ref(), None, None);
+        _ = self.claim.admit(span.inner().payer(), span.outer.call.as_ref(), None, None);
         (self.admission, self.is_sent) = (Admission::Granted, true);
     }
 
@@ -138,6 +138,14 @@ impl Call {
     }
 
     #[inline]
+    pub(super) fn start_span(&mut self, span: &mut OpenSpan, is_request_known: bool) {
+        if span.should_start() && self.is_decided() {
+            let start = self.span_start(span, is_request_known);
+            span.start(start);
+        }
+    }
+
+    #[inline]
     pub(super) fn span_start(&mut self, span: &OpenSpan, is_request_known: bool) -> SpanStart {
         self.prefer_session(span);
         let (facts, settings) = (&self.facts, &span.listeners.settings);
@@ -155,7 +163,7 @@ impl Call {
 
     /// The scope's session is the conversation id of every span in it.
     fn prefer_session(&mut self, span: &OpenSpan) {
-        self.facts.request.conversation_id.take_if(|_| span.outer().scope.session().is_some());
+        self.facts.request.conversation_id.take_if(|_| span.outer.scope.session().is_some());
     }
 
     /// The claim that all layers over this exchange share.
@@ -169,8 +177,12 @@ impl Call {
 
     /// Who reports the call by the user's rules alone.
     pub(super) fn owner_by_rules(&self, span: &OpenSpan) -> UsageOwner {
-        let rules = span.outer().reporting.as_deref();
-        ReportingRules::owner(rules, &self.facts.destination, span.listeners.settings.report_usage)
+        let rules = span.outer.reporting.as_deref();
+        match rules.and_then(|rules| rules.report_usage).unwrap_or(span.listeners.settings.report_usage) {
+            _ if rules.is_some_and(|rules| self.facts.destination.is_in(&rules.gateways)) => UsageOwner::Gateway,
+            true => UsageOwner::ThisSpan,
+            false => UsageOwner::Elsewhere,
+        }
     }
 
     pub(super) fn is_reported_by_others(&self, span: &OpenSpan) -> bool {
@@ -180,7 +192,7 @@ impl Call {
     /// In a gateway, notes for its caller what will be reported on this side. `can_read` is false for a body that
     /// this layer cannot decode.
     pub(super) fn tell_gateway_caller(&self, span: &OpenSpan, can_read: bool) {
-        let Some(caller) = &span.outer().gateway_caller else { return };
+        let Some(caller) = &span.outer.gateway_caller else { return };
         // The spans of a batch or a socket have not started, so their parent's sampling stands for theirs.
         let ids = span.context.span().span_context().clone();
         let has_span = span.listeners.wants_spans && (ids.is_sampled() || !ids.is_valid());
@@ -201,5 +213,5 @@ fn ask(claim: &Claim, facts: &CallFacts, span: &OpenSpan, turn: Option<TurnNumbe
         return Err(Box::new(Denial { refusal: BudgetExceeded::for_lack_of_budget(), blocker: None }));
     }
     let wanted = (!payer.budgets.is_empty()).then(|| settings.with_pricing(|pricing| pricing.hold(facts)));
-    claim.admit(payer, span.outer().call.as_ref(), wanted, turn)
+    claim.admit(payer, span.outer.call.as_ref(), wanted, turn)
 }

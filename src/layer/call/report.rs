@@ -72,7 +72,7 @@ impl Call {
         for item in call.record.charges().filter(|_| call.owner == UsageOwner::ThisSpan) {
             span.record_child(call::charge_span(facts, item, settings.conventions), settlement.duration);
         }
-        let mut attributes = Attributes::with_capacity(12);
+        let mut attributes = Attributes::passing();
         if was_poll {
             call::put_operation(&mut attributes, facts, settings.conventions);
         }

@@ -87,7 +87,7 @@ impl Call {
             is_complete,
             response_id: None,
             trace_id: Some(span.context.span().span_context().trace_id()).filter(|&trace| trace != TraceId::INVALID),
-            span_id: span.span_id(),
+            span_id: span.span_context().map(|ids| ids.span_id()),
             scope: payer.scope.clone(),
             agent: payer.account.as_ref().and_then(|account| account.agent()).cloned(),
             reported_by: match owner {
@@ -104,9 +104,9 @@ impl Call {
         let (mark, hook) = (self.mark.as_ref(), span.listeners.settings.on_usage.as_ref());
         // A poll that brings no bill says nothing of the response that it asked about.
         let line = self.line.as_ref().filter(|_| has_bill || facts.kind == CallKind::Batch);
-        let view = View { mark, line, able, yielded, has_bill, may_be_billed, is_made, hook };
+        let view = View { payer: payer.payer(), mark, line, able, yielded, has_bill, may_be_billed, is_made, hook };
         let fingerprint = || Fingerprint::new(facts, response, matches!(outcome, Outcome::Success));
-        let settled = self.claim.settle(payer.payer(), &mut record, fingerprint, view);
+        let settled = self.claim.settle(&mut record, fingerprint, view);
         record.response_id = response.id.take();
         let is_inner_layers = owner == UsageOwner::ThisSpan && !settled.duties.intersects(Duties::SPAN);
         let owner = if is_inner_layers && span.is_recording { UsageOwner::InnerLayer } else { owner };

@@ -79,10 +79,7 @@ impl Inference {
 
     #[inline]
     pub(super) fn start_span(&self, call: &mut Call, span: &mut OpenSpan) {
-        if span.should_start() && !self.is_in_doubt && call.is_decided() {
-            let start = call.span_start(span, self.tee.is_none());
-            span.start(start);
-        }
+        (!self.is_in_doubt).then(|| call.start_span(span, self.tee.is_none()));
     }
 
     /// A request that has been sent is taken now, so that its reader is not held while the reply streams.
@@ -119,7 +116,7 @@ impl Inference {
         self.ending.error_status = (!status.is_success()).then_some(status.as_u16());
         if span.is_recording || span.listeners.any_but_spans() || call.line.is_some() {
             let chunks = ChunkClock::new(span, &call.facts, call.mark.is_none() && status.is_success());
-            let detail = Detail { content: span.wants_content(), every_chunk: chunks.times_every_chunk() };
+            let detail = Detail { content: span.wants_content(), every_chunk: chunks.recorder.is_some() };
             self.reader = Some((ResponseReader::new(&self.endpoint, status, headers, detail), chunks));
         }
         if self.stream_usage == StreamUsage::Asked {

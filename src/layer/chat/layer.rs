@@ -128,8 +128,8 @@ impl ChatLayer {
             destination.routed_to = url.path.split('/').nth(1).map(Into::into);
         }
         // Any stored response can be fetched, so a poll is read only if its response is owed a bill.
-        let line = match endpoint.polled_response_id().map(|id| (destination.address.as_deref(), destination.port, id))
-        {
+        let key = endpoint.polled_response_id().map(|id| (destination.address.as_deref(), destination.port, id));
+        let line = match key {
             Some(key) if endpoint.counts_any_job() => Some(settings.memory().line_or_new(key)),
             Some(key) => Some(settings.memory().line(key)?),
             None => None,

@@ -53,23 +53,21 @@ pub struct ResponseBody<B> {
 
 #[pin_project(project = StateProjection)]
 enum State<B> {
-    Unread(#[pin] B),
+    /// A reply that is not a stream is never read on.
+    InPlace(#[pin] B, Option<Reading>),
     /// The text of a refusal. It is left out if the frames of `B` are not `Bytes`.
     Own(Option<Bytes>),
     /// The body is boxed, so that it can move to a task of its own when it is dropped.
-    Read {
-        body: Option<Pin<Box<B>>>,
-        reading: Option<Reading>,
-        read_on: fn(Pin<Box<B>>, Reading),
-    },
+    Read { body: Option<Pin<Box<B>>>, reading: Option<Reading>, read_on: fn(Pin<Box<B>>, Reading) },
 }
 
 crate::model::opaque_debug!(ResponseBody<B>);
 
 impl<B: Body<Error: TracedError> + Send + 'static> ResponseBody<B> {
     pub(crate) fn new(body: B, call: ChatCall) -> Self {
+        let may_stream = call.get().is_some_and(|it| it.unread.is_none() || it.call.facts.request.stream);
         let state = match Reading::new(call, body.is_end_stream()) {
-            None => State::Unread(body),
+            reading if !may_stream => State::InPlace(body, reading),
             reading => State::Read { body: Some(Box::pin(body)), reading, read_on: super::read_on::read_on },
         };
         Self { state }
@@ -96,7 +94,7 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
     #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let (body, reading) = match self.project().state.project() {
-            StateProjection::Unread(body) => (body, None),
+            StateProjection::InPlace(body, reading) => (body, reading.as_mut()),
             StateProjection::Read { body: Some(body), reading, .. } => (body.as_mut(), reading.as_mut()),
             StateProjection::Own(text) => return Poll::Ready(text.take().and_then(as_data).map(Frame::data).map(Ok)),
             StateProjection::Read { .. } => return Poll::Ready(None),
@@ -106,7 +104,7 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
 
     fn is_end_stream(&self) -> bool {
         match &self.state {
-            State::Unread(body) => body.is_end_stream(),
+            State::InPlace(body, _) => body.is_end_stream(),
             State::Own(text) => text.is_none(),
             State::Read { body, reading, .. } => {
                 body.as_ref().is_none_or(|body| body.is_end_stream())
@@ -117,7 +115,7 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
 
     fn size_hint(&self) -> SizeHint {
         match &self.state {
-            State::Unread(body) => body.size_hint(),
+            State::InPlace(body, _) => body.size_hint(),
             State::Read { body: Some(body), reading: Some(reading), .. } if !reading.may_shorten() => body.size_hint(),
             State::Read { .. } | State::Own(_) => SizeHint::new(),
         }
@@ -126,6 +124,6 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
 
 impl<B: Body + Default> Default for ResponseBody<B> {
     fn default() -> Self {
-        Self { state: State::Unread(B::default()) }
+        Self { state: State::InPlace(B::default(), None) }
     }
 }

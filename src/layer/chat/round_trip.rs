@@ -36,7 +36,7 @@ pub struct RoundTrip {
     /// Set if a budget may refuse the request after the inner service has been given it.
     witness: Option<Witness>,
     /// The bytes still to come by `content-length`, for a caller that stops after the last one.
-    unread: Option<u64>,
+    pub(super) unread: Option<u64>,
     /// Whether a frame could not be shown to the reader.
     has_lost_frame: bool,
     /// Where the gateway that was called will say what it reports, if it did not know in the response's head.

@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     marker::PhantomData,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -145,8 +144,4 @@ impl<L> Clone for Handle<L> {
     }
 }
 
-impl<L> fmt::Debug for Handle<L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("recording", &self.is_recording()).finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Handle<L>);

@@ -38,14 +38,8 @@ impl<L, Req, Res> LevelLayer<L, Req, Res> {
     /// Describes each request's span with a closure. It is called with tracing off too, since the description
     /// may bring settings of its own.
     pub fn from_fn(describe: impl Fn(&Req) -> L + Send + Sync + 'static) -> Self {
-        Self {
-            describe: Arc::new(describe),
-            always_describes: true,
-            on_request: None,
-            on_response: None,
-            config: Config::new(),
-            mode: PhantomData,
-        }
+        let (describe, config) = (Arc::new(describe), Config::new());
+        Self { describe, always_describes: true, on_request: None, on_response: None, config, mode: PhantomData }
     }
 
     /// For a closure whose descriptions have no settings, budget or parent.
@@ -78,14 +72,20 @@ impl<L, Req, Res> LevelLayer<L, Req, Res> {
     pub fn http_body(self) -> LevelLayer<L, Req, Res, Frames> {
         self.in_mode()
     }
-
-    fn in_mode<M>(self) -> LevelLayer<L, Req, Res, M> {
-        let Self { describe, always_describes, on_request, on_response, config, .. } = self;
-        LevelLayer { describe, always_describes, on_request, on_response, config, mode: PhantomData }
-    }
 }
 
 impl<L, Req, Res, M> LevelLayer<L, Req, Res, M> {
+    fn in_mode<N>(&self) -> LevelLayer<L, Req, Res, N> {
+        LevelLayer {
+            describe: Arc::clone(&self.describe),
+            always_describes: self.always_describes,
+            on_request: self.on_request.clone(),
+            on_response: self.on_response.clone(),
+            config: self.config.clone(),
+            mode: PhantomData,
+        }
+    }
+
     /// Shows each request to `hook` once its span has started, to record content or attributes.
     pub fn on_request(mut self, hook: impl Fn(&Req, &Handle<L>) + Send + Sync + 'static) -> Self {
         self.on_request = followed_by(&self.on_request, hook);
@@ -106,14 +106,7 @@ impl<L, Req, Res, M> LevelLayer<L, Req, Res, M> {
 
 impl<L, Req, Res, M> Clone for LevelLayer<L, Req, Res, M> {
     fn clone(&self) -> Self {
-        Self {
-            describe: Arc::clone(&self.describe),
-            always_describes: self.always_describes,
-            on_request: self.on_request.clone(),
-            on_response: self.on_response.clone(),
-            config: self.config.clone(),
-            mode: PhantomData,
-        }
+        self.in_mode()
     }
 }
 

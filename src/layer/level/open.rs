@@ -92,7 +92,7 @@ impl LevelEnding<'_> {
         if !self.span.is_recording {
             return;
         }
-        let (mut attributes, sums) = (Attributes::with_capacity(12), &self.statement.sums);
+        let (mut attributes, sums) = (Attributes::passing(), &self.statement.sums);
         put_totals(&mut attributes, sums);
         put(&mut attributes, sums, &self.outcome);
         attributes.extend(self.noted);

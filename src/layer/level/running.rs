@@ -117,7 +117,7 @@ impl LevelSpan {
         let Some(caller) = caller.filter(|_| self.refusal.is_none()) else { return };
         let (Self { span, account, budgets, .. }, outer) = (&mut *self, Enclosing::of(&caller));
         account.join(outer.account.as_ref());
-        if let Some(mut inner) = open(account).with_notes(|it| place(&mut *it.state, span.config(), budgets, outer)) {
+        if let Some(mut inner) = open(account).with_notes(|it| place(&mut *it.state, &span.config, budgets, outer)) {
             inner.account = Some(Arc::clone(account));
             span.adopt(&caller, inner);
             self.is_due = true;

@@ -14,11 +14,14 @@ use crate::{
         ResponseHead,
         handshake::{self, Received},
     },
-    layer::call::{Call, INCOMPLETE, billing_duties},
+    layer::{
+        call::{Call, INCOMPLETE, billing_duties},
+        chunk_clock::ChunkClock,
+    },
     model::{CallFacts, CallKind, Destination, ModelRequest, Outcome},
     span::{Enclosing, Guard, Listeners, OpenSpan, Origin, current_context},
     unwind::lock,
-    usage::{Answer, BudgetExceeded, Claim, Duties},
+    usage::{Answer, BudgetExceeded, CallEvent, Claim, Duties, Sums},
     wire::socket::{Ended, Key, MAX_ENDED, Observer},
 };
 
@@ -139,7 +142,8 @@ impl Calls {
             } else {
                 call.enter_unasked(&span);
             }
-            Some(Response::start(call, span))
+            call.start_span(&mut span, true);
+            Some(Response { chunks: ChunkClock::new(&span, &call.facts, true), span, call })
         })
     }
 
@@ -151,7 +155,7 @@ impl Calls {
             return Err(BudgetExceeded::for_lack_of_budget());
         }
         if let Some(refusal) = outer.budgets.exhausted() {
-            outer.account.iter().for_each(|account| account.note_refusal());
+            outer.account.iter().for_each(|account| account.add(&Sums::default(), Some(CallEvent::Refused)));
             return Err(refusal);
         }
         self.is_media_allowed = true;

@@ -1,6 +1,6 @@
 //! Which spans are open, whose children they are, and what was counted beneath each.
 
-use std::collections::hash_map::Entry;
+use std::{collections::hash_map::Entry, mem::take};
 
 use foldhash::{HashMap, HashSet};
 use opentelemetry::{SpanId, TraceId};
@@ -27,6 +27,9 @@ pub(super) struct Counted {
 pub(super) struct Ancestry {
     traces: HashMap<TraceId, Trace>,
     spans: usize,
+    /// Most traces are small and short, so the room of one is kept for the next.
+    spare: HashMap<SpanId, Node>,
+    pub(super) spare_count: Option<Box<Counted>>,
 }
 
 #[derive(Default)]
@@ -60,7 +63,8 @@ impl Ancestry {
         if self.spans >= MAX_SPANS {
             return;
         }
-        let trace = self.traces.entry(trace).or_default();
+        let trace =
+            self.traces.entry(trace).or_insert_with(|| Trace { spans: take(&mut self.spare), ..Trace::default() });
         if let Entry::Vacant(entry) = trace.spans.entry(id) {
             entry.insert(Node { parent, position: trace.started, is_open: true, beneath: None });
             trace.started += 1;
@@ -88,7 +92,10 @@ impl Ancestry {
         let Entry::Occupied(mut entry) = self.traces.entry(trace) else { return };
         let trace = entry.get_mut();
         if trace.open == 0 {
-            self.spans -= entry.remove().spans.len();
+            self.spare = entry.remove().spans;
+            self.spans -= self.spare.len();
+            self.spare.clear();
+            self.spare.shrink_to(SPARE_SPANS);
         } else if trace.spans.len() > 2 * (trace.open + trace.kept) + SPARE_SPANS {
             self.spans -= trace.spans.len();
             trace.forget_ended();
@@ -120,7 +127,11 @@ impl Ancestry {
         for _ in 0..trace.spans.len() {
             let Some(node) = trace.spans.get_mut(&parent).filter(|_| Some(parent) != end) else { return };
             if node.is_open {
-                let beneath = node.beneath.get_or_insert_default();
+                let beneath = node.beneath.get_or_insert_with(|| {
+                    let mut zero = self.spare_count.take().unwrap_or_default();
+                    *zero = Counted::default();
+                    zero
+                });
                 beneath.usage += &counted.usage;
                 beneath.partial |= counted.partial;
                 beneath.foreign += &counted.foreign;

@@ -77,6 +77,7 @@ impl<P: SpanProcessor> SpanProcessor for UsageDedupProcessor<P> {
             }
         }
         ancestry.tidy(trace);
+        ancestry.spare_count = beneath.or(ancestry.spare_count.take());
         drop(ancestry);
         self.inner.on_end(span);
     }

@@ -1,12 +1,17 @@
 //! Spans as they wait for OTLP, and the request that carries them.
 
-use std::mem;
+use std::{
+    cell::Cell,
+    mem,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
-use opentelemetry::InstrumentationScope;
+use bytes::{Bytes, BytesMut};
+use opentelemetry::{InstrumentationScope, SpanId, trace::Status};
 use opentelemetry_proto::{
     tonic::{
         resource::v1::Resource as ResourceMessage,
-        trace::v1::{ResourceSpans, ScopeSpans, Span},
+        trace::v1::{ResourceSpans, ScopeSpans, Span, SpanFlags, span::SpanKind},
     },
     transform::common::tonic::ResourceAttributesWithSchema,
 };
@@ -15,15 +20,24 @@ use opentelemetry_sdk::trace::SpanData;
 use super::protobuf::Writer;
 use crate::sdk::queue::{Item, Weight};
 
-// The numbers of `ResourceSpans.scope_spans`, `ScopeSpans.spans` and `Span.attributes`.
+// The numbers of `ResourceSpans.scope_spans`, `ScopeSpans.spans` and the fields of `Span`.
 const SCOPE_SPANS: u8 = 2;
 const SPANS: u8 = 2;
+const TRACE_ID: u8 = 1;
+const SPAN_ID: u8 = 2;
+const PARENT_SPAN_ID: u8 = 4;
+const NAME: u8 = 5;
 const ATTRIBUTES: u8 = 9;
+
+/// A thread's spans wait side by side in chunks of this size, so that few of them allocate.
+const CHUNK_BYTES: usize = 16 << 10;
+
+thread_local!(static SPARE: Cell<(Writer, BytesMut)> = Cell::default());
 
 pub(in crate::sdk) enum QueuedSpan {
     /// Encoded as it ended. Its many small allocations are then freed on the thread that made them, which is far
     /// cheaper than on the exporter's, and a retry encodes nothing again.
-    Encoded { scope: InstrumentationScope, field: Vec<u8>, weight: Weight },
+    Encoded { scope: InstrumentationScope, field: Bytes, weight: Weight },
     /// A span with content, which it may have to shed, and which takes too long to copy while a call waits.
     Whole(Box<SpanData>),
 }
@@ -35,10 +49,17 @@ impl From<SpanData> for QueuedSpan {
             return Self::Whole(Box::new(span));
         }
         let scope = span.instrumentation_scope.clone();
-        // The weight counts the struct itself too, of which only ids and times are sent.
-        let mut writer = Writer(Vec::with_capacity(weight.bytes - size_of::<SpanData>() / 2));
+        let (mut writer, mut chunk) = SPARE.try_with(Cell::take).unwrap_or_default();
         write_span(&mut writer, span);
-        Self::Encoded { scope, field: writer.0, weight }
+        if chunk.capacity() < writer.0.len() {
+            chunk = BytesMut::with_capacity(CHUNK_BYTES.max(writer.0.len()));
+        }
+        chunk.extend_from_slice(&writer.0);
+        let field = chunk.split().freeze();
+        writer.0.clear();
+        writer.0.shrink_to(CHUNK_BYTES);
+        _ = SPARE.try_with(|spare| spare.set((writer, chunk)));
+        Self::Encoded { scope, field, weight }
     }
 }
 
@@ -73,11 +94,34 @@ impl QueuedSpan {
     }
 }
 
+/// The library's message would copy the ids and the name to the heap, so a plain span is written without it.
 fn write_span(writer: &mut Writer, mut span: SpanData) {
     let attributes = mem::take(&mut span.attributes);
     writer.message(SPANS, |writer| {
-        writer.fields_of(&Span::from(span));
         attributes.iter().for_each(|attribute| writer.attribute(ATTRIBUTES, attribute));
+        let has_lost_parts = span.events.dropped_count > 0 || span.links.dropped_count > 0;
+        if span.status != Status::Unset || !span.events.is_empty() || !span.links.is_empty() || has_lost_parts {
+            return writer.fields_of(&Span::from(span));
+        }
+        let (ids, parent) = (&span.span_context, span.parent_span_id);
+        writer.bytes(TRACE_ID, &ids.trace_id().to_bytes());
+        writer.bytes(SPAN_ID, &ids.span_id().to_bytes());
+        if parent != SpanId::INVALID {
+            writer.bytes(PARENT_SPAN_ID, &parent.to_bytes());
+        }
+        writer.bytes(NAME, span.name.as_bytes());
+        let nanoseconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let remoteness = if span.parent_span_is_remote { SpanFlags::ContextIsRemoteMask as u32 } else { 0 };
+        writer.fields_of(&Span {
+            trace_state: ids.trace_state().header(),
+            flags: u32::from(ids.trace_flags().to_u8()) | SpanFlags::ContextHasIsRemoteMask as u32 | remoteness,
+            kind: SpanKind::from(span.span_kind.clone()) as i32,
+            start_time_unix_nano: nanoseconds(span.start_time),
+            end_time_unix_nano: nanoseconds(span.end_time),
+            dropped_attributes_count: span.dropped_attributes_count,
+            status: Some(Default::default()),
+            ..Span::default()
+        });
     });
 }
 
@@ -110,12 +154,12 @@ pub(super) fn request(resource: &ResourceAttributesWithSchema, spans: &[QueuedSp
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, UNIX_EPOCH};
+    use std::time::Duration;
 
     use fastrand::Rng;
     use opentelemetry::{
         Array, KeyValue, Value,
-        trace::{Event, Link, SpanContext, SpanKind, Status, TraceFlags, TraceState},
+        trace::{Event, Link, SpanContext, SpanKind, TraceFlags, TraceState},
     };
     use opentelemetry_proto::{
         tonic::collector::trace::v1::ExportTraceServiceRequest,

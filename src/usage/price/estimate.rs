@@ -71,14 +71,15 @@ impl Evidence<'_> {
 
     fn output(&self) -> u64 {
         let Self { request, reported, output, .. } = *self;
-        let unseen = request.max_tokens.map_or(UNSEEN_OUTPUT, |most| most.min(ALLOWANCE)) * request.choices();
+        let unseen = request.max_tokens.unwrap_or(UNSEEN_OUTPUT).min(MAX_COUNT) * request.choices();
         let Some(OutputSize { chunks, bytes }) = output else { return unseen };
         let bytes_per_token = if reported.model.contains("claude") { 3.0 } else { 4.5 };
         let echoed_settings = if !request.stream && request.openai_api_type == Some("responses") { 1_000 } else { 0 };
         let shown = chunks.max((bytes.saturating_sub(echoed_settings) as f64 / bytes_per_token) as u64);
         let reasons = matches!(request.reasoning_level.as_deref(), Some("medium" | "high" | "xhigh" | "max"));
         let hidden_reasoning = if reasons && reported.usage.reasoning_tokens.is_none() { 400 } else { 0 };
-        (shown + hidden_reasoning).min(request.max_tokens.unwrap_or(u64::MAX).saturating_mul(request.choices()))
+        (shown.max(bytes.min(1)) + hidden_reasoning)
+            .min(request.max_tokens.unwrap_or(u64::MAX).saturating_mul(request.choices()))
     }
 }
 
@@ -160,7 +161,9 @@ impl Pricing<'_> {
                 Ok(whole) => whole,
                 Err(_) if !needs_price => return has_tokens.then_some(missing),
                 Err(of_tokens) => {
-                    (self.warn)(&format!("{:?} has no price, {ADVICE}", billed.model));
+                    let model =
+                        if billed.model.is_empty() { "a nameless model".into() } else { format!("{:?}", billed.model) };
+                    (self.warn)(&format!("{model} has no price, {ADVICE}"));
                     missing.is_at_fallback_price = true;
                     let of_units = self.at_fallback(&Usage::default(), &item.units);
                     of_tokens.unwrap_or_else(|| self.at_fallback(&usage, &no_units)) + of_units

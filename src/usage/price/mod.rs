@@ -76,15 +76,9 @@ impl Pricing<'_> {
 }
 
 fn unpriced_items(facts: &CallFacts, response: &ModelResponse) -> Vec<UsageItem> {
-    let item = |model, charge, tokens, units| UsageItem {
-        model,
-        charge,
-        tokens,
-        units,
-        cost_usd: None,
-        cost_source: None,
-        price_date: None,
-    };
+    let (cost_usd, cost_source, price_date) = (None, None, None);
+    let item =
+        |model, charge, tokens, units| UsageItem { model, charge, tokens, units, cost_usd, cost_source, price_date };
     let mut items = Vec::with_capacity(response.breakdown.len().max(1) + response.charges.len());
     items.extend(
         response.breakdown.iter().map(|(model, usage)| item(Some(model.clone()), None, *usage, Units::default())),

@@ -103,7 +103,7 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
             }
             b"usage_breakdown" => groq::read_breakdown(value, reply),
             b"system_fingerprint" if response.system_fingerprint.is_none() => {
-                response.system_fingerprint = value.label()
+                response.system_fingerprint = value.name().map(Into::into)
             }
             // A stream may start with the tier that was asked for, and end with the one that was used.
             b"service_tier" if response.service_tier.as_deref().map(str::as_bytes) != Some(value.bytes()) => {

@@ -1,6 +1,6 @@
 //! What the next response is asked with.
 
-use crate::model::{Message, ModelRequest, Operation};
+use crate::model::{Message, ModelRequest, Operation, Usage, plausible::MAX_COUNT};
 
 /// The most content that is kept between two responses. Later messages are left out.
 const MAX_BYTES: usize = 4 << 20;
@@ -23,6 +23,15 @@ impl History {
         self.size = self.size.saturating_add(size);
         if self.size <= MAX_BYTES {
             self.request.input.messages.extend(messages);
+        }
+    }
+
+    /// The server keeps the conversation, and bills it again as each response's input. Holds and estimates need its size.
+    pub(super) fn note_bill(&mut self, usage: &Usage) {
+        const BYTES_PER_TOKEN: u64 = 5;
+        if let Some(input) = usage.input_tokens {
+            let tokens = input.saturating_add(usage.output_tokens.unwrap_or(0)).min(MAX_COUNT);
+            self.request.terms.text_bytes = tokens * BYTES_PER_TOKEN;
         }
     }
 

@@ -88,7 +88,9 @@ impl Live {
         }
         open[0].read(data, observer);
         if has_usage || is_error || (is_complete && !is_whole) {
-            observer.end(open.take(0, Ending::of_last_event(is_whole)));
+            let ended = open.take(0, Ending::of_last_event(is_whole));
+            self.history.note_bill(&ended.response.usage);
+            observer.end(ended);
         } else {
             open[0].is_finished |= is_complete;
         }

@@ -155,6 +155,7 @@ impl Realtime {
         }
         // xAI has a fee for each text message, which no reply counts.
         ended.response.has_unmeasured_charge |= total_seconds.is_some() || self.is_voice_live;
+        self.history.note_bill(&ended.response.usage);
         observer.end(ended);
     }
 

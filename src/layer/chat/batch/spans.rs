@@ -1,5 +1,7 @@
 //! One span for each model in a download, with the sum of its results.
 
+use std::ops::Add;
+
 use opentelemetry::trace::SpanContext;
 
 use crate::{
@@ -8,7 +10,7 @@ use crate::{
         call::{self, FinishedCall},
         names,
     },
-    model::{CallEnding, CallFacts, ModalityTokens, ModelResponse, Outcome, Units, Usage, UsageOwner},
+    model::{CallEnding, CallFacts, ModalityTokens, ModelResponse, Outcome, UsageOwner},
     span::OpenSpan,
     usage::{Estimate, UsageItem, UsageRecord},
 };
@@ -82,8 +84,8 @@ impl ModelSpan {
         let mut start = call::span_start(&facts, item.model.as_deref());
         call::put_operation(&mut start.attributes, &facts, settings.conventions);
         call::put_request(&mut start.attributes, &facts, settings);
-        let (config, listeners) = (download.config().clone(), download.listeners.clone());
-        let mut span = OpenSpan::new(config, listeners, &download.context, download.outer().clone());
+        let (config, listeners) = (download.config.clone(), download.listeners.clone());
+        let mut span = OpenSpan::new(config, listeners, &download.context, download.outer.clone());
         span.start(start);
         let sum = UsageRecord { response_id: None, estimate: None, items: vec![item.clone()], ..call.record.clone() };
         Self { span, facts, sum, results: 0, missed: 0, replaced: None, gap: None, has_rest: false }
@@ -95,7 +97,7 @@ impl ModelSpan {
         let mut response = ModelResponse { model: facts.request.model.clone(), ..ModelResponse::default() };
         let ending = CallEnding { gap: *gap, ..CallEnding::default() };
         let call = FinishedCall { facts, response: &response, record: sum, ending, outcome, owner };
-        let mut attributes = Attributes::with_capacity(12);
+        let mut attributes = Attributes::passing();
         call::put_response(&mut attributes, &call, span.listeners.settings.conventions);
         call::put_response_texts(&mut attributes, facts, &mut response, None);
         call::put_replaced_estimate(&mut attributes, *replaced);
@@ -106,55 +108,34 @@ impl ModelSpan {
     }
 }
 
+/// No plausible count is over a billion, so no sum of a download overflows.
+macro_rules! add_fields {
+    ($sum:expr, $more:expr, $add:path: $($field:ident),*) => {$($sum.$field = $add($sum.$field, $more.$field);)*};
+}
+
 fn add_item(sum: &mut UsageItem, item: &UsageItem) {
-    sum.tokens = add_tokens(sum.tokens, item.tokens);
-    sum.units = add_units(sum.units, item.units);
+    let (tokens, more) = (&mut sum.tokens, item.tokens);
+    add_fields!(tokens, more, add_known: input_tokens, output_tokens, reasoning_tokens);
+    add_fields!(tokens, more, add_known: cache_read_tokens, cache_write_tokens, cache_write_1h_tokens);
+    add_fields!(tokens, more, add_shares: text, image, audio, video);
+    add_fields!(sum.units, item.units, Add::add: web_searches, file_searches, search_units, images, pages);
+    add_fields!(sum.units, item.units, Add::add: characters, audio_seconds, video_seconds);
     sum.cost_usd = sum.cost_usd.zip(item.cost_usd).map(|(sum, cost)| sum + cost);
     if (sum.cost_source, sum.price_date) != (item.cost_source, item.price_date) {
         (sum.cost_source, sum.price_date) = (None, None);
     }
 }
 
-fn add_estimates(a: Estimate, b: Estimate) -> Estimate {
-    let cost_usd = a.cost_usd.into_iter().chain(b.cost_usd).reduce(|a, b| a + b);
-    Estimate {
-        input_tokens: a.input_tokens + b.input_tokens,
-        output_tokens: a.output_tokens + b.output_tokens,
-        cost_usd,
-        ..a
-    }
+fn add_estimates(mut sum: Estimate, more: Estimate) -> Estimate {
+    add_fields!(sum, more, Add::add: input_tokens, output_tokens);
+    Estimate { cost_usd: add_known(sum.cost_usd, more.cost_usd), ..sum }
 }
 
-fn add_tokens(a: Usage, b: Usage) -> Usage {
-    let add = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
-    let add_shares = |a: ModalityTokens, b: ModalityTokens| ModalityTokens {
-        input: a.input.saturating_add(b.input),
-        output: a.output.saturating_add(b.output),
-        cache_read: a.cache_read.saturating_add(b.cache_read),
-    };
-    Usage {
-        input_tokens: add(a.input_tokens, b.input_tokens),
-        output_tokens: add(a.output_tokens, b.output_tokens),
-        cache_read_tokens: add(a.cache_read_tokens, b.cache_read_tokens),
-        cache_write_tokens: add(a.cache_write_tokens, b.cache_write_tokens),
-        cache_write_1h_tokens: add(a.cache_write_1h_tokens, b.cache_write_1h_tokens),
-        reasoning_tokens: add(a.reasoning_tokens, b.reasoning_tokens),
-        text: add_shares(a.text, b.text),
-        image: add_shares(a.image, b.image),
-        audio: add_shares(a.audio, b.audio),
-        video: add_shares(a.video, b.video),
-    }
+fn add_shares(mut sum: ModalityTokens, more: ModalityTokens) -> ModalityTokens {
+    add_fields!(sum, more, Add::add: input, output, cache_read);
+    sum
 }
 
-fn add_units(a: Units, b: Units) -> Units {
-    Units {
-        web_searches: a.web_searches.saturating_add(b.web_searches),
-        file_searches: a.file_searches.saturating_add(b.file_searches),
-        images: a.images.saturating_add(b.images),
-        audio_seconds: a.audio_seconds + b.audio_seconds,
-        characters: a.characters.saturating_add(b.characters),
-        pages: a.pages.saturating_add(b.pages),
-        video_seconds: a.video_seconds + b.video_seconds,
-        search_units: a.search_units.saturating_add(b.search_units),
-    }
+fn add_known<T: Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter().chain(b).reduce(Add::add)
 }
