@@ -13,7 +13,6 @@ use crate::{
 
 /// Enough for the start and the end of an ordinary span.
 const USUAL_ATTRIBUTES: usize = 18;
-const COST_AND_SCOPE: usize = if cfg!(feature = "prices") { 6 } else { 0 };
 
 /// All that is known of a model call that has ended. Usage and cost are read from the record alone.
 #[derive(Clone, Copy)]
@@ -54,9 +53,7 @@ pub(crate) fn span_name(facts: &CallFacts, model: Option<&str>) -> Cow<'static, 
 
 /// The start of a call's span, with what the URL tells.
 pub(crate) fn span_start(facts: &CallFacts, model: Option<&str>) -> SpanStart {
-    // A stream is open for long, so it takes no room that only its end needs.
-    let mut attributes =
-        Attributes::with_capacity(USUAL_ATTRIBUTES + if facts.request.stream { 0 } else { COST_AND_SCOPE });
+    let mut attributes = Attributes::with_capacity(USUAL_ATTRIBUTES);
     put_destination(&mut attributes, &facts.destination);
     let kind = if facts.is_in_process() { SpanKind::Internal } else { SpanKind::Client };
     SpanStart { name: span_name(facts, model), kind, attributes, has_handle: facts.is_described() }

@@ -217,7 +217,9 @@ impl Claim {
         let of_line = billing.difference(billed | estimated.when(!view.has_bill)).when(view.may_be_billed);
         let mut settled = Settled { duties: (of_exchange | of_line).difference(others), ..Settled::default() };
 
-        let mut sums = if settled.duties.intersects(Duties::TOTALS) { Sums::of(record) } else { Sums::default() };
+        let is_summed = view.payer.account.is_some() || !view.payer.budgets.is_empty() || !estimated.is_empty();
+        let mut sums =
+            if is_summed && settled.duties.intersects(Duties::TOTALS) { Sums::of(record) } else { Sums::default() };
         if !view.has_bill && settled.duties.intersects(Duties::BILLING) {
             line.note_estimate(record, &sums, settled.duties, &view);
         } else if view.has_bill && estimated != Duties::empty() {

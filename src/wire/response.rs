@@ -81,7 +81,7 @@ impl Framing {
             Replies::Json => Self::Unknown,
             _ if !status.is_success() => Self::Unknown,
             Replies::Unknown => Self::Opaque,
-            Replies::JsonOrMedia if label != Label::Other => Self::Unknown,
+            Replies::JsonOrMedia if label.is_stream() => Self::Unknown,
             Replies::JsonOrMedia if sniff::is_labelled_as_media(headers) => Self::Opaque,
             Replies::JsonOrMedia => Self::Undecided(Opening::default()),
         }
@@ -91,18 +91,24 @@ impl Framing {
 /// What `content-type` claims, for when the bytes cannot tell.
 #[derive(Clone, Copy, PartialEq)]
 enum Label {
+    Json,
     JsonLines,
     Events,
     Other,
 }
 
 impl Label {
+    fn is_stream(self) -> bool {
+        matches!(self, Self::JsonLines | Self::Events)
+    }
+
     fn of(headers: &HeaderMap) -> Self {
         let value = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
         if value == b"application/json" {
-            return Self::Other;
+            return Self::Json;
         }
         match value.split(|&byte| byte == b';').next().unwrap_or_default() {
+            b"application/json" => Self::Json,
             b"text/event-stream" | b"application/vnd.amazon.eventstream" => Self::Events,
             b"application/x-ndjson" | b"application/ndjson" | b"application/stream+json" => Self::JsonLines,
             b"application/jsonl" | b"application/jsonlines" | b"application/x-jsonlines" => Self::JsonLines,
@@ -150,6 +156,10 @@ impl ResponseReader {
         Progress { output_chunks: body.interpreter.take_output_chunks(), complete: body.interpreter.is_complete() }
     }
 
+    pub(crate) fn is_labelled_as_json(&self) -> bool {
+        self.0.body.label == Label::Json
+    }
+
     pub(crate) fn has_finish_reason(&self) -> bool {
         self.0.body.interpreter.may_end()
     }
@@ -179,7 +189,7 @@ impl ResponseReader {
         };
         let is_malformed = ending == Ending::Unreadable && end == End::Clean && !interpreter.has_failed();
         let gap = decoder.gap().or(interpreter.first_gap()).or(is_malformed.then_some(Gap::Malformed));
-        let streamed = interpreter.has_events() || (body.label != Label::Other && !interpreter.has_document());
+        let streamed = interpreter.has_events() || (body.label.is_stream() && !interpreter.has_document());
         let output = (!is_unreadable && (streamed || !cut_short)).then(|| interpreter.output_size());
         ResponseReading { response: interpreter.finish(), streamed, cut_short, gap, output }
     }
@@ -279,7 +289,7 @@ impl Body {
         let midway_if = |is_midway| if is_midway { Ending::Midway } else { Ending::BetweenEvents };
         match &mut self.framing {
             _ if interpreter.is_complete() => Ending::BetweenEvents,
-            Framing::Unknown if self.label != Label::Other => Ending::Midway,
+            Framing::Unknown if self.label.is_stream() => Ending::Midway,
             Framing::Unknown | Framing::Unreadable => Ending::Unreadable,
             Framing::Undecided(_) | Framing::Opaque => Ending::Opaque,
             Framing::Document => {

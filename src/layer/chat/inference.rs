@@ -49,7 +49,7 @@ pub(super) struct Inference {
     pub(super) is_in_doubt: bool,
     pub(super) stream_usage: StreamUsage,
     ending: CallEnding,
-    reader: Option<(ResponseReader, ChunkClock)>,
+    pub(super) reader: Option<(ResponseReader, ChunkClock)>,
 }
 
 impl Inference {

@@ -65,9 +65,11 @@ crate::model::opaque_debug!(ResponseBody<B>);
 
 impl<B: Body<Error: TracedError> + Send + 'static> ResponseBody<B> {
     pub(crate) fn new(body: B, call: ChatCall) -> Self {
-        let may_stream = call.get().is_some_and(|it| it.unread.is_none() || it.call.facts.request.stream);
+        let reader =
+            call.get().filter(|it| !it.call.facts.request.stream).and_then(|it| it.inference()?.reader.as_ref());
+        let is_document = reader.is_some_and(|(reader, _)| reader.is_labelled_as_json());
         let state = match Reading::new(call, body.is_end_stream()) {
-            reading if !may_stream => State::InPlace(body, reading),
+            reading if is_document || reading.is_none() => State::InPlace(body, reading),
             reading => State::Read { body: Some(Box::pin(body)), reading, read_on: super::read_on::read_on },
         };
         Self { state }

@@ -36,12 +36,12 @@ pub struct RoundTrip {
     /// Set if a budget may refuse the request after the inner service has been given it.
     witness: Option<Witness>,
     /// The bytes still to come by `content-length`, for a caller that stops after the last one.
-    pub(super) unread: Option<u64>,
+    unread: Option<u64>,
     /// Whether a frame could not be shown to the reader.
     has_lost_frame: bool,
     /// Where the gateway that was called will say what it reports, if it did not know in the response's head.
     pub(super) later: Option<Later>,
-    comments: CommentReader,
+    comments: Option<Box<CommentReader>>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "a round trip is boxed, and nearly always an inference")]
@@ -64,7 +64,7 @@ impl RoundTrip {
         let is_offered = is_internal && !matches!(purpose, Purpose::BatchOrder);
         handshake::offer(request.headers_mut(), is_offered.then_some(call.facts.request.operation));
         let span = OpenSpan::new(config.clone(), listeners, parent, purpose.inside(&call, parent));
-        let comments = CommentReader::default();
+        let comments = None;
         Self { span, call, purpose, is_internal, witness, unread: None, has_lost_frame: false, later: None, comments }
     }
 
@@ -145,7 +145,7 @@ impl RoundTrip {
     #[cold]
     fn read_comments(&mut self, data: &impl Buf) {
         let mut answers = Vec::new();
-        for_each_slice(data, |bytes| self.comments.feed(bytes, |answer| answers.push(answer)));
+        for_each_slice(data, |bytes| self.comments.get_or_insert_default().feed(bytes, |answer| answers.push(answer)));
         answers.into_iter().for_each(|answer| self.hear(answer));
     }
 }

@@ -17,11 +17,12 @@ use crate::{
 };
 
 /// A level's span, and the context for the code inside it.
+#[allow(clippy::large_enum_variant, reason = "a box would cost each level an allocation")]
 #[allow(missing_debug_implementations, private_interfaces, reason = "no user can name it")]
 pub enum Running {
     /// With nobody listening there is only the context.
     Unheard(Option<Context>),
-    Heard(Box<LevelSpan>),
+    Heard(LevelSpan),
 }
 
 pub(super) struct LevelSpan {
@@ -64,7 +65,7 @@ impl Running {
         let (is_due, has_ended) = (true, false);
         let level =
             LevelSpan { span, tracing_span, account, budgets, is_streamed, is_model_call, is_due, has_ended, refusal };
-        Self::Heard(Box::new(level))
+        Self::Heard(level)
     }
 
     pub(super) fn level(&self) -> Option<&LevelSpan> {

@@ -182,9 +182,33 @@ impl Builder {
         if self.has_key() {
             return self.fail(Gap::Malformed);
         }
-        self.level.summary |= key_bit(key);
-        self.key = Span::new(start + 1, start + 1 + key.len());
+        self.key = self.note_key(start + 1, key);
         Next::Read
+    }
+
+    #[inline(always)]
+    pub(super) fn note_key(&mut self, start: usize, key: &[u8]) -> Span {
+        self.level.summary |= key_bit(key);
+        Span::new(start, start + key.len())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_object(&self) -> bool {
+        self.level.kind == Kind::Object
+    }
+
+    /// Opens a container for a reader that has taken the key by itself. It gives `Count` for an array of which only the
+    /// first element is wanted.
+    #[inline(always)]
+    pub(super) fn open_member(&mut self, text: &[u8], nodes: &mut Vec<Node>, key: Span, mark: u8) -> Next {
+        self.key = key;
+        let next = self.open(text, nodes, mark);
+        if mark == b'[' && matches!(self.level.shape, Shape::First) { Next::Count } else { next }
+    }
+
+    /// Forgets what has been built.
+    pub(super) fn restart(&mut self) {
+        self.reset(self.outer.first().unwrap_or(&self.level).shape, self.content);
     }
 
     #[inline(always)]
@@ -251,7 +275,7 @@ impl Builder {
     }
 
     #[inline(always)]
-    fn close(&mut self, nodes: &mut [Node], mark: u8) -> Next {
+    pub(super) fn close(&mut self, nodes: &mut [Node], mark: u8) -> Next {
         if (mark == b'}') != (self.level.kind == Kind::Object) || self.has_key() {
             return self.fail(Gap::Malformed);
         }

@@ -13,6 +13,7 @@ mod tape;
 #[cfg(test)]
 mod tests;
 mod value;
+mod whole;
 mod write;
 
 pub(super) use parser::Parser;

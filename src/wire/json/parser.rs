@@ -9,6 +9,7 @@ use super::{
     scan::{BLOCK, Block, Depth, Strings},
     skip::{quiet_run, skip_blocks, string_run},
     tape::Tape,
+    whole,
 };
 use crate::wire::Gap;
 
@@ -78,6 +79,11 @@ impl Parser {
         if self.stage == Stage::Before {
             input = &input[input.iter().position(|&byte| !Self::is_padding(byte))?..];
             self.stage = if matches!(input[0], b'{' | b'[') { Stage::Inside } else { self.fail(Gap::Malformed) };
+            let may_be_whole = input.len() <= whole::MAX_LEN && matches!(input.trim_ascii_end(), [b'{', .., b'}']);
+            if may_be_whole && let Some(end) = self.read_whole(input) {
+                self.stage = Stage::Done;
+                return Some(&input[end..]);
+            }
         }
         if self.stage != Stage::Inside {
             return Some(input);
@@ -92,6 +98,19 @@ impl Parser {
             }
             None => None,
         }
+    }
+
+    fn read_whole(&mut self, input: &[u8]) -> Option<usize> {
+        let Self { tape: Tape { text, nodes }, builder, .. } = self;
+        text.extend_from_slice(input);
+        text.extend_from_slice(&[0; whole::PADDING]);
+        let end = dispatch!(Level::new(), simd => whole::read(simd, builder, text, nodes));
+        if end.is_none() {
+            text.clear();
+            nodes.clear();
+            builder.restart();
+        }
+        end
     }
 
     /// White space, or part of a byte-order mark.
@@ -122,6 +141,11 @@ impl Parser {
     /// The bytes that the document takes here.
     pub(super) fn kept(&self) -> usize {
         self.tape.text.len() + size_of_val(self.tape.nodes.as_slice())
+    }
+
+    #[cfg(test)]
+    pub(super) fn was_read_whole(&self) -> bool {
+        self.is_done() && self.builder.piece == 0
     }
 
     fn fail(&mut self, gap: Gap) -> Stage {

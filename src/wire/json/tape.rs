@@ -69,5 +69,5 @@ impl Node {
 /// A one-bit hash, which answers most look-ups of absent keys without a search.
 #[inline(always)]
 pub(super) fn key_bit(key: &[u8]) -> u64 {
-    1 << ((key.len() * 5 + usize::from(key.first().copied().unwrap_or(0)) * 3) % 64)
+    1 << ((key.len() * 5 + usize::from(key.first().copied().unwrap_or(0))) % 64)
 }

@@ -85,6 +85,32 @@ fn damaged_documents_read_the_same_in_any_frames() {
 }
 
 #[test]
+fn a_document_in_one_piece_has_the_same_nodes_as_one_in_two() {
+    const MIXED: Shape =
+        Shape::Fields(&[("", Shape::List), ("word", Shape::Skip), (" ", Shape::All), (":", Shape::First)]);
+    let (mut random, mut in_fast_lane) = (Rng::with_seed(6), 0);
+    for round in 0..3000 {
+        let document = object(&mut random, round % 3);
+        let mut text = if round % 2 == 0 { format!("{document}") } else { format!("{document:#}") }.into_bytes();
+        for _ in 0..random.usize(..3) {
+            let at = random.usize(..text.len());
+            text[at] = *random.choice(b"\"\\{}[]:, n1\0\xFF").unwrap();
+        }
+        for (shape, content) in [(&Shape::All, false), (&Shape::FLAT, false), (&MIXED, false), (&MIXED, true)] {
+            let [whole, cut] = [text.len(), 1].map(|first| {
+                let mut parser = Parser::new(shape, content);
+                let rest = parser.feed(&text[..first]).map(|rest| first - rest.len());
+                let end = rest.or_else(|| parser.feed(&text[first..]).map(|rest| text.len() - rest.len()));
+                in_fast_lane += usize::from(parser.was_read_whole());
+                (end, parser.gap(), parser.root().size(), parser.root().to_serde())
+            });
+            assert_eq!(whole, cut, "{}", String::from_utf8_lossy(&text));
+        }
+    }
+    assert!((4000..11_000).contains(&in_fast_lane), "{in_fast_lane} of 12,000 took the fast lane");
+}
+
+#[test]
 fn text_is_valid_and_agrees_with_serde_json_where_the_input_was() {
     let mut random = Rng::with_seed(3);
     let valid: [&[u8]; 7] = [br"\n", br"\\", br"\u00e9", br"\ud83d\ude00", b"plain words", br#"\""#, br"\b\f\r\t\/;b"];
