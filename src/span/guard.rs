@@ -35,7 +35,7 @@ impl<T: Finish> Guard<T> {
     /// If `start` panics or gives nothing, the call goes on untraced.
     #[inline]
     pub(crate) fn start(start: impl FnOnce() -> Option<T>) -> Self {
-        Self(contain(|| start().map(Box::new)).flatten())
+        Self(contain(|| Some(Box::new(start()?))).flatten())
     }
 
     pub(crate) fn get(&self) -> Option<&T> {

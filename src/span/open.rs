@@ -55,7 +55,7 @@ struct StartedWith {
 
 impl OpenSpan {
     /// Starts the clock, but not yet the span. `inner` is what the layer establishes for the code inside it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(config: Config, listeners: Listeners, parent: &Context, inner: Enclosing) -> Self {
         let (context, outer) = (inner.enter(parent), Enclosing::of(parent).clone());
         let knows_caller = AtomicBool::new(!super::caller_may_differ());

@@ -123,8 +123,10 @@ impl ResponseReader {
         let framing = Framing::at_start(call, status, headers, label);
         // Allocating first lets the state be built in place.
         let place = Box::new_uninit();
-        let body = Body { framing, label, interpreter: Interpreter::new(call, status, detail) };
-        let mut state = Box::write(place, State { decoder, body });
+        let mut state = Box::write(
+            place,
+            State { decoder, body: Body { framing, label, interpreter: Interpreter::new(call, status, detail) } },
+        );
         state.body.interpreter.read_headers(headers);
         if status.is_success() && matches!(call.dialect, Dialect::BuiltIn(codec) if codec.replies == Replies::Unknown) {
             state.body.interpreter.gap(Gap::UnknownFormat);

@@ -61,7 +61,7 @@ enum Admission {
 }
 
 impl Call {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(mut facts: CallFacts) -> Self {
         facts.request.keep_plausible();
         Self {

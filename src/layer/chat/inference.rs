@@ -54,7 +54,7 @@ pub(super) struct Inference {
 
 impl Inference {
     /// `None` if the body shows that this is no model call.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_request(
         Routed { endpoint, destination, stream_usage, needs_shape, line }: Routed,
         request: &mut impl Inspect,

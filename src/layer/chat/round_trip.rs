@@ -54,7 +54,7 @@ pub(super) enum Purpose {
 }
 
 impl RoundTrip {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         (call, purpose, witness): (Call, Purpose, Option<Witness>),
         request: &mut impl RequestHead,

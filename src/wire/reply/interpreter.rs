@@ -43,7 +43,7 @@ pub(in crate::wire) struct Interpreter {
 }
 
 impl Interpreter {
-    #[inline]
+    #[inline(always)]
     pub(in crate::wire) fn new(call: &Endpoint, status: StatusCode, detail: Detail) -> Self {
         Self {
             dialect: call.dialect.clone(),
