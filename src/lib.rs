@@ -145,7 +145,7 @@ pub mod service {
             http_span::{HttpSpan, HttpSpanCall},
             level::{Frames, Items, LevelCall, Streamed, Traced, TryItems, Whole},
             propagate::{Propagate, PropagateCall},
-            scope::{Scoped, Served},
+            scope::Scoped,
             served_body::ServedBody,
         },
         span::{ResponseFuture, TracedError},

@@ -74,12 +74,11 @@ impl<S: Service<R>, R> Service<R> for Attempted<S> {
 }
 
 /// One pass of an [`Attempt`].
+#[derive(Debug)]
 pub struct Pass {
     attempt: Attempt,
     account: Option<Arc<Account>>,
 }
-
-crate::model::opaque_debug!(Pass);
 
 /// The holder of an attempt's account.
 struct OpenAttempt {
@@ -96,10 +95,9 @@ impl Pass {
         let outer = owner.holder.downcast_ref::<OpenAttempt>();
         let number = self.attempt.fallback.map(|nth| nth.saturating_add(1)).or(outer.map(|outer| outer.number));
         let number = number.unwrap_or(1);
-        let account =
-            Account::open(Some(owner), None, OpenAttempt { number, latest: Mutex::new(Some(Default::default())) });
+        let account = Account::open(Some(owner), None, OpenAttempt { number, latest: Mutex::new(Some(None)) });
 
-        let replace = |latest: &mut LatestAttempt| latest.0.replace(Arc::clone(&account));
+        let replace = |latest: &mut LatestAttempt| latest.replace(Arc::clone(&account));
         let previous = match outer {
             Some(outer) => lock(&outer.latest).as_mut().and_then(replace),
             None => node.edit(|node: &mut NodeState| replace(&mut node.latest_attempt)).flatten(),

@@ -9,7 +9,7 @@ use super::wrapper::service_of;
 use crate::{
     http::ResponseHead,
     span::{Complete, InFlight, ResponseFuture, causes},
-    usage::BudgetExceeded,
+    usage::{Blocker, BudgetExceeded},
 };
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -71,7 +71,9 @@ impl<Res: ResponseHead, E: Into<BoxError>> Complete<Result<Res, E>> for BudgetLa
     #[inline]
     fn complete(self, result: Result<Res, E>) -> Self::Output {
         let mut response = result.map_err(Into::into)?;
-        response.extensions_mut().remove::<BudgetExceeded>().map_or(Ok(response), |refusal| Err(refusal.into()))
+        // A refusal with a blocker is for an adapter above, which waits and tries again.
+        let marks = Some(response.extensions_mut()).filter(|marks| marks.get::<Blocker>().is_none());
+        marks.and_then(|marks| marks.remove::<BudgetExceeded>()).map_or(Ok(response), |refusal| Err(refusal.into()))
     }
 }
 

@@ -138,12 +138,8 @@ pub(crate) struct NodeState {
     pub(super) latest_attempt: LatestAttempt,
 }
 
-/// The latest attempt directly beneath a node or another attempt. It points back to its owner, which therefore lets
-/// it go when it ends.
-#[derive(Clone, Default)]
-pub(super) struct LatestAttempt(pub(super) Option<Arc<Account>>);
-
-crate::model::opaque_debug!(LatestAttempt);
+/// The latest attempt directly beneath a node or an attempt. It points back to its owner, which lets it go when it ends.
+pub(super) type LatestAttempt = Option<Arc<Account>>;
 
 impl NodeState {
     pub(super) fn begin_pass(&mut self, number: u32, replaces_another: bool) {

@@ -88,7 +88,7 @@ impl Scope {
 
     /// Runs `block` inside this scope. For a block whose output borrows, use [`context`](Self::context).
     pub fn run<F: Future<Output: 'static>>(self, block: F) -> impl Future<Output = F::Output> {
-        self.running(block)
+        self.in_mode::<Block>().running(block)
     }
 
     /// Runs a block that gives a `Stream`, and polls that stream inside this scope too.
@@ -168,7 +168,10 @@ impl<M> ContextChange for Scope<M> {
     }
 }
 
-impl<T: 'static> Complete<T> for Entering<Scope> {
+/// The mode of a block, whose output need not be a `Result`.
+enum Block {}
+
+impl<T: 'static> Complete<T> for Entering<Scope<Block>> {
     type Output = T;
 
     fn complete(self, output: T) -> T {
@@ -178,11 +181,7 @@ impl<T: 'static> Complete<T> for Entering<Scope> {
     }
 }
 
-/// The mode of a [`Scope`]'s call of a service, whose result is known to be a `Result`.
-#[derive(Debug)]
-pub enum Served {}
-
-impl<Res: 'static, E> Complete<Result<Res, E>> for Entering<Scope<Served>> {
+impl<Res: 'static, E> Complete<Result<Res, E>> for Entering<Scope> {
     type Output = Result<Res, E>;
 
     fn complete(self, result: Self::Output) -> Self::Output {
@@ -227,20 +226,12 @@ impl<S, M: Clone> Layer<S> for Scope<M> {
     }
 }
 
-impl<S: Service<R, Response: 'static>, R> Service<R> for Scoped<S> {
-    type Response = S::Response;
-    type Future = ResponseFuture<S::Future, Entering<Scope<Served>>>;
-
-    forward_to_inner!();
-
-    fn call(&mut self, request: R) -> Self::Future {
-        self.scope.clone().in_mode().calling(|| self.inner.call(request))
-    }
-}
-
-impl<S: Service<R, Response = http::Response<B>>, R, B: Body> Service<R> for Scoped<S, Frames> {
-    type Response = http::Response<Streamed<B, Frames>>;
-    type Future = ResponseFuture<S::Future, Entering<Scope<Frames>>>;
+impl<S: Service<R>, R, M: Clone, Res> Service<R> for Scoped<S, M>
+where
+    Entering<Scope<M>>: Complete<Result<S::Response, S::Error>, Output = Result<Res, S::Error>>,
+{
+    type Response = Res;
+    type Future = ResponseFuture<S::Future, Entering<Scope<M>>>;
 
     forward_to_inner!();
 

@@ -33,6 +33,8 @@ pub(crate) struct Failure {
     pub(crate) exception_type: Option<&'static str>,
     pub(crate) message: Option<String>,
     pub(crate) stacktrace: Option<String>,
+    /// A timeout while connecting has this too, though it is named as a timeout.
+    pub(crate) never_connected: bool,
 }
 
 impl Failure {
@@ -44,6 +46,12 @@ impl Failure {
         if error_type.len() > MAX_ERROR_TYPE_BYTES {
             error_type = bounded(&error_type, MAX_ERROR_TYPE_BYTES).into_owned().into();
         }
-        Self { error_type, exception_type: None, message: None, stacktrace: None }
+        Self {
+            never_connected: error_type == Self::CONNECT,
+            error_type,
+            exception_type: None,
+            message: None,
+            stacktrace: None,
+        }
     }
 }

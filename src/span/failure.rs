@@ -41,6 +41,8 @@ pub(super) fn describe<E: TracedError>(error: &E, settings: &Settings) -> Failur
             .or_else(|| is_known_by_text(type_name).then(|| kind_of_text(error))?)
             .unwrap_or_else(|| kind_of_type(type_name));
         let mut failure = Failure { exception_type: Some(type_name), ..Failure::new(kind) };
+        #[cfg(feature = "reqwest")]
+        causes().for_each(|it| failure.never_connected |= it.downcast_ref().is_some_and(reqwest::Error::is_connect));
         if settings.error_details {
             // The alternate form and `Debug` are where `anyhow` and derived errors show their causes and backtrace.
             let causes = iter::successors(chain, |&error| error.source())

@@ -127,13 +127,8 @@ pub(crate) fn global_tracer_is_set() -> bool {
 }
 
 /// The no-op provider is the one without state.
-fn global_meter_provider() -> Option<SharedMeterProvider> {
+pub(crate) fn global_meter_provider() -> Option<SharedMeterProvider> {
     Some(global::meter_provider()).filter(|provider| size_of_val(&**provider) > 0)
-}
-
-#[cfg(feature = "otlp")]
-pub(crate) fn global_meter_is_set() -> bool {
-    global_meter_provider().is_some()
 }
 
 /// OpenTelemetry has no global logger provider, so `Telemetry` leaves its own here.

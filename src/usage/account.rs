@@ -27,6 +27,8 @@ pub(crate) struct Account<Holder: ?Sized = dyn Any + Send + Sync> {
     pub(crate) holder: Holder,
 }
 
+crate::model::opaque_debug!(Account);
+
 #[derive(Default)]
 struct Tally {
     sums: Sums,

@@ -1,6 +1,9 @@
 //! The budgets around a call, and the room that the call holds in them while it runs.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     Amounts, Budget, BudgetExceeded,
@@ -105,6 +108,7 @@ fn hold_in_each(
     let mut books = placed.budget.lock();
     let own = if replaced.budgets.search(&placed.budget).is_ok() { replaced.amounts } else { Amounts::default() };
     if let Some(Obstacle { limit, can_wait, can_retry }) = books.obstacle(wanted.is_free(), own, turn) {
+        let can_wait = can_wait && books.max_wait != Some(Duration::ZERO);
         let rank = (!can_retry, !can_wait, placed.depth);
         if strongest.as_ref().is_none_or(|(other, _)| rank > *other) {
             let blocker = turn.filter(|_| can_wait).map(|_| Blocker(placed.budget.clone(), wanted));

@@ -31,13 +31,16 @@ pub(crate) struct Claim {
     operation: Operation,
     /// What the call adds to the totals while it is open. A poll or a batch adds nothing.
     counts: (bool, bool),
-    server: Option<(Arc<str>, Option<u16>)>,
+    host: Option<Arc<str>>,
+    port: Option<u16>,
     /// The duties that were done on this line, and those of them that were done with the bill.
     done: AtomicU8,
     billed: AtomicU8,
     promised: AtomicU8,
     /// Whether a budget refused this call, or one beneath it.
     is_refused: AtomicBool,
+    /// Whether the layer still has the request of a call that waited.
+    pub(crate) is_deferred: AtomicBool,
     running: Mutex<Running>,
     estimated: Mutex<Option<Box<Estimated>>>,
 }
@@ -51,8 +54,10 @@ struct Running {
     outer: Option<Arc<Claim>>,
     beneath: Option<Box<Beneath>>,
     hold: Hold,
-    /// The dollars and tokens that the hold took over from the layer above, which gets them back afterwards.
+    /// The dollars and tokens that the hold took over from the layer above.
     borrowed: Option<Box<Amounts>>,
+    /// How many calls beneath have borrowed from this hold, and what it gets back when the last of them has ended.
+    lent: Option<Box<(usize, Amounts)>>,
 }
 
 /// An entry that was made without the bill.
@@ -111,11 +116,11 @@ impl Settled {
 impl Claim {
     pub(crate) fn new(facts: &CallFacts) -> Self {
         let is_call = matches!(facts.kind, CallKind::Wire | CallKind::Described);
-        let server = facts.destination.address.clone().filter(|_| facts.kind != CallKind::Batch);
         Self {
             operation: facts.request.operation,
             counts: (is_call, is_call && facts.request.operation.is_inference()),
-            server: server.map(|address| (address, facts.destination.port)),
+            host: facts.destination.address.clone().filter(|_| facts.kind != CallKind::Batch),
+            port: facts.destination.port,
             ..Self::default()
         }
     }
@@ -161,7 +166,11 @@ impl Claim {
         let mut replaced = take(&mut running.hold);
         if let Some(outer) = &running.outer {
             let may_be_same = outer.operation.is_like(self.operation);
-            replaced = lock(&outer.running).hold.split_off(|all| if may_be_same { all } else { all.spending() });
+            let mut outer = lock(&outer.running);
+            replaced = outer.hold.split_off(|all| if may_be_same { all } else { all.spending() });
+            let (borrowers, lent) = &mut **outer.lent.get_or_insert_default();
+            (*borrowers, *lent) =
+                (*borrowers + usize::from(running.borrowed.is_none()), *lent + replaced.amounts.spending());
             let borrowed = running.borrowed.get_or_insert_default();
             **borrowed = **borrowed + replaced.amounts.spending();
             wanted = wanted.at_least(**borrowed);
@@ -285,7 +294,11 @@ impl Claim {
     /// Returns what showed the call as open in its account.
     fn close(&self, running: &mut Running, budgets: &Budgets, charge: Amounts) -> CallCounts {
         if let Some(outer) = running.outer.take() {
-            running.borrowed.take().inspect(|borrowed| lock(&outer.running).hold.grow(**borrowed));
+            if running.borrowed.take().is_some() {
+                let Running { hold, lent, .. } = &mut *lock(&outer.running);
+                lent.iter_mut().for_each(|lent| lent.0 = lent.0.saturating_sub(1));
+                lent.take_if(|lent| lent.0 == 0).inspect(|lent| hold.grow(lent.1));
+            }
             self.tell(&outer, |beneath| beneath.open -= 1);
         }
         if running.hold.budgets.is_empty() {
@@ -295,7 +308,7 @@ impl Claim {
         running.shown.take().map(|(_, shown)| shown).unwrap_or_default()
     }
 
-    /// Ends a call that was never sent and has nothing to report.
+    /// Ends what proved not to be a model call.
     pub(crate) fn withdraw(&self, payer: Payer<'_>) {
         let shown = self.close(&mut lock(&self.running), payer.budgets, Amounts::default());
         payer.account.inspect(|account| account.add(&(Sums::default() - Sums::of_calls(shown)), None));
@@ -309,7 +322,7 @@ impl Claim {
     }
 
     pub(crate) fn is_to(&self, host: &str, port: Option<u16>) -> bool {
-        self.server.as_ref().is_some_and(|own| own.1 == port && own.0.eq_ignore_ascii_case(without_brackets(host)))
+        self.port == port && self.host.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(without_brackets(host)))
     }
 
     pub(crate) fn has_open_calls_beneath(&self) -> bool {

@@ -53,6 +53,4 @@ pub(crate) use same_call::Fingerprint;
 pub use scope::ScopeAttributes;
 pub(crate) use totals::{Amounts, CallCounts, Spend, Sums};
 pub use totals::{NotCounted, Totals};
-#[cfg(any(feature = "async-openai", feature = "aws"))]
-pub(crate) use turn::Blocker;
-pub(crate) use turn::{Turn, TurnNumber};
+pub(crate) use turn::{Blocker, Turn, TurnNumber};

@@ -14,6 +14,7 @@ mod random_runs;
 mod refusals;
 #[cfg(feature = "axum")]
 mod scope_bodies;
+mod stalls;
 mod unpriced;
 mod unreported;
 mod waiting;

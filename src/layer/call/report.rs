@@ -1,5 +1,7 @@
 //! Handing a settled call to its readers: the application's hook, the metrics, the details event and the span.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use opentelemetry::{KeyValue, trace::TraceContextExt};
 
 use super::{Call, Settlement, billing_duties};
@@ -24,9 +26,7 @@ impl Call {
         outcome: Outcome,
         own_attributes: Vec<KeyValue>,
     ) {
-        if !self.is_decided() && !span.is_recording {
-            return self.claim.withdraw(span.inner().payer());
-        }
+        self.is_sent &= !self.claim.is_deferred.load(Relaxed);
         let (listeners, settings, was_poll) = (&span.listeners, &span.listeners.settings, self.facts.is_poll());
         let able = billing_duties(listeners, span.is_recording)
             | Duties::TOTALS
@@ -34,6 +34,9 @@ impl Call {
             | Duties::TIMING.when(listeners.instruments.is_some())
             | Duties::EVENT.when(listeners.logger.is_some() && self.facts.request.operation.is_inference());
         let mut settlement = self.settle(span, response, ending, outcome, (RecordId::next(), able));
+        if !self.is_decided() && !span.is_recording {
+            return;
+        }
         if was_poll && response.has_bill() {
             self.facts.kind = CallKind::Wire;
             self.facts.request.model.clone_from(&response.model);

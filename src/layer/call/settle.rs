@@ -118,7 +118,7 @@ impl Call {
     fn may_be_billed(&self, response: &ModelResponse, ending: CallEnding, outcome: &Outcome) -> bool {
         let was_rejected = ending.error_status.is_some_and(|status| !GATEWAY_TIMEOUTS.contains(&status))
             || (self.facts.is_described() && response.error.is_some())
-            || outcome.error_type() == Some(Failure::CONNECT);
+            || matches!(outcome, Outcome::Failure(failure) if failure.never_connected);
         // A model in this process that succeeds and counts no tokens has no bill for the totals to miss.
         let is_free = self.facts.is_in_process() && matches!(outcome, Outcome::Success);
         !(was_rejected || is_free)

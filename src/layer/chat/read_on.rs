@@ -90,12 +90,8 @@ fn spawner() -> Option<impl FnOnce(Task)> {
 impl LateStream {
     /// The streams that are being read on now, beneath `level` or in the whole process.
     pub(crate) fn all(level: Option<&Arc<Account>>) -> Vec<Arc<Self>> {
-        let is_beneath = |own: &Arc<Account>| level.is_some_and(|level| own.is_within(level));
-        lock(&LATE)
-            .iter()
-            .filter(|it| level.is_none() || it.account.as_ref().is_some_and(is_beneath))
-            .cloned()
-            .collect()
+        let is_beneath = |stream: &Self, level| stream.account.as_ref().is_some_and(|own| own.is_within(level));
+        lock(&LATE).iter().filter(|stream| level.is_none_or(|level| is_beneath(stream, level))).cloned().collect()
     }
 
     /// Past its deadline the stream is ended here, since the waiter may be blocking the runtime that should do that.

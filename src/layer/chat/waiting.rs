@@ -2,6 +2,7 @@
 
 use std::{
     pin::Pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{self, Poll, Waker, ready},
 };
 
@@ -14,6 +15,7 @@ use crate::{
     http::{HttpRequest, Inspect, RequestHead},
     layer::wrapper::{forward_to_inner, service_of},
     span::{InFlight, ResponseFuture, TracedError},
+    usage::Claim,
 };
 
 /// A [`ChatLayer`] whose calls wait while only other calls' holds are in their way. See [`ChatLayer::waiting`].
@@ -42,7 +44,9 @@ where
         }
         // A clone is not ready, so it keeps no permit from the calls that this one waits for.
         self.inner = self.inner.clone();
-        let unsent = Some(Box::new((self.inner.clone(), request)));
+        let claim = call.get().map(|round_trip| Arc::clone(&round_trip.call.claim)).unwrap_or_default();
+        claim.is_deferred.store(true, Relaxed);
+        let unsent = Some(Box::new((self.inner.clone(), request, claim)));
         ResponseFuture::new(Deferred { unsent, sent: None }, call, origin)
     }
 }
@@ -50,7 +54,7 @@ where
 /// The inner future of a [`WaitingChatLayer`]. If the call had to wait, its first poll calls the inner service.
 #[pin_project]
 pub struct Deferred<S: Service<R>, R> {
-    unsent: Option<Box<(S, R)>>,
+    unsent: Option<Box<(S, R, Arc<Claim>)>>,
     #[pin]
     sent: Option<S::Future>,
 }
@@ -61,7 +65,8 @@ impl<S: Service<R>, R: RequestHead> Future for Deferred<S, R> {
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         ready!(this.unsent.as_mut().map_or(Poll::Ready(Ok(())), |unsent| unsent.0.poll_ready(cx)))?;
-        if let Some((mut service, mut request)) = this.unsent.take().map(|unsent| *unsent) {
+        if let Some((mut service, mut request, claim)) = this.unsent.take().map(|unsent| *unsent) {
+            claim.is_deferred.store(false, Relaxed);
             request.replace_context(&Context::current());
             this.sent.set(Some(service.call(request)));
         }

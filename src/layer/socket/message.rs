@@ -37,20 +37,14 @@ pub trait SocketMessage<Marker = ()> {
     fn payload(&self) -> Payload<'_>;
 }
 
-impl SocketMessage for String {
-    fn payload(&self) -> Payload<'_> {
-        Payload::Data(self.as_bytes())
-    }
+macro_rules! data_messages {
+    ($($message:ty),*) => {$(
+        impl SocketMessage for $message {
+            fn payload(&self) -> Payload<'_> {
+                Payload::Data(self.as_ref())
+            }
+        }
+    )*};
 }
 
-impl SocketMessage for Vec<u8> {
-    fn payload(&self) -> Payload<'_> {
-        Payload::Data(self)
-    }
-}
-
-impl SocketMessage for Bytes {
-    fn payload(&self) -> Payload<'_> {
-        Payload::Data(self)
-    }
-}
+data_messages!(String, Vec<u8>, Bytes);

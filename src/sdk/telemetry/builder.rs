@@ -13,7 +13,7 @@ use crate::{
     config::Config,
     model::ConfigError,
     sdk::{ConsoleExporter, Protocol, variables},
-    span::listeners::{global_meter_is_set, global_tracer_is_set},
+    span::listeners::{global_meter_provider, global_tracer_is_set},
 };
 
 /// Settings for [`Telemetry`]. Each wins over its environment variable.
@@ -153,7 +153,7 @@ impl TelemetryBuilder {
         if providers.tracer.is_none() && !global_tracer_is_set() {
             providers.tracer = pipeline.tracer_provider()?.map(Held::made);
         }
-        if providers.meter.is_none() && !global_meter_is_set() {
+        if providers.meter.is_none() && global_meter_provider().is_none() {
             providers.meter = pipeline.meter_provider()?.map(Held::made);
         }
         if providers.logger.is_none() {

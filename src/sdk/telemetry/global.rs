@@ -18,7 +18,7 @@ use crate::{
     config::instrumentation_scope,
     conventions::hold_measurements_for,
     sdk::{variables, warn},
-    span::listeners::{global_meter_is_set, global_tracer_is_set, set_default_logger},
+    span::listeners::{global_meter_provider, global_tracer_is_set, set_default_logger},
 };
 
 /// The global providers that are ours to remove.
@@ -39,7 +39,7 @@ impl Globals {
                 provider,
             });
         }
-        if let Some(meter) = providers.meter.as_ref().filter(|_| !global_meter_is_set()) {
+        if let Some(meter) = providers.meter.as_ref().filter(|_| global_meter_provider().is_none()) {
             global::set_meter_provider(meter.provider.clone());
             ours.meter = meter.is_ours.then(global::meter_provider);
             ours.meter.iter().for_each(hold_measurements_for);

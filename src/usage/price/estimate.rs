@@ -15,6 +15,8 @@ const ALLOWANCE: u64 = 4_096;
 const UNSEEN_OUTPUT: u64 = 1_000;
 /// A host may add a system prompt of its own to any request.
 const HIDDEN_PROMPT: u64 = 2_500;
+/// The characters of a text to speak whose length is not known.
+const LONGEST_SPEECH: u64 = 4_096;
 const TOKENS_IN_A_RATE: f64 = 1e6;
 
 pub(crate) type Estimator = dyn Fn(&Evidence<'_>) -> Usage + Send + Sync;
@@ -92,14 +94,15 @@ fn by_medium(request: &ModelRequest) -> Option<(Usage, Units)> {
     let (terms, units, count) = (request.terms, Units::default(), request.choices());
     let (bytes_per_token, bytes_per_second, heard_per_second, written_per_second) = (4, 8_000, 16, 4);
     let (prompt, seconds) = (terms.text_bytes / bytes_per_token, terms.media_bytes / bytes_per_second + 1);
-    let (image_tokens, video_tokens, speech_tokens) = (4_000 * count, 50_000, terms.characters * 3 / 2);
+    let characters = if terms.characters == 0 { LONGEST_SPEECH } else { terms.characters };
+    let (image_tokens, video_tokens, speech_tokens) = (4_000 * count, 50_000, characters * 3 / 2);
     let transcript = Usage::new(seconds * heard_per_second, seconds * written_per_second);
     let mut image = Usage::new(prompt, image_tokens);
     image.image.output = image_tokens;
     Some(match request.operation {
         Operation::GenerateImage => (image, units.images(count)),
         Operation::GenerateVideo => (Usage::new(prompt, video_tokens), units),
-        Operation::TextToSpeech => (Usage::new(prompt, speech_tokens), units.characters(terms.characters)),
+        Operation::TextToSpeech => (Usage::new(prompt, speech_tokens), units.characters(characters)),
         Operation::SpeechToText => (transcript, units.audio_seconds(seconds as f64)),
         _ => return None,
     })

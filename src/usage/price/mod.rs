@@ -98,5 +98,5 @@ fn unpriced_items(facts: &CallFacts, response: &ModelResponse) -> Vec<UsageItem>
 /// Loads the price table, so that no call has to wait for it.
 pub(crate) fn load_table() {
     #[cfg(feature = "prices")]
-    table::load_snapshot();
+    std::sync::LazyLock::force(&table::SNAPSHOT);
 }

@@ -49,13 +49,10 @@ impl Prices {
         loaded.map_err(|problem| ConfigError::new("prices", format!("{}: {problem}", path.display())))
     }
 
-    #[cfg(feature = "prices")]
-    fn replace(&self, json: &[u8]) -> Result<(), String> {
-        self.table.load(json)
-    }
-
-    #[cfg(not(feature = "prices"))]
-    fn replace(&self, _: &[u8]) -> Result<(), String> {
+    fn replace(&self, _json: &[u8]) -> Result<(), String> {
+        #[cfg(feature = "prices")]
+        return self.table.load(_json);
+        #[cfg(not(feature = "prices"))]
         Err("price data needs tower-genai's feature `prices`".to_owned())
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::model::OutputSize;
 
-/// The most text that an event is taken to hold unparsed. A longer one has media, a signature, or a repeat of it all.
-const LONGEST_DELTA: usize = 400;
+/// The most text that an event is taken to hold unparsed. A longer one mostly has media, a signature or a repeat.
+const LONGEST_DELTA: usize = 1_000;
 /// What a reply that is one document has beside its text.
 const DOCUMENT_WRAPPING: u64 = 300;
 
@@ -33,8 +33,8 @@ impl OutputMeter {
     /// An event that was not parsed. One far shorter than the wrapping is a ping or the like.
     #[inline]
     pub(super) fn pass_over(&mut self, length: usize) {
-        if (self.wrapping / 2..self.wrapping + LONGEST_DELTA).contains(&length) {
-            self.add(length.saturating_sub(self.wrapping));
+        if length >= self.wrapping / 2 {
+            self.add(length.saturating_sub(self.wrapping).min(LONGEST_DELTA));
         }
     }
 

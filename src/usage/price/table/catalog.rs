@@ -13,7 +13,7 @@ use crate::usage::{CostSource, PriceDate};
 
 const MAX_AGE_DAYS: u32 = 90;
 
-pub(super) struct Catalog {
+pub(in crate::usage) struct Catalog {
     pub(super) source: CostSource,
     pub(super) date: Option<PriceDate>,
     /// It matches names, and does not show a model's rates. Those are read from `providers`.

@@ -18,13 +18,9 @@ use crate::model::{CallFacts, Memo, MemoKey, ModelResponse};
 
 const MAX_REMEMBERED: usize = 1024;
 
-static SNAPSHOT: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
+pub(super) static SNAPSHOT: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
     Arc::new(file::read(include_str!("snapshot.json"), None).expect("every test of a price reads the snapshot"))
 });
-
-pub(super) fn load_snapshot() {
-    LazyLock::force(&SNAPSHOT);
-}
 
 /// The loaded prices, and the rates of the models that were called lately.
 #[derive(Default)]
@@ -55,11 +51,7 @@ impl Table {
     ) -> Option<Cost> {
         let now = SystemTime::now();
         let today = PriceDate::of(now);
-        let rates = self.rates(
-            Seller::of(&facts.destination).for_operation(facts.request.operation),
-            &names::model(billed),
-            today,
-        )?;
+        let rates = self.rates(Seller::of(facts), &names::model(billed), today)?;
         let cost = Cost::new(rates.cost(billed, facts, response, now)?, rates.catalog.source)?;
         rates.catalog.warn_if_old(today, warn);
         Some(Cost { date: rates.catalog.date, ..cost })

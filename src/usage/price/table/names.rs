@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::catalog::Catalog;
 use crate::{
-    model::{Destination, Operation},
+    model::{CallFacts, Operation},
     usage::price::Billed,
 };
 
@@ -46,21 +46,14 @@ pub(super) struct Seller<'a> {
 }
 
 impl<'a> Seller<'a> {
-    pub(super) fn of(destination: &'a Destination) -> Self {
-        Self {
-            // A self-hosted model speaks OpenAI's format without being billed at its rates.
-            name: destination.is_named.then_some(&destination.provider),
-            host: destination.address.as_deref(),
-            routed_to: destination.routed_to.as_deref(),
-        }
-    }
-
-    /// The table lists OpenAI's rates for decisions as those of another provider.
-    pub(super) fn for_operation(self, operation: Operation) -> Self {
-        match (self.name, operation) {
-            (Some("openai"), Operation::Decide) => Self { name: Some("openai-decisions"), ..self },
-            _ => self,
-        }
+    pub(super) fn of(CallFacts { destination, request, .. }: &'a CallFacts) -> Self {
+        // A self-hosted model speaks OpenAI's format without being billed at its rates.
+        let name = match destination.is_named.then_some(&*destination.provider) {
+            // The table lists OpenAI's rates for decisions as those of another provider.
+            Some("openai") if request.operation == Operation::Decide => Some("openai-decisions"),
+            name => name,
+        };
+        Self { name, host: destination.address.as_deref(), routed_to: destination.routed_to.as_deref() }
     }
 
     /// The provider's id in these catalogs.
