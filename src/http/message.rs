@@ -173,5 +173,5 @@ impl<B> ResponseHead for http::Response<B> {
 }
 
 pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
-    headers.get(http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    headers.get(&http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

@@ -3,7 +3,9 @@
 use http::{HeaderMap, HeaderName, header::AUTHORIZATION};
 
 fn signed_headers(headers: &HeaderMap) -> Option<&str> {
-    let authorization = headers.get(AUTHORIZATION).filter(|value| value.as_bytes().starts_with(b"AWS4-"))?;
+    // Among a request's few headers, this is quicker than hashing the name.
+    let (_, authorization) =
+        headers.iter().find(|(name, value)| value.as_bytes().starts_with(b"AWS4-") && *name == AUTHORIZATION)?;
     authorization.to_str().ok()?.split_once("SignedHeaders=")?.1.split(',').next()
 }
 

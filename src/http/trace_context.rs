@@ -29,13 +29,12 @@ pub(crate) fn with_flags_of(sender: &SpanContext, context: Context) -> Context {
 pub(crate) fn traceparent(span: &SpanContext, context: &Context) -> Option<HeaderValue> {
     let is_random = !span.is_sampled() && context.get::<RandomTrace>().is_some_and(|trace| trace.0 == span.trace_id());
     let flags = (span.trace_flags().to_u8() & KNOWN_FLAGS) | if is_random { RANDOM_TRACE_ID } else { 0 };
-    let mut text = Vec::with_capacity(55);
-    text.extend_from_slice(b"00-");
-    span.trace_id().to_bytes().as_chunks().0.iter().for_each(|&bytes| text.extend_from_slice(&hex(bytes)));
-    text.push(b'-');
-    span.span_id().to_bytes().as_chunks().0.iter().for_each(|&bytes| text.extend_from_slice(&hex(bytes)));
-    text.extend_from_slice(&[b'-', b'0', b'0' + flags]);
-    text.try_into().ok()
+    let (trace, id) = (span.trace_id().to_bytes(), span.span_id().to_bytes());
+    let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
+    text[3..35].as_chunks_mut().0.iter_mut().zip(trace.as_chunks().0).for_each(|(digits, &bytes)| *digits = hex(bytes));
+    text[36..52].as_chunks_mut().0.iter_mut().zip(id.as_chunks().0).for_each(|(digits, &bytes)| *digits = hex(bytes));
+    text[54] += flags;
+    HeaderValue::from_bytes(&text).ok()
 }
 
 /// All eight digits at once, which is many times faster than `format!`.

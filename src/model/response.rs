@@ -81,10 +81,12 @@ impl ModelResponse {
         }
     }
 
-    /// Some gateways fill a `usage` that they do not know with zeros. No real output is made from no input.
+    /// Some gateways fill a `usage` that they do not know with zeros. No real output is made from no input, but a
+    /// guardrail that blocks a prompt answers in the model's place.
     pub(crate) fn forget_zeros_beside(&mut self, output: OutputSize) {
         let is_zero = self.usage.input_tokens.unwrap_or(0) == 0 && self.usage.output_tokens.unwrap_or(0) == 0;
-        if is_zero && output.chunks + output.bytes > 0 && !self.waived {
+        let is_blocked = || self.finish_reasons.contains(&FinishReason::CONTENT_FILTER);
+        if is_zero && output.chunks + output.bytes > 0 && !self.waived && !is_blocked() {
             (self.usage, self.breakdown) = Default::default();
         }
     }

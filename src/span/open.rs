@@ -147,7 +147,7 @@ impl OpenSpan {
         attributes.extend(scope::identity(&scope));
         let attributes = attributes.named_for(self.listeners.settings.conventions);
         let may_repeat = has_handle || scope::others(&scope).next().is_some() || super::caller_may_differ();
-        let keys = attributes.iter().take_while(|_| may_repeat).map(|attribute| attribute.key.clone()).collect();
+        let keys = if may_repeat { attributes.iter().map(|it| it.key.clone()).collect() } else { SmallVec::new() };
         let parent = self.context.span().span_context().span_id();
         self.start = Some(StartedWith { parent, scope, attribute_count: attributes.len(), has_own_tracer: true, keys });
         SpanBuilder {

@@ -6,7 +6,8 @@ const OLLAMA_PORT: u16 = 11434;
 
 pub(super) fn of(target: &Target<'_>) -> Option<&'static str> {
     let host = target.host.strip_suffix('.').unwrap_or(target.host).as_bytes();
-    let by_host = if host.iter().any(u8::is_ascii_uppercase) {
+    // Only capitals lack this bit among the characters of a host's name, but for `_` and brackets.
+    let by_host = if host.iter().fold(0x20, |all, byte| all & byte) == 0 {
         let mut buffer = [0; 253];
         let lower = buffer.get_mut(..host.len())?;
         lower.copy_from_slice(host);

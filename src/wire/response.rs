@@ -103,7 +103,7 @@ impl Label {
     }
 
     fn of(headers: &HeaderMap) -> Self {
-        let value = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+        let value = headers.get(&CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
         if value == b"application/json" {
             return Self::Json;
         }

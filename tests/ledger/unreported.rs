@@ -124,3 +124,16 @@ async fn a_call_that_was_rejected_or_never_connected_costs_nothing() {
         assert!(holds_nothing(&budget), "{budget:?}");
     }
 }
+
+#[tokio::test]
+async fn a_guardrails_own_answer_with_a_usage_of_all_zeros_is_complete_and_free() {
+    let message = serde_json::json!({"role": "assistant", "content": [{"text": "I cannot answer that."}]});
+    let usage = serde_json::json!({"inputTokens": 0, "outputTokens": 0, "totalTokens": 0});
+    let reply =
+        serde_json::json!({"output": {"message": message}, "stopReason": "guardrail_intervened", "usage": usage});
+    let (recorder, url) = (Recorder::new(), "https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse");
+    let llm = ChatLayer::new().config(recorder.config()).layer(Provider::in_turn([ok(reply)]));
+    fetch(llm, post(url, r#"{"messages": []}"#)).await.unwrap();
+    let [record] = recorder.records().try_into().unwrap();
+    assert_eq!((record.is_complete, record.estimate, record.items[0].tokens.input_tokens), (true, None, Some(0)));
+}

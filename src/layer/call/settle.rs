@@ -34,7 +34,7 @@ pub(in crate::layer) struct Settlement {
 
 impl Call {
     /// `able` are the duties that this layer can do.
-    #[inline]
+    #[inline(always)]
     pub(in crate::layer) fn settle(
         &self,
         span: &OpenSpan,

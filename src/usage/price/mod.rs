@@ -80,18 +80,17 @@ fn unpriced_items(facts: &CallFacts, response: &ModelResponse) -> Vec<UsageItem>
     let item =
         |model, charge, tokens, units| UsageItem { model, charge, tokens, units, cost_usd, cost_source, price_date };
     let mut items = Vec::with_capacity(response.breakdown.len().max(1) + response.charges.len());
-    items.extend(
-        response.breakdown.iter().map(|(model, usage)| item(Some(model.clone()), None, *usage, Units::default())),
-    );
+    for (model, usage) in &response.breakdown {
+        items.push(item(Some(model.clone()), None, *usage, Units::default()));
+    }
     if items.is_empty() {
         let model = response.model.as_ref().or(facts.request.model.as_ref());
         items.push(item(model.cloned(), None, response.usage, Units::default()));
     }
     items[0].units = response.units;
-    let charges = response.charges.iter();
-    items.extend(
-        charges.map(|charge| item(charge.model.clone(), Some(charge.kind.clone()), charge.usage, charge.units)),
-    );
+    for charge in &response.charges {
+        items.push(item(charge.model.clone(), Some(charge.kind.clone()), charge.usage, charge.units));
+    }
     items
 }
 

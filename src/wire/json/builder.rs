@@ -201,8 +201,7 @@ impl Builder {
     /// first element is wanted.
     #[inline(always)]
     pub(super) fn open_member(&mut self, text: &[u8], nodes: &mut Vec<Node>, key: Span, mark: u8) -> Next {
-        self.key = key;
-        let next = self.open(text, nodes, mark);
+        let next = self.enter(text, nodes, key, mark);
         if mark == b'[' && matches!(self.level.shape, Shape::First) { Next::Count } else { next }
     }
 
@@ -232,16 +231,22 @@ impl Builder {
 
     #[inline(always)]
     fn open(&mut self, text: &[u8], nodes: &mut Vec<Node>, mark: u8) -> Next {
+        if self.has_key() != self.is_in_object() {
+            return self.fail(Gap::Malformed);
+        }
+        let key = mem::replace(&mut self.key, Span::EMPTY);
+        self.enter(text, nodes, key, mark)
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, text: &[u8], nodes: &mut Vec<Node>, key: Span, mark: u8) -> Next {
         let shape = match self.level.shape {
-            shape if self.has_key() => shape.member(&text[self.key.range()]),
+            shape if key.start != 0 => shape.member(&text[key.range()]),
             Shape::List => None,
             shape => Some(shape),
         };
-        let kind = if mark == b'{' { Kind::Object } else { Kind::Array };
-        let node = nodes.len();
-        if !self.push(nodes, kind, Span::new(node + 1, node + 1)) {
-            return self.fail(Gap::Malformed);
-        }
+        let (kind, node) = (if mark == b'{' { Kind::Object } else { Kind::Array }, nodes.len());
+        nodes.push(Node { key, inside: Span::new(node + 1, node + 1), next: node as u32 + 1, summary: 0, kind });
         let level = Level { node: node as u32, summary: 0, kind, shape: shape.unwrap_or(&Shape::FLAT) };
         self.outer.push(mem::replace(&mut self.level, level));
         match shape {
@@ -275,12 +280,18 @@ impl Builder {
     }
 
     #[inline(always)]
-    pub(super) fn close(&mut self, nodes: &mut [Node], mark: u8) -> Next {
+    fn close(&mut self, nodes: &mut [Node], mark: u8) -> Next {
         if (mark == b'}') != (self.level.kind == Kind::Object) || self.has_key() {
             return self.fail(Gap::Malformed);
         }
         self.leave(nodes);
         if self.outer.is_empty() { Next::Done } else { self.go_on() }
+    }
+
+    /// Closes a container for a reader that has no key pending. Returns whether it was the root.
+    #[inline(always)]
+    pub(super) fn close_member(&mut self, nodes: &mut [Node], mark: u8) -> Option<bool> {
+        ((mark == b'}') == self.is_in_object()).then(|| self.leave(nodes)).map(|()| self.outer.is_empty())
     }
 
     #[inline(always)]

@@ -27,12 +27,17 @@ impl Shape {
     pub(in crate::wire) const FLAT: Self = Self::Fields(&[]);
 
     /// The shape of the member `key`, unless it is content.
-    #[inline]
+    #[inline(always)]
     pub(super) fn member(&'static self, key: &[u8]) -> Option<&'static Self> {
         match self {
             Self::MaybeWrapped(inner) if key == b"data" => Some(inner),
             Self::Fields(fields) | Self::MaybeWrapped(Self::Fields(fields)) => {
-                fields.iter().find(|(name, _)| same_key(name.as_bytes(), key)).map(|(_, shape)| shape)
+                for (name, shape) in *fields {
+                    if same_key(name.as_bytes(), key) {
+                        return Some(shape);
+                    }
+                }
+                None
             }
             Self::MaybeWrapped(inner) | Self::Each(inner) => Some(inner),
             Self::AnyOf(shapes) => member_of_any(shapes, key),

@@ -208,6 +208,10 @@ impl<'a> Value<'a> {
     }
 
     fn parse_float(self) -> Option<f64> {
+        // A setting such as 0.7 is one division of two exact numbers, which rounds as the library does.
+        if let [whole @ b'0'..=b'9', b'.', tenths @ b'0'..=b'9'] = self.literal() {
+            return Some(f64::from((whole - b'0') * 10 + (tenths - b'0')) / 10.0);
+        }
         self.number()?.parse().ok().filter(|float: &f64| float.is_finite())
     }
 
@@ -247,7 +251,7 @@ impl<'a> Value<'a> {
         }
         // The copy is aligned, which makes it quicker to check than the original.
         match String::from_utf8(bytes.to_vec()) {
-            Ok(plain) if memchr::memchr(b'\\', bytes).is_none() => Some(plain),
+            Ok(plain) if !bytes.iter().fold(false, |found, &byte| found | (byte == b'\\')) => Some(plain),
             _ => Some(to_text(bytes).to_plain().into_owned()),
         }
     }

@@ -59,12 +59,17 @@ pub(super) fn read<S: Simd>(simd: S, builder: &mut Builder, text: &[u8], nodes: 
             end
         };
         (at, byte) = loop {
+            if let Some(&[b',', next @ b'!'..=u8::MAX]) = text.get(end..)?.first_chunk() {
+                break (end + 1, next);
+            }
             match token(text, end)? {
                 (comma, b',') => break token(text, comma + 1)?,
-                (bracket, mark @ (b'}' | b']')) => match builder.close(nodes, mark) {
-                    Next::Read => end = bracket + 1,
-                    next => return (next == Next::Done).then_some(bracket + 1),
-                },
+                (bracket, mark @ (b'}' | b']')) => {
+                    end = bracket + 1;
+                    if builder.close_member(nodes, mark)? {
+                        return Some(end);
+                    }
+                }
                 _ => return None,
             }
         };

@@ -45,15 +45,16 @@ pub(in crate::wire) struct Interpreter {
 impl Interpreter {
     #[inline(always)]
     pub(in crate::wire) fn new(call: &Endpoint, status: StatusCode, detail: Detail) -> Self {
+        let (dialect, is_inference) = (call.dialect.clone(), call.operation().is_inference());
         Self {
-            dialect: call.dialect.clone(),
+            dialect,
             reply: Reply { content: detail.content, ..Reply::default() },
             parser: None,
             sieve: None,
             running_totals: RunningTotals::default(),
             head: RepeatedHead::default(),
             wants_every_event: detail.content || detail.every_chunk,
-            is_inference: call.operation().is_inference(),
+            is_inference,
             is_success: status.is_success(),
             has_document: false,
             has_final_usage: false,

@@ -207,7 +207,9 @@ impl Reply {
             if self.content && (reason.is_some() || choice.has_content()) {
                 self.response.messages.push(mem::take(choice).into_message(reason.clone()));
             }
-            self.response.finish_reasons.extend(reason);
+            if let Some(reason) = reason {
+                self.response.finish_reasons.push(reason);
+            }
         }
     }
 }

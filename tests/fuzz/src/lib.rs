@@ -7,6 +7,7 @@
 //! ```
 #![allow(dead_code, unused_imports)]
 
+#[allow(unused_macros)]
 #[path = "../../../src/model/mod.rs"]
 mod model;
 #[path = "../../../src/wire/mod.rs"]
