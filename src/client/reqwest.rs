@@ -95,7 +95,7 @@ impl HttpResponse for Response {
     type Observed = Self;
 
     fn observe(self, call: ChatCall) -> Self {
-        if !call.is_read() {
+        if call.get().is_none() {
             return self;
         }
         // The URL survives the conversion only as an extension, which only a builder can set.

@@ -56,7 +56,7 @@ impl HttpSpanLayer {
             let mut span = OpenSpan::new(self.config.clone(), listeners, parent, enclosing.clone());
             span.start(span_start(request.method(), &request.url(), self.record_path));
             request.replace_context(&span.context);
-            Some(PlainCall { span, status: None })
+            Some(Box::new(PlainCall { span, status: None }))
         })
     }
 }

@@ -34,8 +34,8 @@ opaque_debug!(Guard<T: Finish>);
 impl<T: Finish> Guard<T> {
     /// If `start` panics or gives nothing, the call goes on untraced.
     #[inline]
-    pub(crate) fn start(start: impl FnOnce() -> Option<T>) -> Self {
-        Self(contain(|| Some(Box::new(start()?))).flatten())
+    pub(crate) fn start(start: impl FnOnce() -> Option<Box<T>>) -> Self {
+        Self(contain(start).flatten())
     }
 
     pub(crate) fn get(&self) -> Option<&T> {

@@ -40,10 +40,10 @@ pub(crate) struct OpenSpan {
     /// What the layers around this one have established.
     pub(crate) outer: Enclosing,
     /// `None` until the span has been started.
-    start: Option<StartedWith>,
+    pub(crate) started_with: Option<StartedWith>,
 }
 
-struct StartedWith {
+pub(crate) struct StartedWith {
     parent: SpanId,
     scope: ScopeAttributes,
     attribute_count: usize,
@@ -58,10 +58,10 @@ impl OpenSpan {
     #[inline(always)]
     pub(crate) fn new(config: Config, listeners: Listeners, parent: &Context, inner: Enclosing) -> Self {
         let (context, outer) = (inner.enter(parent), Enclosing::of(parent).clone());
-        let knows_caller = AtomicBool::new(!super::caller_may_differ());
+        let (knows_caller, is_recording, started_with) = (AtomicBool::new(!super::caller_may_differ()), false, None);
         // The wall clock can jump, so it gives only the start, and durations come from the monotonic one.
         let (started, started_at) = (Instant::now(), SystemTime::now());
-        Self { context, listeners, is_recording: false, started, started_at, config, knows_caller, outer, start: None }
+        Self { context, listeners, is_recording, started, started_at, config, knows_caller, outer, started_with }
     }
 
     /// What this layer has established for the code inside it.
@@ -77,7 +77,7 @@ impl OpenSpan {
 
     /// Whether spans are wanted and this one has not been started.
     pub(crate) fn should_start(&self) -> bool {
-        self.listeners.wants_spans && self.start.is_none()
+        self.listeners.wants_spans && self.started_with.is_none()
     }
 
     pub(crate) fn confirm_caller(&self) {
@@ -99,7 +99,7 @@ impl OpenSpan {
 
     /// The span's own ids, if it has been started.
     pub(crate) fn span_context(&self) -> Option<SpanContext> {
-        self.start.as_ref().map(|_| self.context.span().span_context().clone()).filter(SpanContext::is_valid)
+        self.started_with.as_ref().map(|_| self.context.span().span_context().clone()).filter(SpanContext::is_valid)
     }
 
     #[inline]
@@ -124,7 +124,7 @@ impl OpenSpan {
             return TracingSpan::carrying(&self.context, &name);
         }
         let (tracing_span, bridged) = TracingSpan::starting(&self.context, &builder).unzip();
-        match (bridged.flatten(), &mut self.start) {
+        match (bridged.flatten(), &mut self.started_with) {
             (Some(context), Some(start)) => {
                 start.attribute_count += TracingSpan::ADDED_ATTRIBUTES;
                 start.has_own_tracer = false;
@@ -149,7 +149,8 @@ impl OpenSpan {
         let may_repeat = has_handle || scope::others(&scope).next().is_some() || super::caller_may_differ();
         let keys = if may_repeat { attributes.iter().map(|it| it.key.clone()).collect() } else { SmallVec::new() };
         let parent = self.context.span().span_context().span_id();
-        self.start = Some(StartedWith { parent, scope, attribute_count: attributes.len(), has_own_tracer: true, keys });
+        self.started_with =
+            Some(StartedWith { parent, scope, attribute_count: attributes.len(), has_own_tracer: true, keys });
         SpanBuilder {
             name,
             span_kind: Some(kind),
@@ -171,7 +172,7 @@ impl OpenSpan {
         inner.correct(&self.context);
         self.outer = Enclosing::of(caller).clone();
         self.listeners = Listeners::find(&self.config, caller);
-        let Some(start) = &self.start else {
+        let Some(start) = &self.started_with else {
             self.context = inner.enter(caller);
             return;
         };
@@ -201,7 +202,7 @@ impl OpenSpan {
         own: Vec<KeyValue>,
         content: impl FnOnce(&mut Attributes, usize),
     ) {
-        let Some(start) = self.start.as_ref().filter(|_| self.is_recording) else { return };
+        let Some(start) = self.started_with.as_ref().filter(|_| self.is_recording) else { return };
         let (span, settings, scope) = (self.context.span(), &self.listeners.settings, &self.outer.scope);
         match outcome {
             Outcome::Success => {}

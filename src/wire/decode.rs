@@ -15,7 +15,7 @@ pub(super) enum Decoder {
 impl Decoder {
     #[inline]
     pub(super) fn new(headers: &HeaderMap) -> Self {
-        if headers.contains_key(CONTENT_ENCODING) { Self::for_encoded(headers) } else { Self::Identity }
+        if headers.keys().any(|name| name == CONTENT_ENCODING) { Self::for_encoded(headers) } else { Self::Identity }
     }
 
     fn for_encoded(headers: &HeaderMap) -> Self {

@@ -3,7 +3,7 @@
 /// One sample stands for this many bytes, so a large body is measured without being read.
 const STRIDE: u64 = 8 << 10;
 /// Prose has a space or a comma in any sample of this length, and base64 has none.
-const SAMPLE: u64 = 48;
+const SAMPLE: u64 = 64;
 
 /// However the body is cut, the result is the same.
 #[derive(Default)]
@@ -23,7 +23,7 @@ impl RequestSize {
         while self.stride + STRIDE / 2 < self.total {
             let (start, end) = (self.stride + STRIDE / 2, self.stride + STRIDE / 2 + SAMPLE);
             let sample = &bytes[start.saturating_sub(offset) as usize..(end.min(self.total) - offset) as usize];
-            self.has_text |= !sample.iter().fold(true, |all, &byte| all & is_base64(byte));
+            self.has_text |= sample.iter().fold(false, |any, &byte| any | is_of_prose(byte));
             if end > self.total {
                 return;
             }
@@ -37,8 +37,8 @@ impl RequestSize {
     }
 }
 
-/// The backslash is there because some encoders escape the slash.
+/// White space, quotes, the comma and all that is not ASCII. No alphabet of base64 has any of them.
 #[inline]
-fn is_base64(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'\\' | b'-' | b'_')
+fn is_of_prose(byte: u8) -> bool {
+    (byte.cast_signed() < b'+'.cast_signed()) | (byte == b',')
 }

@@ -117,7 +117,7 @@ impl HttpResponse for AwsResponse {
     type Observed = Self;
 
     fn observe(mut self, call: ChatCall) -> Self {
-        if call.is_read() {
+        if call.get().is_some() {
             let body = ResponseBody::new(self.sdk.take_body(), call);
             *self.sdk.body_mut() = SdkBody::from_body_1_x(body);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use opentelemetry::{TraceId, trace::TraceContextExt};
+use opentelemetry::trace::{SpanContext, TraceContextExt};
 
 use super::Call;
 use crate::{
@@ -72,7 +72,8 @@ impl Call {
             });
             (items, estimate.flatten())
         });
-        let (owner, yielded) = self.yielded(span);
+        let ((owner, yielded), current) = (self.yielded(span), span.context.span());
+        let ids = Some(current.span_context()).filter(|ids| ids.is_valid());
         let mut record = UsageRecord {
             id,
             time: span.time_after(duration),
@@ -86,8 +87,8 @@ impl Call {
             },
             is_complete,
             response_id: None,
-            trace_id: Some(span.context.span().span_context().trace_id()).filter(|&trace| trace != TraceId::INVALID),
-            span_id: span.span_context().map(|ids| ids.span_id()),
+            trace_id: ids.map(SpanContext::trace_id),
+            span_id: ids.filter(|_| span.started_with.is_some()).map(SpanContext::span_id),
             scope: payer.scope.clone(),
             agent: payer.account.as_ref().and_then(|account| account.agent()).cloned(),
             reported_by: match owner {

@@ -24,11 +24,6 @@ impl ChatCall {
         self.get().is_some_and(|round_trip| round_trip.inference().is_some())
     }
 
-    #[cfg(any(feature = "reqwest", feature = "aws"))]
-    pub(crate) fn is_read(&self) -> bool {
-        self.get().is_some()
-    }
-
     /// Hands the request on in the span's context, unless a budget has refused it.
     #[inline(always)]
     pub(super) fn send<R: RequestHead, F>(

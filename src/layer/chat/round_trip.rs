@@ -59,13 +59,16 @@ impl RoundTrip {
         (call, purpose, witness): (Call, Purpose, Option<Witness>),
         request: &mut impl RequestHead,
         (config, listeners, parent): (&Config, Listeners, &Context),
-    ) -> Self {
+    ) -> Box<Self> {
         let is_internal = call.facts.destination.is_in(&listeners.settings.internal_hosts);
         let is_offered = is_internal && !matches!(purpose, Purpose::BatchOrder);
         handshake::offer(request.headers_mut(), is_offered.then_some(call.facts.request.operation));
         let span = OpenSpan::new(config.clone(), listeners, parent, purpose.inside(&call, parent));
-        let comments = None;
-        Self { span, call, purpose, is_internal, witness, unread: None, has_lost_frame: false, later: None, comments }
+        let (place, unread, later, comments) = (Box::new_uninit(), None, None, None);
+        Box::write(
+            place,
+            Self { span, call, purpose, is_internal, witness, unread, has_lost_frame: false, later, comments },
+        )
     }
 
     pub(super) fn inference(&self) -> Option<&Inference> {

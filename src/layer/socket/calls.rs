@@ -143,7 +143,7 @@ impl Calls {
                 call.enter_unasked(&span);
             }
             call.start_span(&mut span, true);
-            Some(Response { chunks: ChunkClock::new(&span, &call.facts, true), span, call })
+            Some(Box::new(Response { chunks: ChunkClock::new(&span, &call.facts, true), span, call }))
         })
     }
 

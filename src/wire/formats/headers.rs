@@ -23,8 +23,9 @@ fn parse<T: FromStr>(headers: &HeaderMap, name: &HeaderName) -> Option<T> {
 /// Reads what a gateway or a cloud says of the bill, whatever the format.
 pub(in crate::wire) fn read_bill(headers: &HeaderMap, reply: &mut Reply) {
     // Comparing lengths is quicker than hashing long names, and these headers are nearly always absent.
-    for (name, value) in headers {
-        let word = || Value::as_code(value.as_bytes().trim_ascii()).map(String::from);
+    for name in headers.keys() {
+        let word =
+            || Value::as_code(headers.get_all(name).iter().next_back()?.as_bytes().trim_ascii()).map(String::from);
         let response = &mut reply.response;
         match name.as_str() {
             // LiteLLM sends zero when it does not know, as at the start of a stream.

@@ -111,7 +111,9 @@ impl Lines {
             }
         }
         // The usual frame is too short for two events, and so needs no search for its lines.
-        match dull.trim_ascii_end().len().saturating_sub(self.lead.into()) {
+        let events =
+            if let [events @ .., b'}', b'\n', b'\n'] = dull { events.len() + 1 } else { dull.trim_ascii_end().len() };
+        match events.saturating_sub(self.lead.into()) {
             length if length < sink.usual_length() * 3 / 2 => sink.pass_over(length),
             _ => measure_events(dull, sink),
         }

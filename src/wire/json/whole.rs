@@ -88,14 +88,16 @@ fn token(text: &[u8], mut at: usize) -> Option<(usize, u8)> {
 /// The offset after the number or the boolean at `start`.
 #[inline(always)]
 fn bare_end(text: &[u8], start: usize) -> Option<usize> {
-    let mut at = start;
-    while text.get(at)?.is_ascii_digit() {
-        at += 1;
-    }
-    while *text.get(at)? != b',' && matches!(text.get(at)?, b'-'..=b'9' | b'a'..=b'z' | b'E' | b'+') {
-        at += 1;
-    }
-    (at > start).then_some(at)
+    static IS_BARE: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte < table.len() {
+            table[byte] = matches!(byte as u8, b'-'..=b'9' | b'a'..=b'z' | b'E' | b'+');
+            byte += 1;
+        }
+        table
+    };
+    let ahead: &[u8; VECTOR] = text.get(start..)?.first_chunk()?;
+    ahead.iter().position(|&byte| !IS_BARE[usize::from(byte)]).filter(|&length| length > 0).map(|length| start + length)
 }
 
 /// The offset of a quote that comes before any backslash, or else how many bytes can be passed over.
