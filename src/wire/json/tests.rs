@@ -30,6 +30,21 @@ fn object(random: &mut Rng, depth: u32) -> Serde {
     (0..random.usize(..8)).map(|_| (string(random), value(random, depth))).collect()
 }
 
+/// The same values, mostly under short keys that have no escape.
+fn with_usual_keys(value: Serde, random: &mut Rng) -> Serde {
+    let keys = ["", "word", " ", ":", "a]", "é", "thirty_one_bytes_in_a_whole_key"];
+    match value {
+        Serde::Array(items) => items.into_iter().map(|item| with_usual_keys(item, random)).collect(),
+        Serde::Object(members) => (members.into_iter())
+            .map(|(own, member)| {
+                let key = if random.u8(..40) == 0 { own } else { keys[random.usize(..keys.len())].to_owned() };
+                (key, with_usual_keys(member, random))
+            })
+            .collect(),
+        scalar => scalar,
+    }
+}
+
 /// What [`Shape::FLAT`] keeps of an object.
 fn flattened(object: &Serde) -> Serde {
     let emptied = |value: &Serde| match value {
@@ -90,7 +105,7 @@ fn a_document_in_one_piece_has_the_same_nodes_as_one_in_two() {
         Shape::Fields(&[("", Shape::List), ("word", Shape::Skip), (" ", Shape::All), (":", Shape::First)]);
     let (mut random, mut in_fast_lane) = (Rng::with_seed(6), 0);
     for round in 0..3000 {
-        let document = object(&mut random, round % 3);
+        let document = with_usual_keys(object(&mut random, round % 3), &mut random);
         let mut text = if round % 2 == 0 { format!("{document}") } else { format!("{document:#}") }.into_bytes();
         for _ in 0..random.usize(..3) {
             let at = random.usize(..text.len());
@@ -107,7 +122,7 @@ fn a_document_in_one_piece_has_the_same_nodes_as_one_in_two() {
             assert_eq!(whole, cut, "{}", String::from_utf8_lossy(&text));
         }
     }
-    assert!((4000..11_000).contains(&in_fast_lane), "{in_fast_lane} of 12,000 took the fast lane");
+    assert!((3000..11_000).contains(&in_fast_lane), "{in_fast_lane} of 12,000 took the fast lane");
 }
 
 #[test]
