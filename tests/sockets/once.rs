@@ -125,10 +125,13 @@ async fn call(gateway: SocketAddr, caller: Caller) -> (Recorder, Vec<String>) {
         if caller.sends_context {
             request.headers_mut().extend(context_headers(&Config::new(), &url.parse()?));
         }
-        let (socket, mut response) = connect_async(request).await?;
-        let connection = SocketTracer::new().connection(&url);
-        let mut socket =
-            if caller.shows_handshake { connection.upgraded(&mut response) } else { connection }.wrap(socket);
+        let mut socket = if caller.shows_handshake {
+            let (socket, mut response) = connect_async(request).await?;
+            let socket = SocketTracer::new().connection(&url).upgraded(&mut response).wrap(socket);
+            Box::new(socket)
+        } else {
+            Box::new(SocketTracer::new().wrap(&url, connect_async(request).await?.0))
+        };
         ask(&mut socket, &create()).await?;
         Ok::<_, BoxError>(receive(&mut socket).await)
     };

@@ -12,8 +12,8 @@ fn every_recipe_in_the_manual_comes_from_a_test() {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     let read = |path| fs::read_to_string(package.join(path)).unwrap();
     let files = fs::read_dir(package.join("tests")).unwrap().map(|entry| entry.unwrap().path());
-    let tests =
-        essence(&files.chain(["../api/stack.rs".into(), "../sockets/recipe.rs".into()]).map(read).collect::<String>());
+    let others = ["../api/stack.rs", "../sockets/recipe.rs", "../sockets/once.rs"].map(Into::into);
+    let tests = essence(&files.chain(others).map(read).collect::<String>());
 
     let manual = read("../../docs/clients.md".into()) + &read("../../docs/websockets.md".into());
     let recipes: Vec<_> = manual.split("```rust").skip(1).filter_map(|rest| rest.split("```").next()).collect();

@@ -19,10 +19,11 @@ type Row = (String, String, i64, i64, Option<f64>);
 
 impl Service {
     async fn start(name: &str, flags: &[&str], variables: &[(&str, &str)]) -> Result<Self, BoxError> {
-        let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
-        _ = std::fs::remove_dir_all(&folder);
-        std::fs::create_dir_all(&folder)?;
-        let (db, mut command) = (folder.join("usage.db"), Process::command(PROGRAM));
+        Self::start_on(new_db(name)?, flags, variables).await
+    }
+
+    async fn start_on(db: PathBuf, flags: &[&str], variables: &[(&str, &str)]) -> Result<Self, BoxError> {
+        let mut command = Process::command(PROGRAM);
         command.arg("--db").arg(&db).args(flags).envs(variables.iter().copied());
         Ok(Self { process: Process::start(command).await?, db })
     }
@@ -41,6 +42,13 @@ impl Service {
         let rows = query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
         Ok((spans, rows))
     }
+}
+
+fn new_db(name: &str) -> std::io::Result<PathBuf> {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
+    _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder)?;
+    Ok(folder.join("usage.db"))
 }
 
 async fn events(response: reqwest::Response) -> Result<Vec<(String, Value)>, BoxError> {
@@ -117,6 +125,25 @@ async fn a_caller_that_hangs_up_leaves_a_row_that_says_it_is_short() -> TestResu
     assert!(spans.iter().any(|span| span["name"] == "chat gpt-4o-mini"));
     let query = "SELECT count(*) FROM usage WHERE tenant = 'acme' AND NOT is_complete";
     assert_eq!(rusqlite::Connection::open(db)?.query_row(query, [], |row| row.get::<_, i64>(0))?, 1);
+    Ok(())
+}
+
+/// Users have stored this table, so its text here never changes.
+#[tokio::test]
+async fn a_table_of_the_first_version_keeps_its_rows_and_takes_more() -> TestResult {
+    let db = new_db("first-version")?;
+    rusqlite::Connection::open(&db)?.execute_batch(
+        "CREATE TABLE usage (
+             record_id TEXT NOT NULL, time_unix_ms INTEGER NOT NULL, tenant TEXT, model TEXT, input_tokens INTEGER,
+             output_tokens INTEGER, cost_usd REAL, is_complete INTEGER NOT NULL, trace_id TEXT
+         );
+         INSERT INTO usage VALUES ('a61a438f07dab45abb18e598756c9d76', 1, 'old', 'gpt-4o', 7, 3, 0.5, 1, NULL)",
+    )?;
+    let service = Service::start_on(db, &[], &[]).await?;
+    events(service.ask("new").await?).await?;
+    let (_, rows) = service.terminate().await?;
+    assert_eq!(rows[0], ("old".to_owned(), "gpt-4o".to_owned(), 7, 3, Some(0.5)));
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &*row.0)), ["old", "new", "new"]);
     Ok(())
 }
 
