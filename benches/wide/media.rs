@@ -83,8 +83,9 @@ fn batch_file(results: usize) -> Vec<Probe> {
         *request.method_mut() = Method::GET;
         request
     });
-    // A layer counts a result only once, so each download has a new one.
-    let download = move || layers::call(&provider, &mut (&as_get, ChatLayer::new()).layer(provider.clone()));
+    // A ledger counts a result only once, so each download has a new one.
+    let layer = || ChatLayer::new().config(Config::new().separate_ledger());
+    let download = move || layers::call(&provider, &mut (&as_get, layer()).layer(provider.clone()));
     let mut ours = Batch::new(1, 1, download);
     assert_eq!(ours.spans()[0].get("gen_ai.usage.input_tokens"), (7 * results).to_string());
     vec![floors::memchr(&workload, |exchange| &exchange.reply), Probe::added(label, ours, layers::bare(&workload))]
