@@ -30,7 +30,8 @@ use crate::{
 pub(crate) struct Claim {
     operation: Operation,
     /// What the call adds to the totals while it is open. A poll or a batch adds nothing.
-    counts: (bool, bool),
+    is_call: bool,
+    is_llm_request: bool,
     host: Option<Arc<str>>,
     port: Option<u16>,
     /// The duties that were done on this line, and those of them that were done with the bill.
@@ -41,13 +42,13 @@ pub(crate) struct Claim {
     is_refused: AtomicBool,
     /// Whether the layer still has the request of a call that waited.
     pub(crate) is_deferred: AtomicBool,
-    running: Mutex<Running>,
+    running: Mutex<Underway>,
     estimated: Mutex<Option<Box<Estimated>>>,
 }
 
 /// What a claim has while its call runs.
 #[derive(Default)]
-struct Running {
+struct Underway {
     /// The account in which the call is shown as open, and what shows it there.
     shown: Option<(Arc<Account>, CallCounts)>,
     /// The claim of the layer above.
@@ -118,7 +119,8 @@ impl Claim {
         let is_call = matches!(facts.kind, CallKind::Wire | CallKind::Described);
         Self {
             operation: facts.request.operation,
-            counts: (is_call, is_call && facts.request.operation.is_inference()),
+            is_call,
+            is_llm_request: is_call && facts.request.operation.is_inference(),
             host: facts.destination.address.clone().filter(|_| facts.kind != CallKind::Batch),
             port: facts.destination.port,
             ..Self::default()
@@ -158,7 +160,7 @@ impl Claim {
     /// The layer above may be tracing this very call, and must not be in its way. So this call takes over that hold.
     fn hold(
         &self,
-        running: &mut Running,
+        running: &mut Underway,
         budgets: &Budgets,
         mut wanted: Amounts,
         turn: Option<TurnNumber>,
@@ -180,15 +182,11 @@ impl Claim {
     }
 
     /// A call beneath is most likely this very call, so while one is open it is shown instead of this one.
-    fn show(&self, running: &mut Running, event: Option<CallEvent>) {
-        let (Running { shown: Some((account, shown)), beneath, .. }, (is_call, is_llm_request)) =
-            (running, self.counts)
-        else {
-            return;
-        };
+    fn show(&self, running: &mut Underway, event: Option<CallEvent>) {
+        let Underway { shown: Some((account, shown)), beneath, .. } = running else { return };
         let counts = CallCounts {
-            open: (is_call && beneath.as_ref().is_none_or(|beneath| beneath.open == 0)).into(),
-            llm_requests: (is_llm_request && beneath.is_none()).into(),
+            open: (self.is_call && beneath.as_ref().is_none_or(|beneath| beneath.open == 0)).into(),
+            llm_requests: (self.is_llm_request && beneath.is_none()).into(),
             ..CallCounts::default()
         };
         account.add(&Sums::of_calls(counts - replace(shown, counts)), event);
@@ -236,7 +234,7 @@ impl Claim {
         }
         let is_counted = view.is_made && settled.duties.intersects(Duties::COUNT);
         let charge = Amounts { calls: is_counted.into(), ..Amounts::of(&sums) };
-        sums.calls.llm_requests = (is_counted && self.counts.1).into();
+        sums.calls.llm_requests = (is_counted && self.is_llm_request).into();
         let event = match record.outcome {
             _ if !view.is_made => self.is_refused().then_some(CallEvent::Refused),
             outcome => (sums.calls.llm_requests > 0).then_some(CallEvent::Ended(outcome == CallOutcome::Failed)),
@@ -251,7 +249,7 @@ impl Claim {
 
     /// The claim of a layer above or beneath that has ended with the same response, and the duties that the calls
     /// beneath do for it together.
-    fn find_same(&self, running: &mut Running, own: Option<&Fingerprint>) -> (Option<Arc<Self>>, Duties) {
+    fn find_same(&self, running: &mut Underway, own: Option<&Fingerprint>) -> (Option<Arc<Self>>, Duties) {
         let Some(own) = own else { return (None, Duties::empty()) };
         let has_ended = |outer: &Arc<Self>| self.tell(outer, |beneath| beneath.has_ended_with(own)) == Some(true);
         match running.beneath.as_mut().map_or(Err(Duties::empty()), |beneath| beneath.same_as(own)) {
@@ -292,10 +290,10 @@ impl Claim {
     }
 
     /// Returns what showed the call as open in its account.
-    fn close(&self, running: &mut Running, budgets: &Budgets, charge: Amounts) -> CallCounts {
+    fn close(&self, running: &mut Underway, budgets: &Budgets, charge: Amounts) -> CallCounts {
         if let Some(outer) = running.outer.take() {
             if running.borrowed.take().is_some() {
-                let Running { hold, lent, .. } = &mut *lock(&outer.running);
+                let Underway { hold, lent, .. } = &mut *lock(&outer.running);
                 lent.iter_mut().for_each(|lent| lent.0 = lent.0.saturating_sub(1));
                 lent.take_if(|lent| lent.0 == 0).inspect(|lent| hold.grow(lent.1));
             }

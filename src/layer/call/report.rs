@@ -101,9 +101,9 @@ impl Settlement {
 
     /// A record that replaces another goes to the hook that got the other.
     pub(in crate::layer) fn give_to_hook(&self, span: &OpenSpan) {
-        let settings = &span.listeners.settings;
-        let own = settings.on_usage.as_deref().filter(|_| self.settled.duties.intersects(Duties::RECORD));
-        let observer = settings.usage_observer.as_deref().filter(|_| self.settled.duties.intersects(Duties::RECORD));
+        let (settings, has_duty) = (&span.listeners.settings, self.settled.duties.intersects(Duties::RECORD));
+        let own = settings.on_usage.as_deref().filter(|_| has_duty);
+        let observer = settings.usage_observer.as_deref().filter(|_| has_duty);
         for reader in [observer, self.settled.hook.as_deref().or(own)].into_iter().flatten() {
             if contain(|| reader(&self.record)).is_none() {
                 settings.warn("the hook given to Config::on_usage panicked, so it may have lost a usage record");

@@ -158,7 +158,9 @@ impl Inference {
         if self.is_in_doubt {
             return call.claim.withdraw(span.inner().payer());
         }
-        (!call.is_granted()).then(|| self.start_span(call, span));
+        if !call.is_granted() {
+            self.start_span(call, span);
+        }
         let ending = &mut self.ending;
         let reading = self.reader.as_mut().and_then(|(reader, chunks)| {
             ending.time_to_first_chunk = chunks.time_to_first;

@@ -111,9 +111,9 @@ impl Lines {
             }
         }
         // The usual frame is too short for two events, and so needs no search for its lines.
-        let events =
+        let data_end =
             if let [events @ .., b'}', b'\n', b'\n'] = dull { events.len() + 1 } else { dull.trim_ascii_end().len() };
-        match events.saturating_sub(self.lead.into()) {
+        match data_end.saturating_sub(self.lead.into()) {
             length if length < sink.usual_length() * 3 / 2 => sink.pass_over(length),
             _ => measure_events(dull, sink),
         }

@@ -281,11 +281,14 @@ impl Builder {
 
     #[inline(always)]
     fn close(&mut self, nodes: &mut [Node], mark: u8) -> Next {
-        if (mark == b'}') != (self.level.kind == Kind::Object) || self.has_key() {
+        if self.has_key() {
             return self.fail(Gap::Malformed);
         }
-        self.leave(nodes);
-        if self.outer.is_empty() { Next::Done } else { self.go_on() }
+        match self.close_member(nodes, mark) {
+            Some(true) => Next::Done,
+            Some(false) => self.go_on(),
+            None => self.fail(Gap::Malformed),
+        }
     }
 
     /// Closes a container for a reader that has no key pending. Returns whether it was the root.
