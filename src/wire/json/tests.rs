@@ -85,6 +85,15 @@ fn valid_documents_read_as_serde_json_reads_them() {
 }
 
 #[test]
+fn a_number_with_one_decimal_is_the_float_that_the_library_parses() {
+    for text in (0..200).map(|tenths| format!("{}.{}", tenths / 10, tenths % 10)) {
+        let mut parser = Parser::new(&Shape::All, false);
+        parser.feed(format!(r#"{{"top_p":{text}}}"#).as_bytes());
+        assert_eq!(parser.root().get("top_p").float(), Some(text.parse().unwrap()), "{text}");
+    }
+}
+
+#[test]
 fn damaged_documents_read_the_same_in_any_frames() {
     let mut random = Rng::with_seed(2);
     for _ in 0..300 {
