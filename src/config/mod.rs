@@ -164,7 +164,7 @@ impl Config {
         choose!(self, on_usage = Some(Arc::new(move |record: &UsageRecord| drop(hook(record)))))
     }
 
-    /// Keeps the totals of [`Handle::usage`](crate::Handle::usage) even with no provider and no usage hook.
+    /// Keeps the totals of [`Handle::usage`](crate::Handle::usage) even with no provider, usage hook or budget.
     /// Default: `TOWER_GENAI_COUNT_USAGE`, else off.
     #[must_use]
     pub fn count_usage(self, count: bool) -> Self {
