@@ -30,11 +30,11 @@ use opentelemetry::{
 #[cfg(feature = "sdk")]
 pub(crate) use providers::INSTRUMENTATION_NAME;
 pub(crate) use providers::{EventLogger, SharedMeterProvider, instrumentation_scope};
-use settings::{Causes, Chosen, Warnings};
+use settings::{Causes, Chosen};
 pub(crate) use settings::{INTERNAL_HOSTS, Settings};
 
 use crate::{
-    model::{ConfigError, Hosts, Usage, plausible::is_possible_cost},
+    model::{ConfigError, Hosts, Usage, Warnings, plausible::is_possible_cost},
     usage::{Evidence, Prices, UsageRecord, price::Billed},
 };
 
@@ -318,7 +318,8 @@ impl Config {
         choose!(self, memory = Some(Arc::default()))
     }
 
-    /// Receives this crate's few warnings, which otherwise go to standard error.
+    /// Receives this crate's few warnings, which otherwise go to standard error. Each is given once, and there
+    /// are at most 64 of one kind.
     #[must_use]
     pub fn on_warning(self, hook: impl Fn(&str) + Send + Sync + 'static) -> Self {
         choose!(self, warnings = Arc::new(Warnings::to(Box::new(hook))))

@@ -1,17 +1,14 @@
 use std::{
     any::Any,
-    collections::HashSet,
     error::Error,
-    io::{self, Write},
-    sync::{Arc, LazyLock, Mutex, Once, OnceLock},
+    sync::{Arc, LazyLock, Once, OnceLock},
 };
 
 use opentelemetry::{Key, global::BoxedTracer};
 
 use super::{ContentKind, ContentMode, Conventions, EventLogger, Masks, SharedMeterProvider, env};
 use crate::{
-    model::{ConfigError, Hosts},
-    unwind::{contain, lock},
+    model::{ConfigError, Hosts, Warnings},
     usage::{
         LedgerMemory, Prices, UsageHook,
         price::{Estimator, Pricer, Pricing},
@@ -19,12 +16,10 @@ use crate::{
 };
 
 pub(crate) const INTERNAL_HOSTS: &str = "TOWER_GENAI_INTERNAL_HOSTS";
-const MAX_WARNINGS: usize = 64;
 
 type Redactor = dyn Fn(ContentKind, &mut String) + Send + Sync;
 pub(super) type Causes<'a> = dyn Iterator<Item = &'a (dyn Error + 'static)> + 'a;
 type ErrorNamer = dyn Fn(&dyn Any, &mut Causes<'_>) -> Option<&'static str> + Send + Sync;
-type WarningHook = dyn Fn(&str) + Send + Sync;
 
 /// Defines the settings, and how they pass from a level or a scope to the layers beneath it.
 macro_rules! settings {
@@ -91,19 +86,6 @@ settings! {
     warnings: Arc<Warnings>,
 }
 
-/// Where warnings go, and which have gone there.
-#[derive(Default)]
-pub(crate) struct Warnings {
-    hook: Option<Box<WarningHook>>,
-    given: Mutex<HashSet<String>>,
-}
-
-impl Warnings {
-    pub(super) fn to(hook: Box<WarningHook>) -> Self {
-        Self { hook: Some(hook), given: Mutex::default() }
-    }
-}
-
 impl Settings {
     /// The environment's settings, with the default in place of each bad value.
     pub(super) fn from_env() -> (Self, Vec<ConfigError>) {
@@ -166,9 +148,14 @@ impl Settings {
 
     #[inline]
     pub(crate) fn with_pricing<T>(&self, price: impl FnOnce(&Pricing<'_>) -> T) -> T {
-        let (pricer, estimator, warn) =
-            (self.price.as_deref(), self.estimator.as_deref(), |text: &str| self.warn(text));
-        price(&Pricing { pricer, prices: &self.prices, fallback: self.fallback_price, estimator, warn: &warn })
+        let (pricer, estimator) = (self.price.as_deref(), self.estimator.as_deref());
+        price(&Pricing {
+            pricer,
+            prices: &self.prices,
+            fallback: self.fallback_price,
+            estimator,
+            warnings: &self.warnings,
+        })
     }
 
     /// Whether the application has asked for usage to be counted, whatever telemetry there is.
@@ -176,18 +163,9 @@ impl Settings {
         self.count_usage || self.require_budget || self.has_usage_reader()
     }
 
-    /// Gives each distinct warning once.
+    #[track_caller]
     pub(crate) fn warn(&self, message: &str) {
-        let mut given = lock(&self.warnings.given);
-        if given.len() >= MAX_WARNINGS || given.contains(message) {
-            return;
-        }
-        given.insert(message.to_owned());
-        drop(given);
-        match &self.warnings.hook {
-            Some(hook) => _ = contain(|| hook(message)),
-            None => _ = writeln!(io::stderr(), "tower-genai: {message}"),
-        }
+        self.warnings.give(message);
     }
 }
 

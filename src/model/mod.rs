@@ -26,6 +26,7 @@ mod shown;
 mod terms;
 mod text;
 mod usage;
+mod warnings;
 
 pub(crate) use bounded::bounded;
 pub use call::OutputSize;
@@ -43,3 +44,4 @@ pub(crate) use shown::{debug_as_text, opaque_debug, serialize_as_text};
 pub(crate) use terms::Terms;
 pub use text::{Json, Text};
 pub use usage::{Charge, ModalityTokens, Units, Usage};
+pub(crate) use warnings::Warnings;

@@ -52,6 +52,7 @@ use crate::{config::INSTRUMENTATION_NAME, conventions::names};
 
 /// Warns once, through the process's settings.
 #[cfg(feature = "otlp")]
+#[track_caller]
 fn warn(message: impl AsRef<str>) {
     crate::config::Config::new().settings().warn(message.as_ref());
 }

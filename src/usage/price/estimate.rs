@@ -166,7 +166,7 @@ impl Pricing<'_> {
                 Err(of_tokens) => {
                     let model =
                         if billed.model.is_empty() { "a nameless model".into() } else { format!("{:?}", billed.model) };
-                    (self.warn)(&format!("{model} has no price, {ADVICE}"));
+                    self.warnings.give(&format!("{model} has no price, {ADVICE}"));
                     missing.is_at_fallback_price = true;
                     let of_units = self.at_fallback(&Usage::default(), &item.units);
                     of_tokens.unwrap_or_else(|| self.at_fallback(&usage, &no_units)) + of_units

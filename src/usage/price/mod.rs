@@ -15,7 +15,7 @@ pub use prices::Prices;
 
 use super::{CostSource, UsageItem};
 use crate::{
-    model::{CallFacts, ModelResponse, Units},
+    model::{CallFacts, ModelResponse, Units, Warnings},
     unwind::contain,
 };
 
@@ -29,7 +29,7 @@ pub(crate) struct Pricing<'a> {
     /// Dollars for a million input tokens, and for a million output tokens.
     pub(crate) fallback: (f64, f64),
     pub(crate) estimator: Option<&'a Estimator>,
-    pub(crate) warn: &'a dyn Fn(&str),
+    pub(crate) warnings: &'a Warnings,
 }
 
 struct Cost {
@@ -70,7 +70,7 @@ impl Pricing<'_> {
     fn price(&self, billed: &Billed<'_>, facts: &CallFacts, response: &ModelResponse) -> Option<Cost> {
         let own = self.pricer.and_then(|price| Cost::new(contain(|| price(billed))??, CostSource::User));
         #[cfg(feature = "prices")]
-        let own = own.or_else(|| self.prices.table.cost(billed, facts, response, self.warn));
+        let own = own.or_else(|| self.prices.table.cost(billed, facts, response, self.warnings));
         own
     }
 }

@@ -9,7 +9,10 @@ use std::{
 use genai_prices::{Calculator, PriceRequest, Usage};
 use serde_json::{Value, json};
 
-use crate::usage::{CostSource, PriceDate};
+use crate::{
+    model::Warnings,
+    usage::{CostSource, PriceDate},
+};
 
 const MAX_AGE_DAYS: u32 = 90;
 
@@ -54,13 +57,13 @@ impl Catalog {
         Some(Entry { model, is_resold: !own.models.contains_key(id) })
     }
 
-    pub(super) fn warn_if_old(&self, today: PriceDate, warn: &dyn Fn(&str)) {
+    pub(super) fn warn_if_old(&self, today: PriceDate, warnings: &Warnings) {
         if let Some(date) = self.date
             && today.days > date.days + MAX_AGE_DAYS
             && !self.has_warned.load(Relaxed)
             && !self.has_warned.swap(true, Relaxed)
         {
-            warn(&format!(
+            warnings.give(&format!(
                 "the prices of {date} are more than {MAX_AGE_DAYS} days old, so costs may be wrong; \
                  update tower-genai, or load newer prices with TOWER_GENAI_PRICES"
             ));

@@ -14,7 +14,7 @@ use std::{
 
 use self::{catalog::Catalog, names::Seller, rates::Rates};
 use super::{Billed, Cost, PriceDate};
-use crate::model::{CallFacts, Memo, MemoKey, ModelResponse};
+use crate::model::{CallFacts, Memo, MemoKey, ModelResponse, Warnings};
 
 const MAX_REMEMBERED: usize = 1024;
 
@@ -47,13 +47,13 @@ impl Table {
         billed: &Billed<'_>,
         facts: &CallFacts,
         response: &ModelResponse,
-        warn: &dyn Fn(&str),
+        warnings: &Warnings,
     ) -> Option<Cost> {
         let now = SystemTime::now();
         let today = PriceDate::of(now);
         let rates = self.rates(Seller::of(facts), &names::model(billed), today)?;
         let cost = Cost::new(rates.cost(billed, facts, response, now)?, rates.catalog.source)?;
-        rates.catalog.warn_if_old(today, warn);
+        rates.catalog.warn_if_old(today, warnings);
         Some(Cost { date: rates.catalog.date, ..cost })
     }
 
