@@ -1,11 +1,11 @@
-use std::{borrow::Cow, error::Error, fmt};
+use std::{error::Error, fmt};
 
 /// A setting that cannot be used, by name and with the reason.
 #[derive(Clone, PartialEq, Eq)]
-pub struct ConfigError(Box<(Cow<'static, str>, String)>);
+pub struct ConfigError(Box<(String, String)>);
 
 impl ConfigError {
-    pub(crate) fn new(setting: impl Into<Cow<'static, str>>, problem: impl Into<String>) -> Self {
+    pub(crate) fn new(setting: impl Into<String>, problem: impl Into<String>) -> Self {
         Self(Box::new((setting.into(), problem.into())))
     }
 
@@ -14,7 +14,7 @@ impl ConfigError {
         &self.0.0
     }
 
-    pub(crate) fn in_setting(self, setting: &'static str) -> Self {
+    pub(crate) fn in_setting(self, setting: &str) -> Self {
         Self::new(setting, self.0.1)
     }
 }

@@ -18,20 +18,12 @@ mod amounts;
 mod console;
 mod dedup;
 #[cfg(feature = "otlp")]
-mod keys;
-#[cfg(feature = "otlp")]
-mod limits;
+mod export;
 #[cfg(feature = "otlp")]
 mod otlp;
-#[cfg(feature = "otlp")]
-mod queue;
-#[cfg(feature = "otlp")]
-mod record;
 mod root_content;
 mod scope;
 mod shards;
-#[cfg(feature = "otlp")]
-mod signal;
 #[cfg(feature = "otlp")]
 mod telemetry;
 #[cfg(feature = "otlp")]

@@ -18,38 +18,38 @@ pub(super) fn or_ignore<T>(read: Result<T, ConfigError>) -> Option<T> {
     read.map_err(|error| warn(format!("{error}; it is ignored"))).ok()
 }
 
-pub(super) fn text(name: &'static str) -> Option<String> {
+pub(super) fn text(name: &str) -> Option<String> {
     or_ignore(env::text(name))?
 }
 
-pub(super) fn choice<T: Copy>(name: &'static str, choices: &[(&str, T)]) -> Option<T> {
+pub(super) fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Option<T> {
     or_ignore(env::choice(name, choices))?
 }
 
 /// A number too large for its type stands for the largest.
-pub(super) fn whole_number(name: &'static str) -> Option<u32> {
+pub(super) fn whole_number(name: &str) -> Option<u32> {
     let text = text(name)?;
     let number = text.parse::<u128>().map(|number| number.try_into().unwrap_or(u32::MAX));
     or_ignore(number.map_err(|_| ConfigError::new(name, format!("{text:?} is not a whole number"))))
 }
 
-pub(super) fn positive(name: &'static str) -> Option<u32> {
+pub(super) fn positive(name: &str) -> Option<u32> {
     let number = whole_number(name)?;
     or_ignore(if number > 0 { Ok(number) } else { Err(ConfigError::new(name, "must be above zero")) })
 }
 
-pub(super) fn milliseconds(name: &'static str) -> Option<Duration> {
+pub(super) fn milliseconds(name: &str) -> Option<Duration> {
     whole_number(name).map(|milliseconds| Duration::from_millis(milliseconds.into()))
 }
 
 /// The members of a comma-separated list.
-pub(super) fn list(name: &'static str) -> Vec<String> {
+pub(super) fn list(name: &str) -> Vec<String> {
     let text = text(name).unwrap_or_default();
     text.split(',').map(str::trim).filter(|member| !member.is_empty()).map(str::to_owned).collect()
 }
 
 /// A list of `key=value` with percent-encoded values. Errors give a position, since any part may be a secret.
-pub(super) fn pairs(name: &'static str) -> Vec<Result<(String, String), ConfigError>> {
+pub(super) fn pairs(name: &str) -> Vec<Result<(String, String), ConfigError>> {
     let pair = |member: &str| {
         let (key, value) = member.split_once('=').filter(|(key, _)| !key.is_empty())?;
         Some((key.trim().to_owned(), percent_decode_str(value.trim()).decode_utf8().ok()?.into_owned()))

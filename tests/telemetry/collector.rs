@@ -6,7 +6,7 @@ use std::{
     io::{self, Read},
     sync::{Arc, Mutex},
     thread,
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
@@ -35,6 +35,9 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
+/// How a 400 explains itself.
+const REFUSAL: &str = "the key \"sk-SECRET\" has no project";
+
 #[derive(Clone, Copy)]
 pub(crate) enum Answer {
     Accept,
@@ -50,10 +53,21 @@ pub(crate) enum Answer {
     UpTo(usize),
     /// Accepts after this long, up to the usual 4 MiB.
     After(Duration),
-    /// Asks for a pause of a minute.
-    Throttle,
+    /// Gives the next request this status and asks for this pause, and accepts the rest.
+    Throttle(StatusCode, Pause),
+    /// Gives a 502 to any request that holds a span of this name.
+    Choke(&'static str),
+    /// Over HTTP, gives this status, content type and body.
+    Say(u16, &'static str, &'static [u8]),
     HangUp,
     Never,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Pause {
+    Seconds(u64),
+    /// Over HTTP, as a date at least this many seconds away.
+    Date(u64),
 }
 
 /// One request.
@@ -69,6 +83,7 @@ pub(crate) struct Export {
     pub(crate) logs: Vec<LogRecord>,
     pub(crate) bytes: usize,
     pub(crate) is_accepted: bool,
+    pub(crate) received: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -160,7 +175,8 @@ impl Collector {
 
         let answer = {
             let mut answer = self.answer.lock().unwrap();
-            let next = if matches!(*answer, Answer::RefuseOnce(_)) { Answer::Accept } else { *answer };
+            let next =
+                if matches!(*answer, Answer::RefuseOnce(_) | Answer::Throttle(..)) { Answer::Accept } else { *answer };
             std::mem::replace(&mut *answer, next)
         };
         let status = match answer {
@@ -168,7 +184,8 @@ impl Collector {
             Answer::After(_) if body.len() > 4 << 20 => StatusCode::PAYLOAD_TOO_LARGE,
             Answer::TracesOnly(_) if !export.spans.is_empty() => StatusCode::OK,
             Answer::TracesOnly(status) | Answer::Refuse(status) | Answer::RefuseOnce(status) => status,
-            Answer::Throttle => StatusCode::TOO_MANY_REQUESTS,
+            Answer::Throttle(status, _) => status,
+            Answer::Choke(name) if export.names.iter().any(|found| found == name) => StatusCode::BAD_GATEWAY,
             Answer::HangUp => return Err(io::ErrorKind::ConnectionReset.into()),
             _ => StatusCode::OK,
         };
@@ -177,11 +194,15 @@ impl Collector {
 
         let mut partial_success = None;
         match answer {
-            Answer::Throttle => return Ok(throttle(is_grpc)),
+            Answer::Throttle(status, pause) => return Ok(throttle(is_grpc, status, pause)),
+            Answer::Say(status, content_type, body) => {
+                let response = Response::builder().status(status).header("content-type", content_type);
+                return Ok(response.body(Full::from(body).boxed()).unwrap());
+            }
             Answer::Never => std::future::pending().await,
             Answer::After(latency) => tokio::time::sleep(latency).await,
             Answer::Reject(rejected_spans) => {
-                partial_success = Some(ExportTracePartialSuccess { rejected_spans, error_message: "SECRET".into() });
+                partial_success = Some(ExportTracePartialSuccess { rejected_spans, error_message: "too old".into() });
             }
             _ => {}
         }
@@ -191,31 +212,40 @@ impl Collector {
     }
 }
 
-fn throttle(is_grpc: bool) -> Response<BoxBody<Bytes, Infallible>> {
-    match is_grpc {
+fn throttle(is_grpc: bool, status: StatusCode, pause: Pause) -> Response<BoxBody<Bytes, Infallible>> {
+    let retry_after = match pause {
         #[cfg(feature = "otlp-grpc")]
-        true => {
+        Pause::Seconds(seconds) | Pause::Date(seconds) if is_grpc => {
+            use tonic::{Code, Status};
             use tonic_types::{ErrorDetails, StatusExt};
 
-            let details = ErrorDetails::with_retry_info(Some(Duration::from_secs(60)));
-            tonic::Status::with_error_details(tonic::Code::ResourceExhausted, "", details).into_http()
+            let code = if status == 429 { Code::ResourceExhausted } else { Code::Unavailable };
+            let details = ErrorDetails::with_retry_info(Some(Duration::from_secs(seconds)));
+            return Status::with_error_details(code, "", details).into_http();
         }
-        _ => Response::builder().status(429).header("retry-after", "60").body(BoxBody::default()).unwrap(),
-    }
+        Pause::Seconds(seconds) => seconds.to_string(),
+        // A date has whole seconds.
+        Pause::Date(seconds) => httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(seconds + 1)),
+    };
+    assert!(!is_grpc);
+    Response::builder().status(status).header("retry-after", retry_after).body(BoxBody::default()).unwrap()
 }
 
 fn http_response(status: StatusCode, message: Vec<u8>) -> Response<BoxBody<Bytes, Infallible>> {
     let response = Response::builder().status(status).header("location", "/elsewhere/v1/traces");
+    // A `google.rpc.Status` with only its message, which is field 2.
+    let message = if status == 400 { [&[0x12, REFUSAL.len() as u8], REFUSAL.as_bytes()].concat() } else { message };
     response.body(Full::from(message).boxed()).unwrap()
 }
 
 fn grpc_response(status: StatusCode, message: &[u8]) -> Response<BoxBody<Bytes, Infallible>> {
     let (code, words) = match status.as_u16() {
         200 => (0, ""),
-        401 => (16, "SECRET"),
+        400 => (3, REFUSAL),
+        401 => (16, ""),
         413 => (8, "grpc: received message larger than max"),
         429 => (8, "slow down"),
-        503 => (14, ""),
+        502 | 503 => (14, ""),
         _ => (12, ""),
     };
     let trailers = HeaderMap::from_iter([
@@ -229,7 +259,7 @@ fn grpc_response(status: StatusCode, message: &[u8]) -> Response<BoxBody<Bytes, 
 
 impl Export {
     fn decode(target: String, headers: HeaderMap, body: &[u8]) -> Self {
-        let mut export = Self { target, headers, bytes: body.len(), ..Self::default() };
+        let mut export = Self { target, headers, bytes: body.len(), received: Some(Instant::now()), ..Self::default() };
         let resource = if export.target.contains("metrics") {
             let all = ExportMetricsServiceRequest::decode(body).unwrap().resource_metrics.remove(0);
             export.metrics = all.scope_metrics.into_iter().flat_map(|scope| scope.metrics).collect();

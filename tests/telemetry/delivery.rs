@@ -19,8 +19,13 @@ use crate::{
     collector::{Answer, Collector, texts},
 };
 
-const OUTAGES: [Answer; 3] =
-    [Answer::HangUp, Answer::Refuse(StatusCode::TOO_MANY_REQUESTS), Answer::Refuse(StatusCode::SERVICE_UNAVAILABLE)];
+const OUTAGES: [Answer; 2] = [Answer::HangUp, Answer::Refuse(StatusCode::SERVICE_UNAVAILABLE)];
+
+/// gRPC's counterpart of a 429 is an outage only with a pause, which `replies.rs` tests.
+fn outages() -> impl Iterator<Item = Answer> {
+    let is_http = std::env::var(PROTOCOL).unwrap() != "grpc";
+    OUTAGES.into_iter().chain(is_http.then_some(Answer::Refuse(StatusCode::TOO_MANY_REQUESTS)))
+}
 
 #[track_caller]
 fn assert_each_arrived_once(collector: &Collector, calls: usize) {
@@ -66,12 +71,12 @@ fn a_burst_arrives_whole() {
 #[test]
 fn spans_and_events_wait_out_an_outage() {
     app::run_quietly(&[(CAPTURE, "event_only")], || {
-        for failure in OUTAGES {
+        for failure in outages() {
             let collector = Collector::start(failure);
             let telemetry = exporting_to(&collector).install().unwrap();
             chats(600, 10);
-            // Long enough for several attempts.
-            thread::sleep(Duration::from_millis(800));
+            // Long enough for the exporter to give up.
+            thread::sleep(Duration::from_millis(1_500));
             collector.set(Answer::Accept);
             telemetry.blocking_shutdown().unwrap();
             assert_each_arrived_once(&collector, 600);
@@ -93,19 +98,6 @@ fn a_flush_that_runs_out_of_time_loses_nothing() {
         telemetry.blocking_shutdown().unwrap();
         assert_each_arrived_once(&collector, 3);
     });
-}
-
-#[test]
-fn a_backend_that_asks_for_a_pause_is_left_alone() {
-    for protocol in PROTOCOLS {
-        app::run(&[(PROTOCOL, protocol), ("OTEL_METRICS_EXPORTER", "none")], || {
-            let collector = Collector::start(Answer::Throttle);
-            let telemetry = exporting_to(&collector).flush_timeout(Duration::from_secs(1)).install().unwrap();
-            chats(3, 10);
-            assert_eq!(telemetry.blocking_shutdown().unwrap_err().lost_spans(), 3);
-            assert_eq!(collector.request_sizes().len(), 1);
-        });
-    }
 }
 
 #[test]
@@ -211,7 +203,7 @@ fn a_minute_of_outage_at_five_hundred_calls_a_second() {
 #[test]
 #[ignore = "full size"]
 fn ten_seconds_of_each_failure_at_fifty_calls_a_second() {
-    app::run_quietly(&[], || OUTAGES.into_iter().for_each(|failure| outage(failure, 10, 50)));
+    app::run_quietly(&[], || outages().for_each(|failure| outage(failure, 10, 50)));
 }
 
 #[test]

@@ -172,3 +172,16 @@ fn the_layers_find_the_providers_and_both_processors_are_installed() {
         assert!(collector.names().contains(&name.to_owned()), "{name}");
     }
 }
+
+#[test]
+fn each_process_has_an_instance_id_of_its_own_unless_it_is_given_one() {
+    let ids = ["", "", "service.instance.id=pod-7"].map(|attributes| {
+        let collector = Collector::start(Answer::Accept);
+        app::run(&[(ENDPOINT, &collector.url), ("OTEL_RESOURCE_ATTRIBUTES", attributes)], app::ordinary);
+        let [of_span, others @ ..] =
+            ["work", "jobs", "done"].map(|name| collector.export_of(name).resource["service.instance.id"].clone());
+        assert_eq!(others, [of_span.as_str(); 2]);
+        of_span
+    });
+    assert!(ids[0] != ids[1] && ids[0].len() == 36 && ids[2] == "pod-7", "{ids:?}");
+}

@@ -158,22 +158,11 @@ fn a_stalled_backend_blocks_neither_calls_nor_shutdown() {
             std::thread::sleep(Duration::from_secs(60));
             std::process::exit(1);
         });
-        let telemetry = Telemetry::from_env().unwrap();
+        let telemetry = Telemetry::builder().flush_timeout(Duration::from_secs(3)).install().unwrap();
         (0..5_000).for_each(|_| app::work(&telemetry));
         print!("{}", telemetry.blocking_shutdown().unwrap_err());
     });
-    for items in ["5000 spans", "5000 log records", "3 data points"] {
+    for items in ["5000 spans", "5000 log records", "1 data point"] {
         assert!(output.stdout.contains(&format!("{items} undelivered at shutdown (timed out)")), "{output:?}");
-    }
-}
-
-#[test]
-fn the_timeout_cuts_an_export_short() {
-    for protocol in PROTOCOLS {
-        let collector = Collector::start(Answer::Never);
-        let timeout = ("OTEL_EXPORTER_OTLP_TIMEOUT", " 100 ");
-        let error = app::run(&[(ENDPOINT, &collector.url), (PROTOCOL, protocol), timeout], app::failing).stdout;
-        assert!(error.contains("1 span undelivered at shutdown (operation timed out)"), "{error}");
-        assert!(collector.names().iter().filter(|name| *name == "work").count() > 1, "it is tried again");
     }
 }

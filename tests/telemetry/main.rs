@@ -14,6 +14,7 @@ mod limits;
 mod loss;
 mod metrics;
 mod providers;
+mod replies;
 mod settings;
 #[cfg(feature = "otlp-tls")]
 mod tls;

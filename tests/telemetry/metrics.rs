@@ -145,3 +145,59 @@ fn each_collection_has_every_call_that_ended_on_any_thread() {
         });
     }
 }
+
+#[test]
+fn series_in_several_requests_keep_their_sums_and_their_limit() {
+    const PREFERENCE: &str = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE";
+    for temporality in ["cumulative", "delta"] {
+        app::run_quietly(&[(PREFERENCE, temporality)], || {
+            let collector = Collector::start(Answer::UpTo(1 << 20));
+            let telemetry = exporting_to(&collector).install().unwrap();
+            let add = |range: std::ops::Range<usize>| {
+                for series in range {
+                    let mut labels = [KeyValue::new("tenant", format!("{series:01000}")), KeyValue::new("plan", 1)];
+                    global::meter("app").u64_counter("count").build().add(1, &labels);
+                    labels.reverse();
+                    global::meter("app").u64_counter("count").build().add(2, &labels);
+                }
+            };
+            let points = || {
+                let metrics = collector.accepted(|export| &export.metrics).into_iter();
+                metrics.map(|metric| if let Some(Data::Sum(sum)) = metric.data { sum.data_points.len() } else { 0 })
+            };
+            add(0..2_500);
+            telemetry.blocking_flush().unwrap();
+            assert!(points().count() > 1);
+            assert_eq!((points().sum::<usize>(), total(&collector, "count")), (2_001, 7_500));
+
+            add(3_000..3_010);
+            telemetry.blocking_shutdown().unwrap();
+            let more = if env::var(PREFERENCE).unwrap() == "delta" { (10, 30) } else { (2_001, 7_530) };
+            assert_eq!((points().sum::<usize>(), total(&collector, "count")), (2_001 + more.0, 7_500 + more.1));
+        });
+    }
+}
+
+#[test]
+fn every_kind_of_instrument_arrives_as_it_was_described() {
+    app::run_quietly(&[], || {
+        let collector = Collector::start(Answer::Accept);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        let meter = global::meter("app");
+        let sizes = meter.u64_histogram("a").with_unit("By").with_description("Sizes.").with_boundaries(vec![5.0]);
+        sizes.build().record(1, &[]);
+        meter.f64_counter("b").build().add(1.0, &[]);
+        meter.i64_up_down_counter("c").build().add(-1, &[]);
+        meter.f64_gauge("d").build().record(1.0, &[]);
+        meter.u64_observable_counter("e").with_callback(|counter| counter.observe(1, &[])).build();
+        meter.i64_observable_gauge("f").with_callback(|gauge| gauge.observe(1, &[])).build();
+        meter.f64_observable_up_down_counter("g").with_callback(|counter| counter.observe(1.0, &[])).build();
+        telemetry.blocking_shutdown().unwrap();
+
+        assert_eq!(collector.names().concat(), "abcdefg");
+        let sizes = collector.export_of("a").metrics.into_iter().find(|metric| metric.name == "a").unwrap();
+        let Some(Data::Histogram(histogram)) = sizes.data else { panic!("{sizes:?}") };
+        assert_eq!((&*sizes.unit, &*sizes.description), ("By", "Sizes."));
+        assert_eq!(histogram.data_points[0].explicit_bounds, [5.0]);
+    });
+}

@@ -35,7 +35,10 @@ fn debug_output_shows_no_secret() {
             print!("{telemetry:?}");
             print!("{:?}", (telemetry.tracer_provider(), telemetry.meter_provider(), telemetry.logger_provider()));
         });
-        assert!(output.stdout.contains("authorization") && !output.stdout.contains("SECRET"), "{output:?}");
+        assert!(
+            output.stdout.contains("traces to http://localhost:1") && !output.stdout.contains("SECRET"),
+            "{output:?}"
+        );
     }
 }
 
@@ -45,5 +48,5 @@ fn localhost_is_the_default_only_when_no_signal_has_an_endpoint() {
 
     assert_eq!(destinations(&[]).matches("to http://localhost:4318").count(), 3);
     let traces_only = destinations(&[("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://localhost:1/v1/traces")]);
-    assert!(traces_only.contains("[traces to http://localhost:1 (HttpProtobuf)]"), "{traces_only}");
+    assert!(traces_only.contains(r#"["traces to http://localhost:1"]"#), "{traces_only}");
 }

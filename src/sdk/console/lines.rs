@@ -1,37 +1,22 @@
-//! The console as a backend of `Telemetry`. Metrics and log records are printed one to a line.
+//! Metrics and log records on the console, one to a line.
 
-use std::{fmt::Display, time::Duration};
+use std::fmt::Display;
 
 use opentelemetry::{KeyValue, logs::AnyValue};
 use opentelemetry_sdk::{
     error::OTelSdkResult,
     logs::SdkLogRecord,
-    metrics::{
-        Temporality,
-        data::{AggregatedMetrics, MetricData, ResourceMetrics},
-        exporter::PushMetricExporter,
-    },
-    trace::SpanData,
+    metrics::data::{AggregatedMetrics, MetricData, ResourceMetrics},
 };
 use serde_json::Value as Json;
 
 use super::{ConsoleExporter, text::printable};
-use crate::sdk::queue::{Log, Reply, Sender};
 
 const MAX_LINE: usize = 4096;
 
-#[derive(Debug)]
-pub(in crate::sdk) struct Lines(pub(in crate::sdk) ConsoleExporter);
-
-impl Lines {
-    fn print(&self, lines: impl Iterator<Item = String>) -> OTelSdkResult {
-        self.0.print(&lines.map(|line| printable(&line, MAX_LINE) + "\n").collect::<String>())
-    }
-}
-
-impl PushMetricExporter for Lines {
-    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
-        self.print(metrics.scope_metrics().flat_map(|scope| scope.metrics()).flat_map(|metric| {
+impl ConsoleExporter {
+    pub(in crate::sdk) fn print_metrics(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
+        self.print_lines(metrics.scope_metrics().flat_map(|scope| scope.metrics()).flat_map(|metric| {
             let points = match metric.data() {
                 AggregatedMetrics::F64(data) => points(data),
                 AggregatedMetrics::U64(data) => points(data),
@@ -41,16 +26,12 @@ impl PushMetricExporter for Lines {
         }))
     }
 
-    fn force_flush(&self) -> OTelSdkResult {
-        Ok(())
+    pub(in crate::sdk) fn print_logs<Scope>(&self, logs: &[(SdkLogRecord, Scope)]) -> OTelSdkResult {
+        self.print_lines(logs.iter().map(|(record, _)| log_line(record)))
     }
 
-    fn shutdown_with_timeout(&self, _timeout: Duration) -> OTelSdkResult {
-        Ok(())
-    }
-
-    fn temporality(&self) -> Temporality {
-        Temporality::Cumulative
+    fn print_lines(&self, lines: impl Iterator<Item = String>) -> OTelSdkResult {
+        self.print(&lines.map(|line| printable(&line, MAX_LINE) + "\n").collect::<String>())
     }
 }
 
@@ -72,26 +53,6 @@ fn point<'a>(attributes: impl Iterator<Item = &'a KeyValue>, value: impl Display
     let mut labels: Vec<_> = attributes.map(|attribute| format!("{}={}", attribute.key, attribute.value)).collect();
     labels.sort();
     format!("{{{}}} {value}", labels.join(", "))
-}
-
-impl Sender<Log> for ConsoleExporter {
-    const MAX_REQUESTS: usize = 1;
-
-    async fn send(&self, logs: &[Log]) -> Reply {
-        reply(Lines(self.clone()).print(logs.iter().map(|log| log_line(&log.record))))
-    }
-}
-
-impl Sender<SpanData> for ConsoleExporter {
-    const MAX_REQUESTS: usize = 1;
-
-    async fn send(&self, spans: &[SpanData]) -> Reply {
-        reply(self.add(spans))
-    }
-}
-
-fn reply(printed: OTelSdkResult) -> Reply {
-    printed.map_or_else(|error| Reply::Refused(error.to_string()), |()| Reply::Accepted { rejected: 0 })
 }
 
 fn log_line(record: &SdkLogRecord) -> String {

@@ -21,7 +21,7 @@ use opentelemetry_sdk::{
 
 use self::forest::{Forest, Tree};
 #[cfg(feature = "otlp")]
-pub(super) use self::lines::Lines;
+pub(super) use self::text::printable;
 use crate::unwind::lock;
 
 /// Prints each trace as a tree, with durations, tokens, cost and errors.
@@ -71,7 +71,7 @@ impl ConsoleExporter {
         self
     }
 
-    fn add(&self, spans: &[SpanData]) -> OTelSdkResult {
+    pub(super) fn add(&self, spans: &[SpanData]) -> OTelSdkResult {
         let trees: Vec<_> = spans.iter().flat_map(|span| lock(&self.waiting).add(span)).collect();
         self.print_trees(&trees)
     }

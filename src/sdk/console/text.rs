@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// At most `limit` characters of `text`, with none that could steer a terminal or reorder a line.
-pub(super) fn printable(text: &str, limit: usize) -> String {
+pub(in crate::sdk) fn printable(text: &str, limit: usize) -> String {
     let mut chars = text.chars().map(|c| if steers(c) { char::REPLACEMENT_CHARACTER } else { c });
     let mut printable: String = chars.by_ref().take(limit).collect();
     printable.extend(chars.next().map(|_| '…'));

@@ -1,130 +1,116 @@
-//! OTLP over gRPC, with the clients of tonic that `opentelemetry-otlp` itself calls.
-//!
-//! Its gRPC exporters discard the count of rejected items and the status, and take only a whole collection of metrics.
+//! Learns how an export over gRPC ended. The exporter's error has the code, and only its log has the rest.
 
-use std::{error::Error as _, time::Duration};
+use std::{cell::RefCell, collections::HashMap, fmt, sync::LazyLock};
 
-use http::uri::PathAndQuery;
-use opentelemetry_proto::tonic::collector::{
-    logs::v1::{ExportLogsServiceRequest, logs_service_client::LogsServiceClient},
-    metrics::v1::{ExportMetricsServiceRequest, metrics_service_client::MetricsServiceClient},
-    trace::v1::ExportTraceServiceResponse,
-};
-use tonic::{
-    Code, Extensions, Request, Status, client,
-    codec::CompressionEncoding,
-    metadata::MetadataMap,
-    transport::{Channel, Endpoint, Error},
-};
-use tonic_prost::ProstCodec;
+use opentelemetry_otlp::{WithExportConfig, WithTonicConfig};
+use opentelemetry_sdk::error::OTelSdkResult;
+use tonic::{Request, Status, metadata::MetadataMap, transport::Endpoint};
 use tonic_types::StatusExt;
+use tracing_core::{Dispatch, Event, Field, LevelFilter, Metadata, Subscriber, dispatcher, span};
 
-use super::{ExportTarget, USER_AGENT, causes};
-use crate::{model::ConfigError, sdk::queue::Reply};
+use super::{BoxError, Target};
+use crate::sdk::export::{Reason, Reply};
 
-pub(in crate::sdk) struct Grpc {
-    channel: Channel,
-    metadata: MetadataMap,
-    timeout: Option<Duration>,
-    gzip: bool,
+/// gRPC has no code for size alone. These are the words of Go's, Java's and tonic's servers, and of a proxy's 413.
+const TOO_LARGE: [&str; 4] = ["larger than max", "exceeds maximum size", "too large", "status code 413"];
+
+tokio::task_local! {
+    /// The latest value of each field that the exporter has logged during this export.
+    static LOGGED: RefCell<HashMap<&'static str, String>>;
 }
 
-/// Calls a service's `export`. The three clients share no trait for this.
-macro_rules! export {
-    ($grpc:expr, $client:ty, $export:path, $message:expr, $rejected:ident) => {{
-        let mut client = <$client>::new($grpc.channel.clone());
-        if $grpc.gzip {
-            client = client.send_compressed(CompressionEncoding::Gzip).accept_compressed(CompressionEncoding::Gzip);
-        }
-        let request = Request::from_parts($grpc.metadata.clone(), Extensions::new(), $message);
-        // The channel's own timeout would end at the head of the response.
-        match tokio::time::timeout($grpc.timeout.unwrap_or(Duration::MAX), $export(&mut client, request)).await {
-            Ok(Ok(response)) => {
-                Reply::Accepted { rejected: response.into_inner().partial_success.map_or(0, |part| part.$rejected) }
-            }
-            Ok(Err(status)) => failure(&status),
-            Err(_) => Reply::Broken("operation timed out".to_owned()),
-        }
-    }};
-}
-
-impl Grpc {
-    pub(super) fn new(target: &ExportTarget) -> Result<Self, ConfigError> {
-        Ok(Self {
-            channel: channel(target).map_err(|error| target.unusable(&error))?,
-            metadata: MetadataMap::from_headers(target.headers.clone()),
-            timeout: target.timeout,
-            gzip: target.gzip,
-        })
-    }
-
-    pub(super) async fn send_spans(&self, request: Vec<u8>) -> Reply {
-        export!(self, client::Grpc<_>, export_spans, request, rejected_spans)
-    }
-
-    pub(super) async fn send_points(&self, request: ExportMetricsServiceRequest) -> Reply {
-        export!(self, MetricsServiceClient<_>, MetricsServiceClient::export, request, rejected_data_points)
-    }
-
-    pub(super) async fn send_logs(&self, request: ExportLogsServiceRequest) -> Reply {
-        export!(self, LogsServiceClient<_>, LogsServiceClient::export, request, rejected_log_records)
-    }
-}
-
-/// What the generated client does, for a request that is encoded already.
-async fn export_spans(
-    client: &mut client::Grpc<Channel>,
-    request: Request<Vec<u8>>,
-) -> Result<tonic::Response<ExportTraceServiceResponse>, Status> {
-    const PATH: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
-    client.ready().await.map_err(|error| Status::unknown(format!("Service was not ready: {error}")))?;
-    client.unary(request, PathAndQuery::from_static(PATH), ProstCodec::default()).await
-}
-
-fn failure(status: &Status) -> Reply {
-    // gRPC has no code for size alone. These are the words of Go's, Java's and tonic's servers, and of a proxy's 413.
-    const TOO_LARGE: [&str; 4] = ["larger than max", "exceeds maximum size", "too large", "status code 413"];
-
-    let cause = format!("gRPC {:?}", status.code());
-    // Only an error of the connection has a source.
-    if let Some(source) = status.source() {
-        return Reply::Broken(format!("{cause}: {}", causes(source)));
-    }
-    let retry_after = status.get_details_retry_info().and_then(|info| info.retry_delay);
-    match status.code() {
-        Code::ResourceExhausted | Code::Unavailable if retry_after.is_some() => Reply::Busy { cause, retry_after },
-        _ if TOO_LARGE.iter().any(|words| status.message().contains(words)) => Reply::TooLarge,
-        Code::Unavailable | Code::Aborted | Code::DataLoss => Reply::Busy { cause, retry_after },
-        Code::ResourceExhausted | Code::OutOfRange | Code::Cancelled | Code::DeadlineExceeded => Reply::Broken(cause),
-        Code::Unimplemented => Reply::Unknown(cause),
-        _ => Reply::Refused(cause),
-    }
-}
-
-fn channel(target: &ExportTarget) -> Result<Channel, Error> {
-    let mut endpoint = Endpoint::from_shared(target.origin())?.user_agent(USER_AGENT)?;
-    if let Some(timeout) = target.timeout {
-        endpoint = endpoint.connect_timeout(timeout);
-    }
+pub(super) fn configure<B: WithExportConfig + WithTonicConfig>(builder: B, target: &Target) -> Result<B, BoxError> {
+    // The exporter's own channel has no limit on connecting.
+    let endpoint = Endpoint::from_shared(target.origin())?.timeout(target.timeout).connect_timeout(target.timeout / 2);
     #[cfg(feature = "otlp-tls")]
     let endpoint = with_tls(endpoint, target)?;
-    Ok(endpoint.connect_lazy())
+    // An interceptor comes after the variable's headers, so those from code win.
+    let headers = target.headers.clone();
+    let builder = builder.with_interceptor(move |mut request: Request<()>| {
+        let mut all = std::mem::take(request.metadata_mut()).into_headers();
+        all.extend(headers.clone());
+        *request.metadata_mut() = MetadataMap::from_headers(all);
+        Ok(request)
+    });
+    let builder = builder.with_channel(endpoint.connect_lazy()).with_timeout(target.timeout);
+    Ok(target.compression.into_iter().fold(builder, B::with_compression))
 }
 
 #[cfg(feature = "otlp-tls")]
-fn with_tls(endpoint: Endpoint, target: &ExportTarget) -> Result<Endpoint, Error> {
+fn with_tls(endpoint: Endpoint, target: &Target) -> Result<Endpoint, tonic::transport::Error> {
     use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-    let Some(tls) = &target.tls else { return Ok(endpoint) };
-    let mut config = match &tls.roots {
-        Some(roots) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(roots)),
-        None => ClientTlsConfig::new().with_native_roots(),
+    let config = ClientTlsConfig::new().timeout(target.timeout / 2);
+    let config =
+        target.identity.iter().fold(config, |config, (chain, key)| config.identity(Identity::from_pem(chain, key)));
+    match &target.roots {
+        _ if target.url.scheme() == "http" => Ok(endpoint),
+        Some(roots) => endpoint.tls_config(config.ca_certificate(Certificate::from_pem(roots))),
+        None => endpoint.tls_config(config.with_native_roots()),
+    }
+}
+
+pub(super) async fn watch(export: impl Future<Output = OTelSdkResult>, target: &Target) -> Reply {
+    static LISTENER: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Listener));
+    // `tracing` stops writing to `log` once any subscriber is set, which an application may depend on.
+    let may_listen = dispatcher::has_been_set() || log::max_level() == log::LevelFilter::Off;
+    let _listening = may_listen.then(|| dispatcher::set_default(&LISTENER));
+    // The channel's timeout ends at the head of a response. This outlasts the exporter's last attempt.
+    let export = tokio::time::timeout(target.timeout * 3, export);
+    let (result, logged) = LOGGED.scope(RefCell::default(), async { (export.await, LOGGED.with(RefCell::take)) }).await;
+    let field = |start| logged.iter().find(|(name, _)| name.starts_with(start)).map_or("", |(_, value)| value);
+    let error = match result {
+        Ok(Ok(())) => return target.partial_success(field("rejected_").parse().unwrap_or(0), field("error_message")),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => return Reply::Lost(Reason::UNANSWERED, "timed out".into()),
     };
-    if let Some((chain, key)) = &tls.identity {
-        config = config.identity(Identity::from_pem(chain, key));
+    let ending = error.split_once("gRPC code: ").map_or(&*error, |(_, ending)| ending);
+    let (words, details) = (field("grpc_message"), serde_json::from_str::<Vec<u8>>(field("grpc_details")));
+    let status = Status::with_details(tonic::Code::Unknown, "", details.unwrap_or_default().into());
+    let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
+    let cause = target.explained(&format!("gRPC {ending}"), words);
+    match ending {
+        _ if ending.starts_with("Cancelled") && ending.contains("Timeout expired") => {
+            Reply::Lost(Reason::UNANSWERED, "timed out".into())
+        }
+        // Only an error of the connection has a source.
+        _ if ending.contains(": ") => Reply::Failed(format!("gRPC {ending}")),
+        "ResourceExhausted" | "Unavailable" if asked.is_some() => Reply::Busy(asked, cause),
+        _ if TOO_LARGE.iter().any(|known| words.contains(known)) => Reply::Lost(Reason::TOO_LARGE, cause),
+        "Unavailable" | "Aborted" | "DataLoss" | "OutOfRange" | "Cancelled" | "DeadlineExceeded" => {
+            Reply::Failed(cause)
+        }
+        "Unimplemented" => Reply::Unknown(cause),
+        _ => Reply::Lost(Reason::REFUSED, cause),
     }
-    if let Some(timeout) = target.timeout {
-        config = config.timeout(timeout);
+}
+
+/// Hears the exporter's events, on the exporting thread alone.
+struct Listener;
+
+impl Subscriber for Listener {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event() && metadata.target() == "opentelemetry-otlp"
     }
-    endpoint.tls_config(config)
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(LevelFilter::DEBUG)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let shown = format!("{value:?}");
+            let text = serde_json::from_str(&shown).unwrap_or(shown);
+            _ = LOGGED.try_with(|logged| logged.borrow_mut().insert(field.name(), text));
+        });
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
 }

@@ -1,22 +1,29 @@
-//! Where and how one signal is sent, from code and from the `OTEL_EXPORTER_OTLP_*` variables.
+//! Where and how one signal is sent.
 //!
-//! `opentelemetry-otlp` reads these too, but it ignores a bad value and lets the environment's headers replace those
-//! set in code. No error here quotes an endpoint or a header, since either can hold a key.
+//! The exporter reads these variables too, but it passes over a stray space or a bad value in silence, prefers the
+//! variable's headers to those from code, and reads no certificates. No error here quotes an endpoint or a header.
 
-use std::{fmt, time::Duration};
+use std::{fs, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use opentelemetry_otlp::{Compression, OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT};
 use reqwest::Url;
 
-use super::{Protocol, causes, tls::Tls, variable};
+use super::Protocol;
 use crate::{
     config::env,
     model::ConfigError,
-    sdk::{signal::Signal, variables, warn},
+    sdk::{
+        console::printable,
+        export::{Reply, Signal},
+        variables, warn,
+    },
 };
 
-const COMMON_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const NO_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
+const MAX_WORDS: usize = 300;
+/// A shorter part of a header or a URL is no key.
+const SHORTEST_SECRET: usize = 6;
 
 /// What was set in code.
 #[derive(Default)]
@@ -29,71 +36,68 @@ pub(in crate::sdk) struct Overrides {
 impl Overrides {
     /// Whether anyone has said where the signal goes.
     pub(in crate::sdk) fn has_endpoint(&self, signal: Signal) -> bool {
-        self.endpoint.is_some() || env::text(variable!(signal, "ENDPOINT")) != Ok(None)
+        self.endpoint.is_some() || env::text(&variable(signal, "ENDPOINT")) != Ok(None)
     }
 }
 
-impl fmt::Debug for Overrides {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let headers: Vec<_> = self.headers.iter().map(|(name, _)| name).collect();
-        f.debug_struct("Overrides").field("protocol", &self.protocol).field("headers", &headers).finish_non_exhaustive()
-    }
-}
-
-pub(in crate::sdk) struct ExportTarget {
-    pub(super) signal: Signal,
-    pub(in crate::sdk) protocol: Protocol,
+#[derive(Clone)]
+pub(in crate::sdk) struct Target {
+    pub(super) protocol: Protocol,
     pub(super) url: Url,
     /// The setting that gave the URL.
-    pub(super) setting: &'static str,
+    pub(in crate::sdk) setting: String,
     pub(super) headers: HeaderMap,
-    /// For one request. `None` is no limit.
-    pub(super) timeout: Option<Duration>,
-    pub(super) gzip: bool,
-    #[cfg_attr(not(feature = "otlp-tls"), expect(dead_code))]
-    pub(super) tls: Option<Tls>,
+    pub(super) timeout: Duration,
+    pub(super) compression: Option<Compression>,
+    /// What to trust in place of the system's roots, in PEM.
+    pub(super) roots: Option<Vec<u8>>,
+    /// The client's certificate chain and its key, in PEM.
+    pub(super) identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-impl ExportTarget {
+impl Target {
     pub(in crate::sdk) fn resolve(signal: Signal, code: &Overrides) -> Result<Self, ConfigError> {
-        let protocol = protocol(signal, code)?;
+        let (protocol, name) = (protocol(signal, code)?, |option| variable(signal, option));
         let (setting, endpoint) = match &code.endpoint {
-            Some(endpoint) => ("endpoint", Some(endpoint.trim().to_owned())),
-            None => (variable!(signal, "ENDPOINT"), env::text(variable!(signal, "ENDPOINT"))?),
+            Some(endpoint) => ("endpoint".to_owned(), Some(endpoint.trim().to_owned())),
+            None => (name("ENDPOINT"), env::text(&name("ENDPOINT"))?),
         };
+        let is_insecure = || variables::choice(&name("INSECURE"), &[("true", true), ("false", false)]) == Some(true);
         let endpoint = match (endpoint, protocol) {
-            (None, Protocol::HttpProtobuf) => "http://localhost:4318".to_owned(),
-            (None, Protocol::Grpc) => "http://localhost:4317".to_owned(),
-            (Some(authority), Protocol::Grpc) if !authority.contains("://") => {
-                let is_insecure = variables::choice(variable!(signal, "INSECURE"), &[("true", true), ("false", false)]);
-                let is_insecure = is_insecure.unwrap_or(false);
-                format!("{}://{authority}", if is_insecure { "http" } else { "https" })
+            (None, _) => format!("http://localhost:{}", if protocol == Protocol::Grpc { 4317 } else { 4318 }),
+            (Some(host), Protocol::Grpc) if !host.contains("://") => {
+                format!("{}://{host}", if is_insecure() { "http" } else { "https" })
             }
             (Some(endpoint), _) => endpoint,
         };
-        let mut url = parse_url(&endpoint).map_err(|problem| ConfigError::new(setting, problem))?;
-        if protocol == Protocol::HttpProtobuf && is_for_all_signals(setting) {
+        let url = parse_url(&endpoint).map_err(|problem| ConfigError::new(&setting, problem))?;
+        let timeouts = [
+            variables::milliseconds(&name("TIMEOUT")).or(Some(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT)),
+            variables::milliseconds(&format!("{}_EXPORT_TIMEOUT", signal.processor)),
+        ];
+        let timeout = timeouts.into_iter().flatten().filter(|timeout| !timeout.is_zero()).min().unwrap_or(NO_TIMEOUT);
+        let compression = variables::choice(&name("COMPRESSION"), &[("gzip", Some(Compression::Gzip)), ("none", None)]);
+        let (headers, compression) = (headers(&name("HEADERS"), code)?, compression.flatten());
+        let mut target = Self { protocol, url, setting, headers, timeout, compression, roots: None, identity: None };
+        if target.is_for_all_signals() {
             // Backends often give the URL for traces as their endpoint.
-            let base = url.path().trim_end_matches('/').trim_end_matches("/v1/traces");
-            url.set_path(&format!("{base}/v1/{signal}"));
+            let base = target.url.path().trim_end_matches('/').trim_end_matches("/v1/traces");
+            target.url.set_path(&format!("{base}/v1/{}", signal.name));
         }
-
-        Ok(Self {
-            signal,
-            protocol,
-            setting,
-            headers: headers(signal, code)?,
-            timeout: timeout(signal),
-            gzip: variables::choice(variable!(signal, "COMPRESSION"), &[("gzip", true), ("none", false)])
-                .unwrap_or(false),
-            tls: (url.scheme() == "https").then(|| Tls::from_env(signal, setting)).transpose()?,
-            url,
-        })
+        if target.url.scheme() == "https" {
+            let (chain, key) = (name("CLIENT_CERTIFICATE"), name("CLIENT_KEY"));
+            target.identity = match (pem_file(&chain)?, pem_file(&key)?) {
+                (Some(_), None) => return Err(ConfigError::new(&chain, format!("needs {key} too"))),
+                (None, Some(_)) => return Err(ConfigError::new(&key, format!("needs {chain} too"))),
+                (chain, key) => chain.zip(key),
+            };
+            target.roots = pem_file(&name("CERTIFICATE"))?;
+        }
+        Ok(target)
     }
 
-    /// Whether the backend may well not take this signal. Every call makes metrics, though nobody asked for them.
-    pub(in crate::sdk) fn is_optional(&self) -> bool {
-        self.signal == Signal::Metrics && is_for_all_signals(self.setting)
+    pub(in crate::sdk) fn is_for_all_signals(&self) -> bool {
+        matches!(&*self.setting, "endpoint" | OTEL_EXPORTER_OTLP_ENDPOINT)
     }
 
     /// Without the path and the query, which can hold a key.
@@ -101,75 +105,82 @@ impl ExportTarget {
         self.url.origin().ascii_serialization()
     }
 
-    pub(super) fn unusable(&self, error: &(dyn std::error::Error + 'static)) -> ConfigError {
-        ConfigError::new(self.setting, format!("cannot export {}: {}", self.signal, causes(error)))
+    pub(super) fn partial_success(&self, rejected: i64, words: &str) -> Reply {
+        match rejected.try_into().unwrap_or(0) {
+            0 if words.is_empty() => Reply::Accepted,
+            rejected => Reply::Rejected(rejected, self.explained("", words)),
+        }
+    }
+
+    /// A status and the backend's own words, without any key that those repeat.
+    pub(super) fn explained(&self, status: &str, words: &str) -> String {
+        let of_headers = self.headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
+        let of_url = [self.url.path(), self.url.query().unwrap_or_default()]
+            .into_iter()
+            .flat_map(|part| part.split(['/', '&', '=']));
+        let secrets = of_headers
+            .chain(of_url)
+            .filter(|part| part.len() >= SHORTEST_SECRET && !matches!(*part, "traces" | "metrics"));
+        let words =
+            printable(&secrets.fold(words.trim().to_owned(), |words, secret| words.replace(secret, "***")), MAX_WORDS);
+        format!("{status}{}{words}", if status.is_empty() || words.is_empty() { "" } else { ": " })
     }
 }
 
-fn is_for_all_signals(setting: &str) -> bool {
-    matches!(setting, "endpoint" | COMMON_ENDPOINT)
+/// The name of the variable that holds an exporter option for a signal: its own if that is set, else the common one.
+fn variable(signal: Signal, option: &str) -> String {
+    let own = format!("OTEL_EXPORTER_OTLP_{}_{option}", signal.name.to_uppercase());
+    if env::text(&own) == Ok(None) { format!("OTEL_EXPORTER_OTLP_{option}") } else { own }
 }
 
 fn protocol(signal: Signal, code: &Overrides) -> Result<Protocol, ConfigError> {
     const NO_GRPC: &str = "gRPC needs the `otlp-grpc` feature of tower-genai";
-    let name = variable!(signal, "PROTOCOL");
+    let name = variable(signal, "PROTOCOL");
     let choices = [("http/protobuf", Protocol::HttpProtobuf), ("grpc", Protocol::Grpc)];
-    match code.protocol.or_else(|| variables::choice(name, &choices)).unwrap_or_default() {
-        Protocol::Grpc if !cfg!(feature = "otlp-grpc") && code.protocol.is_some() => {
-            Err(ConfigError::new("protocol", NO_GRPC))
-        }
-        Protocol::Grpc if !cfg!(feature = "otlp-grpc") => {
-            warn(format!("{name}: {NO_GRPC}; http/protobuf is used"));
-            Ok(Protocol::HttpProtobuf)
-        }
-        protocol => Ok(protocol),
+    match code.protocol.or_else(|| variables::choice(&name, &choices)).unwrap_or_default() {
+        protocol if protocol == Protocol::HttpProtobuf || cfg!(feature = "otlp-grpc") => return Ok(protocol),
+        _ if code.protocol.is_some() => return Err(ConfigError::new("protocol", NO_GRPC)),
+        _ => warn(format!("{name}: {NO_GRPC}; http/protobuf is used")),
     }
-}
-
-/// The shorter of the exporter's timeout and the processor's. Zero is no limit.
-fn timeout(signal: Signal) -> Option<Duration> {
-    let of_exporter = variables::milliseconds(variable!(signal, "TIMEOUT")).unwrap_or(DEFAULT_TIMEOUT);
-    let of_processor = variables::milliseconds(match signal {
-        Signal::Traces => "OTEL_BSP_EXPORT_TIMEOUT",
-        Signal::Metrics => "OTEL_METRIC_EXPORT_TIMEOUT",
-        Signal::Logs => "OTEL_BLRP_EXPORT_TIMEOUT",
-    });
-    of_processor.into_iter().chain([of_exporter]).filter(|timeout| !timeout.is_zero()).min()
+    Ok(Protocol::HttpProtobuf)
 }
 
 fn parse_url(endpoint: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.filter(|url| url.as_str().parse::<http::Uri>().is_ok());
-    let url = url.ok_or("is not an http or https URL, such as http://localhost:4318")?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err("has a user or a password; send them in an `authorization` header");
+    let is_usable = |url: &Url| matches!(url.scheme(), "http" | "https") && url.as_str().parse::<http::Uri>().is_ok();
+    match Url::parse(endpoint)
+        .ok()
+        .filter(is_usable)
+        .ok_or("is not an http or https URL, such as http://localhost:4318")?
+    {
+        url if url.authority().contains('@') => Err("has a user or a password; send them in an `authorization` header"),
+        url if url.scheme() == "https" && !cfg!(feature = "otlp-tls") => {
+            Err("https needs the `otlp-tls` feature of tower-genai")
+        }
+        url => Ok(url),
     }
-    Ok(url)
 }
 
-fn headers(signal: Signal, code: &Overrides) -> Result<HeaderMap, ConfigError> {
-    let variable = variable!(signal, "HEADERS");
+fn headers(variable: &str, code: &Overrides) -> Result<HeaderMap, ConfigError> {
+    let header = |setting: &str, position: usize, (name, value): &(String, String)| {
+        let invalid = |part| ConfigError::new(setting, format!("entry {position} has an invalid header {part}"));
+        let name = HeaderName::try_from(name.trim()).map_err(|_| invalid("name"))?;
+        let mut value = HeaderValue::try_from(value.trim()).map_err(|_| invalid("value"))?;
+        value.set_sensitive(true);
+        Ok((name, value))
+    };
+    let of_variable = (1..).zip(variables::pairs(variable)).map(|(position, pair)| header(variable, position, &pair?));
+    let of_code = (1..).zip(&code.headers).map(|(position, pair)| header("header", position, pair));
     let mut headers = HeaderMap::new();
-    for (position, pair) in (1..).zip(variables::pairs(variable)) {
-        if let Some((name, value)) = variables::or_ignore(pair.and_then(|pair| header(variable, position, &pair))) {
-            headers.insert(name, value);
-        }
-    }
-    for (position, pair) in (1..).zip(&code.headers) {
-        let (name, value) = header("header", position, pair)?;
-        headers.insert(name, value);
+    for header in of_variable.filter_map(variables::or_ignore).map(Ok).chain(of_code) {
+        header.map(|(name, value)| headers.insert(name, value))?;
     }
     Ok(headers)
 }
 
-fn header(
-    setting: &'static str,
-    position: usize,
-    (name, value): &(String, String),
-) -> Result<(HeaderName, HeaderValue), ConfigError> {
-    let invalid = |part| ConfigError::new(setting, format!("entry {position} has an invalid header {part}"));
-    let name = HeaderName::try_from(name.trim()).map_err(|_| invalid("name"))?;
-    let mut value = HeaderValue::try_from(value.trim()).map_err(|_| invalid("value"))?;
-    value.set_sensitive(true);
-    Ok((name, value))
+/// The value is not quoted in errors, since people put the key itself there.
+fn pem_file(variable: &str) -> Result<Option<Vec<u8>>, ConfigError> {
+    let Some(path) = env::text(variable)? else { return Ok(None) };
+    let pem = fs::read(path).map_err(|error| ConfigError::new(variable, format!("cannot read the file: {error}")))?;
+    let is_pem = memchr::memmem::find(&pem, b"-----BEGIN ").is_some();
+    if is_pem { Ok(Some(pem)) } else { Err(ConfigError::new(variable, "the file is not in PEM format")) }
 }

@@ -1,18 +1,19 @@
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use opentelemetry::{Key, KeyValue, Value};
 use opentelemetry_sdk::{logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider};
 
 use super::{
     Telemetry,
+    drain::Providers,
     global::{self, Globals},
-    held::{Held, Providers},
-    pipeline::{Pipeline, Settings, Tree},
+    pipeline::{Pipeline, Tree},
+    tuning,
 };
 use crate::{
     config::Config,
     model::ConfigError,
-    sdk::{ConsoleExporter, Protocol, variables},
+    sdk::{ConsoleExporter, Protocol, export::count_losses, variables},
     span::listeners::{global_meter_provider, global_tracer_is_set},
 };
 
@@ -31,7 +32,7 @@ use crate::{
 #[derive(Default)]
 #[must_use = "nothing is set up until `install` is called"]
 pub struct TelemetryBuilder {
-    settings: Settings,
+    settings: Pipeline,
     given: Providers,
 }
 
@@ -43,7 +44,7 @@ impl TelemetryBuilder {
 
     /// Adds an attribute that describes this process, on every signal.
     pub fn resource_attribute(mut self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
-        self.settings.resource.push(KeyValue::new(key, value));
+        self.settings.attributes.push(KeyValue::new(key, value));
         self
     }
 
@@ -82,8 +83,8 @@ impl TelemetryBuilder {
 
     /// Sets how long a flush or a shutdown waits, whether or not the backend is taking anything.
     ///
-    /// By default it waits for up to 15 seconds, but gives up after five in which the backend takes nothing. Metrics
-    /// go last, so that they can tell of the other signals' losses, and get up to a second more.
+    /// By default it waits for up to 18 seconds, but gives up after five in which every export fails. Metrics go
+    /// last, so that they can tell of the other signals' losses, and get up to a second more.
     pub fn flush_timeout(mut self, timeout: Duration) -> Self {
         self.settings.flush_timeout = Some(timeout);
         self
@@ -112,20 +113,20 @@ impl TelemetryBuilder {
     /// It becomes the global one unless there is one already. It is flushed with the others, and never shut down.
     /// Build it with this crate's [span processors](crate::sdk), since they cannot be added later.
     pub fn tracer_provider(mut self, provider: SdkTracerProvider) -> Self {
-        self.given.tracer = Some(Held::given(provider));
+        self.given.tracer = Some(provider);
         self
     }
 
     /// Uses the application's meter provider, on the terms of [`tracer_provider`](Self::tracer_provider).
     pub fn meter_provider(mut self, provider: SdkMeterProvider) -> Self {
-        self.given.meter = Some(Held::given(provider));
+        self.given.meter = Some(provider);
         self
     }
 
     /// Uses the application's logger provider for evaluations and the inference details event.
     /// It is flushed, and never shut down.
     pub fn logger_provider(mut self, provider: SdkLoggerProvider) -> Self {
-        self.given.logger = Some(Held::given(provider));
+        self.given.logger = Some(provider);
         self
     }
 
@@ -147,31 +148,29 @@ impl TelemetryBuilder {
         if !Config::new().is_enabled() {
             return Ok(Telemetry { providers: Providers::default(), globals: Globals::default() });
         }
-        let Self { settings, given: mut providers } = self;
-        let propagator = global::propagator_from_env();
-        let mut pipeline = Pipeline::new(settings);
+        let Self { mut settings, given: mut providers } = self;
+        tuning::warn_of_unsupported();
+        let (propagator, resource) = (global::propagator_from_env(), tuning::resource(&settings.attributes));
         if providers.tracer.is_none() && !global_tracer_is_set() {
-            providers.tracer = pipeline.tracer_provider()?.map(Held::made);
+            providers.tracer = settings.tracer_provider(&resource)?;
         }
         if providers.meter.is_none() && global_meter_provider().is_none() {
-            providers.meter = pipeline.meter_provider()?.map(Held::made);
+            providers.parts = settings.meter_provider(&resource)?;
+            providers.meter = providers.parts.as_ref().map(|parts| parts.first.clone());
         }
         if providers.logger.is_none() {
-            providers.logger = pipeline.logger_provider()?.map(Held::made);
+            providers.logger = settings.logger_provider(&resource)?;
         }
-        providers.outputs = pipeline.into_outputs();
+        providers.time_limit = settings.patience().total;
+        (providers.links, providers.console) = (settings.links, settings.console);
         let globals = Globals::install(&providers, propagator);
         match &providers.meter {
-            Some(meter) => providers.outputs.alarm.count_with(&meter.provider),
-            None => providers.outputs.alarm.count_with(&*opentelemetry::global::meter_provider()),
+            Some(meter) => count_losses(meter, providers.links.clone()),
+            None => count_losses(&*opentelemetry::global::meter_provider(), providers.links.clone()),
         }
         Ok(Telemetry { globals, providers })
     }
 }
 
-// The application's providers are left out: their exporters show headers.
-impl fmt::Debug for TelemetryBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TelemetryBuilder").field("settings", &self.settings).finish_non_exhaustive()
-    }
-}
+// Endpoints, headers and the application's providers can all hold keys.
+crate::model::opaque_debug!(TelemetryBuilder);

@@ -1,136 +1,118 @@
-//! Waits for traces and logs side by side, and then for metrics, which tell of the others' losses.
+//! Flushes or stops the providers: traces and logs side by side, and then metrics, which tell of the others' losses.
 //!
 //! A provider's flush blocks and may have no time limit. So each gets a thread, which is left behind if it is late.
 
 use std::{
-    sync::{
-        Arc,
-        mpsc::{self, RecvTimeoutError},
-    },
+    sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
 };
 
 use opentelemetry_sdk::{
     error::{OTelSdkError, OTelSdkResult},
-    trace::SpanExporter,
+    logs::SdkLoggerProvider,
+    metrics::SdkMeterProvider,
+    trace::{SdkTracerProvider, SpanExporter},
 };
-use tokio::sync::oneshot;
 
 use super::ExportError;
 use crate::{
     layer::chat::read_on::{LOOK_AGAIN, LateStream},
     sdk::{
         ConsoleExporter,
-        queue::{Outlet, Patience, Report},
-        signal::Signal,
+        export::{Link, Parts, Signal},
     },
 };
 
-/// What metrics get when the other signals have used up the time.
+/// What metrics get beyond the time limit, and all that they get once another signal has given up.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
-/// How long a job may take beyond its queues' time, to collect metrics or to free a large queue.
-const SLACK: Duration = Duration::from_secs(2);
-const THREAD_FAILED: &str = "a thread panicked or could not start";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
-    Flush,
-    Shutdown,
-}
-
-/// The flush or the shutdown of one signal.
-pub(super) struct Job {
-    pub(super) signal: Signal,
-    pub(super) provider: Box<dyn FnOnce() -> OTelSdkResult + Send>,
-    /// Empty for a provider of the application's.
-    pub(super) queues: Vec<Arc<dyn Outlet>>,
+/// The providers that `Telemetry` answers for. Those that it made have links, and the application's have none.
+#[derive(Clone, Default)]
+pub(super) struct Providers {
+    pub(super) tracer: Option<SdkTracerProvider>,
+    pub(super) meter: Option<SdkMeterProvider>,
+    pub(super) logger: Option<SdkLoggerProvider>,
+    pub(super) parts: Option<Parts>,
+    pub(super) links: Vec<Arc<Link>>,
     /// It holds spans whose root has not ended.
     pub(super) console: Option<ConsoleExporter>,
+    pub(super) time_limit: Duration,
 }
 
-impl Job {
-    fn run(self, action: Action, patience: Patience) -> (OTelSdkResult, Vec<Report>) {
-        let start = Instant::now();
-        self.queues.iter().for_each(|queue| queue.hold());
-        let result = (self.provider)();
-        let drain = |queue: &Arc<dyn Outlet>| {
-            // The console comes second, and still gets a moment after a backend has used up the time.
-            let total = patience.total.saturating_sub(start.elapsed()).max(LAST_CHANCE.min(patience.total));
-            queue.drain(Patience { total, ..patience }, action == Action::Shutdown)
-        };
-        let reports = self.queues.iter().map(drain).collect();
-        (result.and(self.console.map_or(Ok(()), |console| console.force_flush())), reports)
+impl Providers {
+    pub(super) fn is_ours(&self, signal: Signal) -> bool {
+        self.links.iter().any(|link| link.signal == signal)
     }
-}
 
-pub(super) struct Drain {
-    pub(super) action: Action,
-    pub(super) patience: Patience,
-    pub(super) jobs: Vec<Job>,
-    pub(super) last: Option<Job>,
-}
-
-impl Drain {
-    pub(super) fn wait(self) -> Result<(), ExportError> {
+    pub(super) fn drain(self, stops: bool) -> Result<(), ExportError> {
         // A stream that its caller dropped at the finish reason has a span that is about to end.
-        for stream in LateStream::all(None).iter().filter(|_| !self.jobs.is_empty() || self.last.is_some()) {
+        let is_on = self.tracer.is_some() || self.meter.is_some() || self.logger.is_some();
+        for stream in LateStream::all(None).iter().filter(|_| is_on) {
             while !stream.has_ended() {
                 thread::sleep(LOOK_AGAIN);
             }
         }
-        let (start, mut error) = (Instant::now(), ExportError::none());
-        let is_late = run_all(self.jobs, self.action, self.patience, &mut error);
-        let left = if is_late { Duration::ZERO } else { self.patience.total.saturating_sub(start.elapsed()) };
-        let total = left.max(LAST_CHANCE.min(self.patience.total));
-        run_all(self.last, self.action, Patience { total, stall: self.patience.stall.min(total) }, &mut error);
-        error.into_result()
+        let (start, mut results) = (Instant::now(), [None, None, None]);
+        let (sender, finished) = mpsc::channel();
+        let signals = [Signal::TRACES, Signal::LOGS, Signal::METRICS];
+        let begin = |index: usize| {
+            let (providers, sender) = (self.clone(), sender.clone());
+            spawn(move || drop(sender.send((index, providers.drain_one(signals[index], stops)))));
+        };
+        let mut wait_for = |count: usize, limit: Duration| {
+            while results[..count].iter().any(Option::is_none)
+                && let Ok((index, result)) = finished.recv_timeout(limit.saturating_sub(start.elapsed()))
+            {
+                results[index] = Some(result);
+            }
+        };
+        (0..2).for_each(begin);
+        wait_for(2, self.time_limit / 2);
+        let has_given_up = self.links.iter().any(|link| link.signal != Signal::METRICS && link.is_late());
+        begin(2);
+        wait_for(2, self.time_limit.saturating_add(LAST_CHANCE));
+        wait_for(3, if has_given_up { start.elapsed() } else { self.time_limit }.saturating_add(LAST_CHANCE));
+
+        let mut problems = Vec::new();
+        for (signal, result) in signals.into_iter().zip(results) {
+            let links = self.links.iter().filter(|link| link.signal == signal);
+            links.clone().filter(|_| stops).for_each(|link| link.close());
+            links.clone().for_each(|link| link.warn_of_loss());
+            let mut found: Vec<_> = links.filter_map(|link| link.problem()).collect();
+            match result {
+                Some(Ok(()) | Err(OTelSdkError::AlreadyShutdown)) => {}
+                _ if !found.is_empty() => {}
+                Some(Err(error)) => found.push(format!("{}: {error}", signal.name)),
+                None => found.push(format!("{}: timed out", signal.name)),
+            }
+            problems.append(&mut found);
+        }
+        if let Some(parts) = self.parts.filter(|_| stops) {
+            // The links are closed, so the collection that a provider makes as it stops goes nowhere.
+            spawn(move || parts.further().chain([&parts.first]).for_each(|part| drop(part.shutdown())));
+        }
+        ExportError::of(problems, &self.links)
     }
 
-    /// Waits without blocking the caller's thread or needing its runtime's timer.
-    pub(super) async fn finish(self) -> Result<(), ExportError> {
-        let (sender, receiver) = oneshot::channel();
-        spawn(move || drop(sender.send(self.wait())));
-        receiver.await.unwrap_or_else(|_| {
-            let mut error = ExportError::none();
-            error.add_problem("telemetry", THREAD_FAILED);
-            Err(error)
-        })
-    }
-}
-
-/// Returns whether any job ran out of time.
-fn run_all(jobs: impl IntoIterator<Item = Job>, action: Action, patience: Patience, error: &mut ExportError) -> bool {
-    let start = Instant::now();
-    let begin = |job: Job| {
-        let (signal, (sender, receiver)) = (job.signal, mpsc::channel());
-        // An application's provider shows no progress.
-        let limit = if job.queues.is_empty() { patience.stall } else { patience.total.saturating_add(SLACK) };
-        spawn(move || drop(sender.send(job.run(action, patience))));
-        (signal, limit, receiver)
-    };
-    let mut is_late = false;
-    for (signal, limit, outcome) in jobs.into_iter().map(begin).collect::<Vec<_>>() {
-        match outcome.recv_timeout(limit.saturating_sub(start.elapsed())) {
-            Ok((result, reports)) => {
-                is_late |= reports.iter().any(Report::is_late);
-                reports.iter().for_each(|report| error.add_report(signal, report));
-                match result {
-                    Ok(()) | Err(OTelSdkError::AlreadyShutdown) => {}
-                    Err(problem) => error.add_problem(signal, problem),
-                }
+    fn drain_one(&self, signal: Signal, stops: bool) -> OTelSdkResult {
+        let stops = stops && self.is_ours(signal);
+        match (signal, self) {
+            (Signal::TRACES, Self { tracer: Some(tracer), console, .. }) => {
+                let result = if stops { tracer.shutdown() } else { tracer.force_flush() };
+                result.and(console.as_ref().map_or(Ok(()), SpanExporter::force_flush))
             }
-            Err(RecvTimeoutError::Timeout) => {
-                is_late = true;
-                error.add_problem(signal, "timed out");
-            }
-            Err(RecvTimeoutError::Disconnected) => error.add_problem(signal, THREAD_FAILED),
+            (Signal::LOGS, Self { logger: Some(logger), .. }) if stops => logger.shutdown(),
+            (Signal::LOGS, Self { logger: Some(logger), .. }) => logger.force_flush(),
+            // A meter provider's shutdown waits five seconds at most, and its flush has no such limit.
+            (Signal::METRICS, Self { parts: Some(parts), .. }) => parts.force_flush(),
+            (Signal::METRICS, Self { meter: Some(meter), .. }) => meter.force_flush(),
+            _ => Ok(()),
         }
     }
-    is_late
 }
 
-/// A thread that cannot start drops its sender, which is how the waiting side learns of it.
-fn spawn(job: impl FnOnce() + Send + 'static) {
+/// A job whose thread cannot start never answers, which is reported as a timeout.
+pub(super) fn spawn(job: impl FnOnce() + Send + 'static) {
     let _ = thread::Builder::new().name("tower-genai-flush".to_owned()).spawn(job);
 }

@@ -1,31 +1,34 @@
-use std::{error::Error, fmt};
+use std::sync::Arc;
 
-use crate::sdk::{queue::Report, signal::Signal};
+use crate::sdk::export::{Link, Reason, Signal};
 
 /// Telemetry that did not reach its backend: how much, and why.
 ///
 /// The counts run from the start of the [`Telemetry`](super::Telemetry), and cover the providers that it made.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[error("could not export {problems}")]
 pub struct ExportError {
-    problems: Vec<String>,
-    lost: [u64; Signal::ALL.len()],
+    problems: String,
+    spans: u64,
+    data_points: u64,
+    log_records: u64,
     stripped: u64,
 }
 
 impl ExportError {
     /// How many spans are lost. Those that a flush left in the queue are not.
     pub fn lost_spans(&self) -> u64 {
-        self.lost[Signal::Traces as usize]
+        self.spans
     }
 
     /// How many data points of metrics are lost.
     pub fn lost_data_points(&self) -> u64 {
-        self.lost[Signal::Metrics as usize]
+        self.data_points
     }
 
     /// How many log records are lost.
     pub fn lost_log_records(&self) -> u64 {
-        self.lost[Signal::Logs as usize]
+        self.log_records
     }
 
     /// How many spans and log records had their content removed to make them fit.
@@ -33,34 +36,19 @@ impl ExportError {
         self.stripped
     }
 
-    pub(super) fn none() -> Self {
-        Self { problems: Vec::new(), lost: Default::default(), stripped: 0 }
-    }
-
-    pub(super) fn add_problem(&mut self, subject: impl fmt::Display, problem: impl fmt::Display) {
-        self.problems.push(format!("{subject}: {problem}"));
-    }
-
-    pub(super) fn add_report(&mut self, signal: Signal, report: &Report) {
-        if !report.is_clean() {
-            self.add_problem(signal, report);
-            // The console and OTLP each have a copy of every item, so their counts are not added.
-            self.lost[signal as usize] = self.lost[signal as usize].max(report.lost.items());
-            self.stripped += report.lost.stripped();
-        }
-    }
-
-    pub(super) fn into_result(self) -> Result<(), Self> {
-        if self.problems.is_empty() { Ok(()) } else { Err(self) }
-    }
-}
-
-impl fmt::Display for ExportError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "could not export {}", self.problems.join("; "))
+    pub(super) fn of(problems: Vec<String>, links: &[Arc<Link>]) -> Result<(), Self> {
+        let count = |link: &Arc<Link>, is_stripped: bool| -> u64 {
+            let losses =
+                link.losses().into_iter().filter(|&(reason, _)| (reason == Reason::CONTENT_SHED) == is_stripped);
+            losses.map(|(_, count)| count).sum()
+        };
+        // The console and OTLP each have a copy of every item, so their counts are not added.
+        let lost = |signal| links.iter().filter(|link| link.signal == signal).map(|link| count(link, false)).max();
+        let [spans, data_points, log_records] =
+            [Signal::TRACES, Signal::METRICS, Signal::LOGS].map(|signal| lost(signal).unwrap_or(0));
+        let (problems, stripped) = (problems.join("; "), links.iter().map(|link| count(link, true)).sum());
+        if problems.is_empty() { Ok(()) } else { Err(Self { problems, spans, data_points, log_records, stripped }) }
     }
 }
 
 crate::model::debug_as_text!(ExportError);
-
-impl Error for ExportError {}

@@ -13,11 +13,11 @@ use opentelemetry_sdk::{
     trace::{SdkTracer, SdkTracerProvider},
 };
 
-use super::held::Providers;
+use super::drain::Providers;
 use crate::{
     config::instrumentation_scope,
     conventions::hold_measurements_for,
-    sdk::{variables, warn},
+    sdk::{export::Signal, variables, warn},
     span::listeners::{global_meter_provider, global_tracer_is_set, set_default_logger},
 };
 
@@ -32,20 +32,19 @@ impl Globals {
     pub(super) fn install(providers: &Providers, propagator: Option<TextMapCompositePropagator>) -> Self {
         let mut ours = Self::default();
         if let Some(tracer) = providers.tracer.as_ref().filter(|_| !global_tracer_is_set()) {
-            let provider = Arc::new(tracer.provider.clone());
-            ours.tracer = tracer.is_ours.then(|| Arc::downgrade(&provider));
-            global::set_tracer_provider(Watched {
-                ours: provider.tracer_with_scope(instrumentation_scope()),
-                provider,
-            });
+            let provider = Arc::new(tracer.clone());
+            ours.tracer = providers.is_ours(Signal::TRACES).then(|| Arc::downgrade(&provider));
+            let tracer = provider.tracer_with_scope(instrumentation_scope());
+            global::set_tracer_provider(Watched { provider, ours: tracer });
         }
-        if let Some(meter) = providers.meter.as_ref().filter(|_| global_meter_provider().is_none()) {
-            global::set_meter_provider(meter.provider.clone());
-            ours.meter = meter.is_ours.then(global::meter_provider);
-            ours.meter.iter().for_each(hold_measurements_for);
+        if let Some(parts) = &providers.parts {
+            global::set_meter_provider(parts.clone());
+            hold_measurements_for(ours.meter.insert(global::meter_provider()));
+        } else if let Some(meter) = providers.meter.as_ref().filter(|_| global_meter_provider().is_none()) {
+            global::set_meter_provider(meter.clone());
         }
         if let Some(logger) = &providers.logger {
-            set_default_logger(&logger.provider);
+            set_default_logger(logger);
         }
         if let Some(propagator) = propagator {
             global::set_text_map_propagator(propagator);

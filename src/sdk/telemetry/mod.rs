@@ -2,20 +2,15 @@ mod builder;
 mod drain;
 mod error;
 mod global;
-mod held;
 mod pipeline;
 mod tuning;
 
-use std::{fmt, mem};
+use std::{fmt, mem, sync::atomic::Ordering::Relaxed};
 
 use opentelemetry_sdk::{logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider};
 
 pub use self::{builder::TelemetryBuilder, error::ExportError};
-use self::{
-    drain::{Action, Drain},
-    global::Globals,
-    held::Providers,
-};
+use self::{drain::Providers, global::Globals};
 use crate::{model::ConfigError, sdk::warn};
 
 /// Exports traces, metrics and logs over OTLP, set up in one call from the standard `OTEL_*` variables.
@@ -64,7 +59,7 @@ impl Telemetry {
     ///
     /// If anything has been lost since the start, or is still queued when the time is up.
     pub async fn flush(&self) -> Result<(), ExportError> {
-        self.providers.drain(Action::Flush).finish().await
+        off_thread(self.providers.clone(), false).await
     }
 
     /// Flushes, and stops the providers that were made here. The application's own are only flushed.
@@ -73,48 +68,56 @@ impl Telemetry {
     ///
     /// If anything has been lost since the start. That includes spans that are still open.
     pub async fn shutdown(mut self) -> Result<(), ExportError> {
-        self.stop().finish().await
+        off_thread(self.take(), true).await
     }
 
     /// [`flush`](Self::flush) for code that is not async.
     ///
     /// It is safe on a runtime too, but a collector that needs the blocked thread cannot answer.
     pub fn blocking_flush(&self) -> Result<(), ExportError> {
-        self.providers.drain(Action::Flush).wait()
+        self.providers.clone().drain(false)
     }
 
     /// [`shutdown`](Self::shutdown) for code that is not async.
     ///
     /// It is safe on a runtime too, but a collector that needs the blocked thread cannot answer.
     pub fn blocking_shutdown(mut self) -> Result<(), ExportError> {
-        self.stop().wait()
+        self.take().drain(true)
     }
 
     /// The tracer provider that was made or given, to use with `tracing-opentelemetry` for example.
     pub fn tracer_provider(&self) -> Option<&SdkTracerProvider> {
-        self.providers.tracer.as_ref().map(|held| &held.provider)
+        self.providers.tracer.as_ref()
     }
 
     /// The meter provider that was made or given.
     pub fn meter_provider(&self) -> Option<&SdkMeterProvider> {
-        self.providers.meter.as_ref().map(|held| &held.provider)
+        self.providers.meter.as_ref()
     }
 
     /// The logger provider that was made or given, to use with a log appender for example.
     pub fn logger_provider(&self) -> Option<&SdkLoggerProvider> {
-        self.providers.logger.as_ref().map(|held| &held.provider)
+        self.providers.logger.as_ref()
     }
 
-    fn stop(&mut self) -> Drain {
+    fn take(&mut self) -> Providers {
         mem::take(&mut self.globals).uninstall();
-        mem::take(&mut self.providers).drain(Action::Shutdown)
+        mem::take(&mut self.providers)
     }
+}
+
+/// Waits without blocking the caller's thread or needing its runtime's timer.
+async fn off_thread(providers: Providers, stops: bool) -> Result<(), ExportError> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    drain::spawn(move || drop(sender.send(providers.drain(stops))));
+    receiver.await.unwrap_or_else(|_| ExportError::of(vec!["telemetry: a thread could not start".to_owned()], &[]))
 }
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        self.providers.outputs.alarm.skip_warning();
-        if let Err(error) = self.stop().wait() {
+        // The warning below has the final figures.
+        self.providers.links.iter().for_each(|link| link.has_warned.store(true, Relaxed));
+        if let Err(error) = self.take().drain(true) {
             warn(error.to_string());
         }
     }
@@ -122,6 +125,7 @@ impl Drop for Telemetry {
 
 impl fmt::Debug for Telemetry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Telemetry").field("otlp", &self.providers.outputs.queues).finish_non_exhaustive()
+        let links = self.providers.links.iter().map(|link| format!("{} to {}", link.signal.name, link.place));
+        f.debug_struct("Telemetry").field("exports", &Vec::from_iter(links)).finish_non_exhaustive()
     }
 }

@@ -1,13 +1,16 @@
 //! Builds the provider of each signal, with the exporters that the settings choose.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use opentelemetry::KeyValue;
 use opentelemetry_sdk::{
     Resource,
     logs::SdkLoggerProvider,
     metrics::{PeriodicReader, SdkMeterProvider},
-    trace::{SdkTracerProvider, SpanData, TracerProviderBuilder},
+    trace::SdkTracerProvider,
 };
 
 use super::tuning;
@@ -16,35 +19,41 @@ use crate::{
     model::ConfigError,
     sdk::{
         ConsoleExporter, ScopeProcessor, UsageDedupProcessor,
-        console::Lines,
-        limits::AttributeLimits,
-        otlp::{self, ExportTarget, Otlp, Overrides, PointExporter, QueuedSpan},
-        queue::{Alarm, Item, Log, Options, Outlet, Patience, Processor, Queue, Route, Runtime, Sender},
-        signal::Signal,
+        export::{
+            AttributeLimits, Batching, Collections, Item, Link, Parts, Patience, Processor, Reason, Reply, Sender,
+            Signal,
+        },
+        otlp::{self, BoxError, Overrides, Target},
         variables, warn,
     },
 };
 
 const QUEUE_BYTES: usize = 128 << 20;
 /// With ten seconds for calls to finish, this fits in the thirty that Kubernetes gives a process to stop.
-const PATIENCE: Patience = Patience { stall: Duration::from_secs(5), total: Duration::from_secs(15) };
+const PATIENCE: Patience = Patience { failing: Duration::from_secs(5), total: Duration::from_secs(18) };
 /// Short, since someone is watching.
 const CONSOLE_DELAY: Duration = Duration::from_millis(100);
+const CONSOLE: &str = "the console";
 
-type OptionalQueue<T> = Option<Arc<Queue<T>>>;
+type Connect<T> = fn(Target, &Resource) -> Result<Sender<T>, BoxError>;
+type Print<T> = fn(&ConsoleExporter, &T) -> opentelemetry_sdk::error::OTelSdkResult;
+type Outlet<T> = (Arc<Link>, Sender<T>);
 
-#[derive(Debug, Default)]
-pub(super) struct Settings {
-    pub(super) resource: Vec<KeyValue>,
+/// The settings from code, and the links that are made from them.
+#[derive(Default)]
+pub(super) struct Pipeline {
+    pub(super) attributes: Vec<KeyValue>,
     pub(super) otlp: Overrides,
     pub(super) tree: Tree,
     pub(super) console: Option<ConsoleExporter>,
     pub(super) queue_bytes: Option<usize>,
     pub(super) flush_timeout: Option<Duration>,
+    pub(super) links: Vec<Arc<Link>>,
+    pub(super) has_warned: Arc<AtomicBool>,
 }
 
 /// When traces are printed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Tree {
     #[default]
     IfEnvironmentSays,
@@ -52,203 +61,114 @@ pub(super) enum Tree {
     Always,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Exporter {
-    Otlp,
-    Console,
-    None,
-}
-
-/// What the providers export through.
-pub(super) struct Outputs {
-    pub(super) queues: Vec<Arc<dyn Outlet>>,
-    pub(super) console: Option<ConsoleExporter>,
-    pub(super) alarm: Arc<Alarm>,
-    pub(super) patience: Patience,
-}
-
-impl Default for Outputs {
-    fn default() -> Self {
-        Self { queues: Vec::new(), console: None, alarm: Arc::default(), patience: PATIENCE }
-    }
-}
-
-pub(super) struct Pipeline {
-    resource: Resource,
-    otlp: Overrides,
-    tree: Tree,
-    console: ConsoleExporter,
-    queue_bytes: usize,
-    outputs: Outputs,
-}
-
 impl Pipeline {
-    pub(super) fn new(settings: Settings) -> Self {
-        tuning::warn_of_unsupported();
-        let patience = settings.flush_timeout.map_or(PATIENCE, |timeout| Patience { stall: timeout, total: timeout });
-        Self {
-            resource: tuning::resource(settings.resource),
-            otlp: settings.otlp,
-            tree: settings.tree,
-            console: settings.console.unwrap_or_else(ConsoleExporter::stdout),
-            queue_bytes: settings.queue_bytes.unwrap_or(QUEUE_BYTES),
-            outputs: Outputs { patience, ..Outputs::default() },
-        }
+    pub(super) fn patience(&self) -> Patience {
+        self.flush_timeout.map_or(PATIENCE, |timeout| Patience { failing: timeout, total: timeout })
     }
 
-    pub(super) fn tracer_provider(&mut self) -> Result<Option<SdkTracerProvider>, ConfigError> {
-        let (sent, printed) = self.queues::<QueuedSpan, SpanData>(Signal::Traces)?;
-        if sent.is_none() && printed.is_none() {
-            return Ok(None);
+    pub(super) fn tracer_provider(&mut self, resource: &Resource) -> Result<Option<SdkTracerProvider>, ConfigError> {
+        let outlets = self.outlets(Signal::TRACES, resource, otlp::spans, ConsoleExporter::add)?;
+        let ((while_open, limits), is_wanted) = (tuning::span_limits(), !outlets.is_empty());
+        let builder = SdkTracerProvider::builder().with_resource(resource.clone());
+        let mut builder = builder.with_sampler(tuning::sampler()).with_span_limits(while_open);
+        for outlet in outlets {
+            // Usage goes first, which leaves more room for the scope.
+            let scoped = ScopeProcessor::new(self.processor(outlet, limits)?).attribute_limit(limits.count);
+            builder = builder.with_span_processor(UsageDedupProcessor::new(scoped));
         }
-        let (while_open, limits) = tuning::span_limits();
-        let mut builder = SdkTracerProvider::builder()
-            .with_resource(self.resource.clone())
-            .with_sampler(tuning::sampler())
-            .with_span_limits(while_open);
-        let is_sent = sent.is_some();
-        if let Some(queue) = sent {
-            builder = with_queue(builder, queue, limits, true);
-        }
-        if let Some(queue) = printed {
-            builder = with_queue(builder, queue, limits, !is_sent);
-        }
-        Ok(Some(builder.build()))
+        Ok(is_wanted.then(|| builder.build()))
     }
 
-    pub(super) fn meter_provider(&mut self) -> Result<Option<SdkMeterProvider>, ConfigError> {
-        let (is_sent, is_printed) = self.choose(Signal::Metrics);
-        if !is_sent && !is_printed {
-            return Ok(None);
+    pub(super) fn logger_provider(&mut self, resource: &Resource) -> Result<Option<SdkLoggerProvider>, ConfigError> {
+        let outlets = self.outlets(Signal::LOGS, resource, otlp::logs, ConsoleExporter::print_logs)?;
+        let (mut builder, is_wanted) =
+            (SdkLoggerProvider::builder().with_resource(resource.clone()), !outlets.is_empty());
+        for outlet in outlets {
+            builder = builder.with_log_processor(self.processor(outlet, tuning::attribute_limits("LOGRECORD"))?);
         }
-        let interval = tuning::metric_interval();
-        let mut builder = SdkMeterProvider::builder().with_resource(self.resource.clone());
-        if is_sent {
-            let exporter = PointExporter { queue: self.connect(Signal::Metrics)?, temporality: tuning::temporality() };
-            builder = builder.with_reader(PeriodicReader::builder(exporter).with_interval(interval).build());
-        }
-        if is_printed {
-            let lines = Lines(self.console.clone());
-            builder = builder.with_reader(PeriodicReader::builder(lines).with_interval(interval).build());
-        }
-        Ok(Some(builder.build()))
+        Ok(is_wanted.then(|| builder.build()))
     }
 
-    pub(super) fn logger_provider(&mut self) -> Result<Option<SdkLoggerProvider>, ConfigError> {
-        let (sent, printed) = self.queues(Signal::Logs)?;
-        if sent.is_none() && printed.is_none() {
-            return Ok(None);
-        }
-        let mut builder = SdkLoggerProvider::builder().with_resource(self.resource.clone());
-        for queue in sent.into_iter().chain(printed) {
-            builder = builder.with_log_processor(Processor::<Log> {
-                queue,
-                limits: tuning::log_limits(),
-                counts_open: false,
-            });
-        }
-        Ok(Some(builder.build()))
-    }
-
-    pub(super) fn into_outputs(self) -> Outputs {
-        self.outputs
-    }
-
-    /// The signal's queue for OTLP, and that for the console.
-    fn queues<S: Otlp, P: Item>(&mut self, signal: Signal) -> Result<(OptionalQueue<S>, OptionalQueue<P>), ConfigError>
-    where
-        ConsoleExporter: Sender<P>,
-    {
-        let (is_sent, is_printed) = self.choose(signal);
-        let sent = is_sent.then(|| self.connect(signal)).transpose()?;
-        if !is_printed {
-            return Ok((sent, None));
-        }
-        let route = Route { signal, place: "the console".to_owned(), protocol: None };
-        let options = Options { delay: CONSOLE_DELAY, ..self.options(signal) };
-        self.outputs.console = Some(self.console.clone());
-        Ok((sent, Some(self.start(route, options, runtime()?, self.console.clone()))))
-    }
-
-    /// Whether the signal is sent over OTLP, and whether it is printed.
-    fn choose(&self, signal: Signal) -> (bool, bool) {
-        let variable = signal.exporter_variable();
-        let choices = [("otlp", Exporter::Otlp), ("console", Exporter::Console), ("none", Exporter::None)];
-        let known = |word: &String| variables::or_ignore(env::choose(variable, word, &choices));
-        let mut exporters: Vec<_> = variables::list(variable).iter().filter_map(known).collect();
-        if exporters.is_empty() {
-            exporters.push(self.default_exporter(signal));
-        }
-        let is_printed =
-            exporters.contains(&Exporter::Console) || (signal, self.tree) == (Signal::Traces, Tree::Always);
-        (exporters.contains(&Exporter::Otlp), is_printed)
-    }
-
-    fn default_exporter(&self, signal: Signal) -> Exporter {
-        if self.otlp.has_endpoint(signal) {
-            Exporter::Otlp
-        } else if self.tree == Tree::WithoutEndpoint {
-            if signal == Signal::Traces { Exporter::Console } else { Exporter::None }
-        } else if Signal::ALL.into_iter().any(|other| self.otlp.has_endpoint(other)) {
-            // Whoever names an endpoint for one signal has no collector on localhost for the rest.
-            Exporter::None
-        } else {
-            Exporter::Otlp
-        }
-    }
-
-    fn connect<T: Otlp>(&mut self, signal: Signal) -> Result<Arc<Queue<T>>, ConfigError> {
-        let (runtime, mut options) = (runtime()?, self.options(signal));
-        let connected = ExportTarget::resolve(signal, &self.otlp)
-            .and_then(|target| Ok((otlp::Exporter::new(&target, &self.resource, &runtime)?, target)));
-        let (exporter, route) = match connected {
-            Ok((exporter, target)) => {
-                options.is_optional = target.is_optional();
-                (exporter, Route { signal, place: target.origin(), protocol: Some(format!("{:?}", target.protocol)) })
-            }
-            // Falling back to another endpoint, or to other certificates, would send data where nobody meant it to go.
-            Err(error) if variables::is_standard(&error) => {
-                warn(format!("{error}; nothing is sent to that endpoint"));
-                (
-                    otlp::Exporter::Unusable(error.to_string()),
-                    Route { signal, place: "OTLP".to_owned(), protocol: None },
-                )
-            }
-            Err(error) => return Err(error),
+    pub(super) fn meter_provider(&mut self, resource: &Resource) -> Result<Option<Parts>, ConfigError> {
+        let outlets = self.outlets(Signal::METRICS, resource, otlp::metrics, ConsoleExporter::print_metrics)?;
+        let (interval, temporality, resource) = (tuning::metric_interval(), tuning::temporality(), resource.clone());
+        let is_wanted = !outlets.is_empty();
+        let make = move || {
+            let exporters = outlets.iter().cloned().map(|(link, sender)| Collections::new(link, sender, temporality));
+            let readers = exporters.map(|exporter| PeriodicReader::builder(exporter).with_interval(interval).build());
+            let builder = SdkMeterProvider::builder().with_resource(resource.clone());
+            readers.fold(builder, |builder, reader| builder.with_reader(reader)).build()
         };
-        Ok(self.start(route, options, runtime, exporter))
+        Ok(is_wanted.then(|| Parts::new(temporality, make)))
     }
 
-    fn options(&self, signal: Signal) -> Options {
-        let (delay, queue_items, batch_items) = tuning::batches(signal);
-        let (queue_bytes, patience) = (self.queue_bytes, self.outputs.patience);
-        Options { delay, queue_bytes, queue_items, batch_items, patience, is_optional: false }
+    fn processor<T: Item>(
+        &self,
+        (link, sender): Outlet<[T]>,
+        limits: AttributeLimits,
+    ) -> Result<Processor<T>, ConfigError> {
+        let batching = tuning::batching(link.signal, self.queue_bytes.unwrap_or(QUEUE_BYTES));
+        let batching = if link.place == CONSOLE { Batching { delay: CONSOLE_DELAY, ..batching } } else { batching };
+        let started = Processor::start(link, sender, batching, limits);
+        started.map_err(|error| ConfigError::new("export", format!("cannot start a thread: {error}")))
     }
 
-    fn start<T: Item>(
+    /// The signal's ways out: over OTLP, to the console, both or neither.
+    fn outlets<T: ?Sized + 'static>(
         &mut self,
-        route: Route,
-        options: Options,
-        runtime: Runtime,
-        sender: impl Sender<T>,
-    ) -> Arc<Queue<T>> {
-        let queue = Queue::start(route, options, Arc::clone(&self.outputs.alarm), runtime, sender);
-        self.outputs.queues.push(queue.clone());
-        queue
+        signal: Signal,
+        resource: &Resource,
+        connect: Connect<T>,
+        print: Print<T>,
+    ) -> Result<Vec<Outlet<T>>, ConfigError> {
+        let (exporters, mut outlets) = (self.exporters(signal), Vec::new());
+        if exporters.contains(&"otlp") {
+            let connected = Target::resolve(signal, &self.otlp).and_then(|target| {
+                // Every call makes metrics, though nobody asked for them.
+                let is_optional = signal == Signal::METRICS && target.is_for_all_signals();
+                let unusable = |error: BoxError| ConfigError::new(&target.setting, otlp::causes(&*error));
+                Ok((target.origin(), is_optional, connect(target.clone(), resource).map_err(unusable)?))
+            });
+            let (place, is_optional, sender) = match connected {
+                // Falling back to another endpoint, or to other certificates, would send data where nobody meant it to go.
+                Err(error) if variables::is_standard(&error) => {
+                    warn(format!("{error}; nothing is sent to that endpoint"));
+                    let refuse: Sender<T> = Arc::new(move |_| Reply::Lost(Reason::REFUSED, error.to_string()));
+                    ("OTLP".to_owned(), false, refuse)
+                }
+                connected => connected?,
+            };
+            outlets.push((self.link(signal, place, is_optional), sender));
+        }
+        if exporters.contains(&"console") || (signal, self.tree) == (Signal::TRACES, Tree::Always) {
+            let console = self.console.get_or_insert_with(ConsoleExporter::stdout).clone();
+            let refused = |error| Reply::Lost(Reason::REFUSED, format!("{error}"));
+            let sender: Sender<T> =
+                Arc::new(move |items| print(&console, items).map_or_else(refused, |()| Reply::Accepted));
+            outlets.push((self.link(signal, CONSOLE.to_owned(), false), sender));
+        }
+        Ok(outlets)
     }
-}
 
-fn with_queue<T: Item + From<SpanData>>(
-    builder: TracerProviderBuilder,
-    queue: Arc<Queue<T>>,
-    limits: AttributeLimits,
-    counts_open: bool,
-) -> TracerProviderBuilder {
-    // Usage goes first, which leaves more room for the scope.
-    let scoped = ScopeProcessor::new(Processor { queue, limits, counts_open }).attribute_limit(limits.count);
-    builder.with_span_processor(UsageDedupProcessor::new(scoped))
-}
+    fn exporters(&self, signal: Signal) -> Vec<&'static str> {
+        let (variable, choices) = (signal.exporter_variable(), ["otlp", "console", "none"].map(|word| (word, word)));
+        let known = |word: String| variables::or_ignore(env::choose(&variable, &word, &choices));
+        let listed: Vec<_> = variables::list(&variable).into_iter().filter_map(known).collect();
+        let has_endpoint = |signal| self.otlp.has_endpoint(signal);
+        match self.tree {
+            _ if !listed.is_empty() => listed,
+            _ if has_endpoint(signal) => vec!["otlp"],
+            Tree::WithoutEndpoint => Vec::from_iter((signal == Signal::TRACES).then_some("console")),
+            // Whoever names an endpoint for one signal has no collector on localhost for the rest.
+            _ if [Signal::TRACES, Signal::METRICS, Signal::LOGS].into_iter().any(has_endpoint) => Vec::new(),
+            _ => vec!["otlp"],
+        }
+    }
 
-fn runtime() -> Result<Runtime, ConfigError> {
-    Runtime::start().map_err(|error| ConfigError::new("export", format!("cannot start a thread: {error}")))
+    fn link(&mut self, signal: Signal, place: String, is_optional: bool) -> Arc<Link> {
+        let (patience, has_warned, standing) = (self.patience(), Arc::clone(&self.has_warned), Default::default());
+        let link = Arc::new(Link { signal, place, is_optional, patience, has_warned, standing });
+        self.links.push(Arc::clone(&link));
+        link
+    }
 }

@@ -6,15 +6,14 @@ use opentelemetry::KeyValue;
 use opentelemetry_sdk::{
     Resource,
     metrics::Temporality,
-    resource::TelemetryResourceDetector,
+    resource::{SdkProvidedResourceDetector, TelemetryResourceDetector},
     trace::{Sampler, SpanLimits},
 };
 
 use crate::{
     model::ConfigError,
     sdk::{
-        limits::AttributeLimits,
-        signal::Signal,
+        export::{AttributeLimits, Batching, Signal},
         variables::{choice, milliseconds, or_ignore, pairs, positive, text, whole_number},
         warn,
     },
@@ -24,43 +23,30 @@ use crate::{
 const HEADROOM: u32 = 8192;
 
 /// Later attributes replace earlier ones.
-pub(super) fn resource(from_code: Vec<KeyValue>) -> Resource {
+pub(super) fn resource(from_code: &[KeyValue]) -> Resource {
     // The specification discards the whole variable for one bad entry.
     let from_env: Option<Vec<_>> = or_ignore(pairs("OTEL_RESOURCE_ATTRIBUTES").into_iter().collect());
-    let program = std::env::current_exe().ok().and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
     Resource::builder_empty()
-        .with_detector(Box::new(TelemetryResourceDetector))
-        .with_service_name(
-            program.map_or_else(|| "unknown_service".to_owned(), |name| format!("unknown_service:{name}")),
-        )
+        // Without it, replicas would write to the same series.
+        .with_attribute(KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()))
+        .with_detectors(&[Box::new(SdkProvidedResourceDetector), Box::new(TelemetryResourceDetector)])
         .with_attributes(from_env.into_iter().flatten().map(|(key, value)| KeyValue::new(key, value)))
         .with_attributes(text("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))
-        .with_attributes(from_code)
+        .with_attributes(from_code.to_vec())
         .build()
 }
 
 pub(super) fn sampler() -> Sampler {
-    #[derive(Clone, Copy)]
-    enum Root {
-        On,
-        Off,
-        Ratio,
-    }
-    let choices = [
-        ("always_on", (false, Root::On)),
-        ("always_off", (false, Root::Off)),
-        ("traceidratio", (false, Root::Ratio)),
-        ("parentbased_always_on", (true, Root::On)),
-        ("parentbased_always_off", (true, Root::Off)),
-        ("parentbased_traceidratio", (true, Root::Ratio)),
-    ];
-    let (follows_parent, root) = choice("OTEL_TRACES_SAMPLER", &choices).unwrap_or((true, Root::On));
-    let root = match root {
-        Root::On => Sampler::AlwaysOn,
-        Root::Off => Sampler::AlwaysOff,
-        Root::Ratio => Sampler::TraceIdRatioBased(ratio("OTEL_TRACES_SAMPLER_ARG").unwrap_or(1.0)),
+    let roots = ["always_on", "always_off", "traceidratio"];
+    let parent_based = ["parentbased_always_on", "parentbased_always_off", "parentbased_traceidratio"];
+    let choices = Vec::from_iter(roots.into_iter().chain(parent_based).map(|word| (word, word)));
+    let word = choice("OTEL_TRACES_SAMPLER", &choices).unwrap_or(parent_based[0]);
+    let root = match word.trim_start_matches("parentbased_") {
+        "always_on" => Sampler::AlwaysOn,
+        "always_off" => Sampler::AlwaysOff,
+        _ => Sampler::TraceIdRatioBased(ratio("OTEL_TRACES_SAMPLER_ARG").unwrap_or(1.0)),
     };
-    if follows_parent { Sampler::ParentBased(Box::new(root)) } else { root }
+    if roots.contains(&word) { root } else { Sampler::ParentBased(Box::new(root)) }
 }
 
 fn ratio(name: &'static str) -> Option<f64> {
@@ -69,42 +55,37 @@ fn ratio(name: &'static str) -> Option<f64> {
     or_ignore(ratio.ok_or_else(|| ConfigError::new(name, format!("{text:?} is not a number from 0 to 1"))))
 }
 
-fn count_limit(name: &'static str) -> u32 {
-    whole_number(name).or_else(|| whole_number("OTEL_ATTRIBUTE_COUNT_LIMIT")).unwrap_or(128)
-}
-
-fn attribute_limits(count: &'static str, length: &'static str) -> AttributeLimits {
-    let length = whole_number(length).or_else(|| whole_number("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"));
-    AttributeLimits { count: count_limit(count), length }
+/// The limits for `SPAN`, `EVENT`, `LINK` or `LOGRECORD`.
+pub(super) fn attribute_limits(of: &str) -> AttributeLimits {
+    let limit = |name| whole_number(&format!("OTEL_{of}_{name}")).or_else(|| whole_number(&format!("OTEL_{name}")));
+    AttributeLimits {
+        count: limit("ATTRIBUTE_COUNT_LIMIT").unwrap_or(128),
+        length: limit("ATTRIBUTE_VALUE_LENGTH_LIMIT"),
+    }
 }
 
 /// The limits that the SDK keeps while a span is open, and those that apply when it has ended.
 pub(super) fn span_limits() -> (SpanLimits, AttributeLimits) {
-    let attributes = attribute_limits("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT");
+    let attributes = attribute_limits("SPAN");
     let limits = SpanLimits {
         max_attributes_per_span: attributes.count.saturating_add(HEADROOM),
         max_events_per_span: whole_number("OTEL_SPAN_EVENT_COUNT_LIMIT").unwrap_or(128),
         max_links_per_span: whole_number("OTEL_SPAN_LINK_COUNT_LIMIT").unwrap_or(128),
-        max_attributes_per_event: count_limit("OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT"),
-        max_attributes_per_link: count_limit("OTEL_LINK_ATTRIBUTE_COUNT_LIMIT"),
+        max_attributes_per_event: attribute_limits("EVENT").count,
+        max_attributes_per_link: attribute_limits("LINK").count,
     };
     (limits, attributes)
 }
 
-pub(super) fn log_limits() -> AttributeLimits {
-    attribute_limits("OTEL_LOGRECORD_ATTRIBUTE_COUNT_LIMIT", "OTEL_LOGRECORD_ATTRIBUTE_VALUE_LENGTH_LIMIT")
-}
-
-/// How long items wait for company, and the most that a queue and a request hold. Bytes bound both in any case.
-pub(super) fn batches(signal: Signal) -> (Duration, usize, usize) {
-    let (delay, default_delay, queue, batch) = match signal {
-        Signal::Traces => ("OTEL_BSP_SCHEDULE_DELAY", 5, "OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"),
-        Signal::Logs => ("OTEL_BLRP_SCHEDULE_DELAY", 1, "OTEL_BLRP_MAX_QUEUE_SIZE", "OTEL_BLRP_MAX_EXPORT_BATCH_SIZE"),
-        // Each collection is flushed as soon as it is queued.
-        Signal::Metrics => return (Duration::from_secs(60), usize::MAX, usize::MAX),
-    };
-    let count = |name| positive(name).map_or(usize::MAX, |count| count as usize);
-    (milliseconds(delay).unwrap_or(Duration::from_secs(default_delay)), count(queue), count(batch))
+pub(super) fn batching(signal: Signal, queue_bytes: usize) -> Batching {
+    let name = |option| format!("{}_{option}", signal.processor);
+    let count = |option| positive(&name(option)).map_or(usize::MAX, |count| count as usize);
+    let delay = milliseconds(&name("SCHEDULE_DELAY")).unwrap_or(Duration::from_secs(if signal == Signal::LOGS {
+        1
+    } else {
+        5
+    }));
+    Batching { delay, queue_bytes, queue_items: count("MAX_QUEUE_SIZE"), batch_items: count("MAX_EXPORT_BATCH_SIZE") }
 }
 
 pub(super) fn metric_interval() -> Duration {

@@ -3,10 +3,8 @@
 use opentelemetry::{Array, InstrumentationScope, Key, KeyValue, Value, logs::AnyValue, trace::Status};
 use opentelemetry_sdk::{logs::SdkLogRecord, trace::SpanData};
 
-use crate::{
-    conventions::names,
-    sdk::{keys, limits, record},
-};
+use super::{keys, limits, record};
+use crate::conventions::names;
 
 /// An attribute above this size is shed as content, whatever its name.
 const BULKY: usize = 4096;
@@ -15,25 +13,30 @@ const KEPT: u32 = 256;
 /// The most that protobuf adds to a key and a value.
 const FRAMING: usize = 24;
 
-pub(in crate::sdk) trait Item: Send + Sync + 'static {
+pub(in crate::sdk) trait Item: Send + 'static {
     fn weigh(&self) -> Weight;
 
     /// Removes everything that `weigh` counts as content.
     fn shed_content(&mut self);
+
+    /// Sheds the content, and gives the new weight.
+    fn without_content(&mut self) -> Weight {
+        self.shed_content();
+        Weight { has_content: false, ..self.weigh() }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
 pub(in crate::sdk) struct Weight {
     /// About the item's size in memory, and no less than its size in a request.
-    pub(in crate::sdk) bytes: usize,
-    pub(in crate::sdk) has_content: bool,
-    pub(in crate::sdk) has_usage: bool,
+    pub(super) bytes: usize,
+    pub(super) has_content: bool,
+    pub(super) has_usage: bool,
 }
 
 impl Weight {
     fn add_attribute(&mut self, key: &Key, value_bytes: usize) {
-        let bytes = attribute_bytes(key, value_bytes);
-        self.bytes += bytes;
+        self.bytes += attribute_bytes(key, value_bytes);
         self.has_content = self.has_content || is_content(key, value_bytes);
         self.has_usage = self.has_usage || keys::is_billed(key.as_str());
     }
@@ -57,7 +60,7 @@ fn is_content(key: &Key, value_bytes: usize) -> bool {
     attribute_bytes(key, value_bytes) > BULKY || (value_bytes > 0 && keys::is_content(key.as_str()))
 }
 
-fn value_bytes(value: &Value) -> usize {
+pub(super) fn value_bytes(value: &Value) -> usize {
     match value {
         Value::String(text) => text.as_str().len(),
         Value::Array(Array::String(texts)) => texts.iter().map(|text| text.as_str().len() + FRAMING).sum(),
@@ -130,34 +133,24 @@ impl Item for SpanData {
     }
 }
 
-pub(in crate::sdk) struct Log {
-    pub(in crate::sdk) record: SdkLogRecord,
-    pub(in crate::sdk) scope: InstrumentationScope,
-}
-
-impl Log {
-    /// The form in which the SDK's exporters take records.
-    pub(in crate::sdk) fn borrow_all(logs: &[Self]) -> Vec<(&SdkLogRecord, &InstrumentationScope)> {
-        logs.iter().map(|log| (&log.record, &log.scope)).collect()
-    }
-}
+pub(in crate::sdk) type Log = (SdkLogRecord, InstrumentationScope);
 
 impl Item for Log {
     fn weigh(&self) -> Weight {
         let mut weight = Weight { bytes: size_of::<Self>(), ..Weight::default() };
-        weight.add_text(self.record.body().map_or(0, any_bytes));
-        self.record.attributes_iter().for_each(|(key, value)| weight.add_attribute(key, any_bytes(value)));
+        weight.add_text(self.0.body().map_or(0, any_bytes));
+        self.0.attributes_iter().for_each(|(key, value)| weight.add_attribute(key, any_bytes(value)));
         weight
     }
 
     fn shed_content(&mut self) {
-        let body = self.record.body().and_then(|body| match body {
+        let body = self.0.body().and_then(|body| match body {
             _ if any_bytes(body) <= BULKY => Some(body.clone()),
             AnyValue::String(text) => limits::beginning(text.as_str(), KEPT).map(AnyValue::from),
             _ => None,
         });
-        let kept = self.record.attributes_iter().filter(|(key, value)| !is_content(key, any_bytes(value)));
+        let kept = self.0.attributes_iter().filter(|(key, value)| !is_content(key, any_bytes(value)));
         let attributes = kept.cloned().chain([(names::CONTENT_TRUNCATED.into(), true.into())]).collect();
-        self.record = record::rebuild(&self.record, body, attributes);
+        self.0 = record::rebuild(&self.0, body, attributes);
     }
 }

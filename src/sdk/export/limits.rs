@@ -7,14 +7,17 @@ use std::collections::HashSet;
 use opentelemetry::{Array, Key, KeyValue, StringValue, Value, logs::AnyValue};
 use opentelemetry_sdk::{logs::SdkLogRecord, trace::SpanData};
 
-use super::{attribute, is_ours, keys, record};
-use crate::conventions::names;
+use super::{keys, record};
+use crate::{
+    conventions::names,
+    sdk::{attribute, is_ours},
+};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct AttributeLimits {
-    pub(super) count: u32,
+pub(in crate::sdk) struct AttributeLimits {
+    pub(in crate::sdk) count: u32,
     /// In characters.
-    pub(super) length: Option<u32>,
+    pub(in crate::sdk) length: Option<u32>,
 }
 
 impl AttributeLimits {
