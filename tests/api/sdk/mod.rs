@@ -1,5 +1,6 @@
 mod console;
 mod dedup;
+mod dedup_memory;
 mod scope;
 
 use opentelemetry::{
