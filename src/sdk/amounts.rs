@@ -1,6 +1,6 @@
 //! Reads usage back from a span's attributes, whichever library wrote them.
 
-use std::ops::{AddAssign, Index, IndexMut};
+use std::{array, ops::Index};
 
 use opentelemetry::{KeyValue, Value};
 
@@ -11,87 +11,62 @@ pub(super) const OBSERVED: &str = "tower_genai.observed_usage.";
 pub(super) const TOTALS: &str = "tower_genai.usage.";
 pub(super) const DISCARDED: &str = "tower_genai.discarded_usage.";
 
-/// Something that a span can report, under any of its spellings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Quantity {
-    Input,
-    Output,
-    Total,
-    CacheRead,
-    CacheWrite,
-    Reasoning,
-    TextInput,
-    TextOutput,
-    TextCacheRead,
-    ImageInput,
-    ImageOutput,
-    ImageCacheRead,
-    AudioInput,
-    AudioOutput,
-    AudioCacheRead,
-    Cost,
-}
+/// Each quantity's names in GenAI (current, of v1.41 and before, and as libraries vary them), and in OpenInference.
+const SPELLINGS: [(&[&str], Option<&str>); 16] = [
+    (&["input_tokens", "prompt_tokens"], Some("prompt")),
+    (&["output_tokens", "completion_tokens"], Some("completion")),
+    (&["total_tokens"], Some("total")),
+    (&["cost", "cost_usd"], None),
+    (&["cache_read.input_tokens", "cache_read_input_tokens", "cached_tokens"], Some("prompt_details.cache_read")),
+    (&["reasoning.output_tokens", "reasoning_tokens"], Some("completion_details.reasoning")),
+    (CACHE_WRITE, Some("prompt_details.cache_write")),
+    (&["text.input_tokens"], None),
+    (&["text.output_tokens"], None),
+    (&["text.cache_read.input_tokens"], None),
+    (&["image.input_tokens"], None),
+    (&["image.output_tokens"], None),
+    (&["image.cache_read.input_tokens"], None),
+    (&["audio.input_tokens"], Some("prompt_details.audio")),
+    (&["audio.output_tokens"], Some("completion_details.audio")),
+    (&["audio.cache_read.input_tokens"], None),
+];
+const CACHE_WRITE: &[&str] = &[
+    "cache_write.input_tokens",
+    "cache_write_input_tokens",
+    "cache_creation.input_tokens",
+    "cache_creation_input_tokens",
+];
+
+/// Something that a span can report: a row of [`SPELLINGS`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Quantity(usize);
 
 impl Quantity {
-    const COUNT: usize = Self::Cost as usize + 1;
+    pub(super) const INPUT: Self = Self(0);
+    pub(super) const OUTPUT: Self = Self(1);
+    pub(super) const TOTAL: Self = Self(2);
+    pub(super) const COST: Self = Self(3);
+    pub(super) const CACHE_READ: Self = Self(4);
+    pub(super) const REASONING: Self = Self(5);
 
     /// What an attribute counts, if a backend would add it to a trace's usage.
     pub(super) fn reported_as(key: &str) -> Option<Self> {
-        if let Some(name) = key.strip_prefix("gen_ai.usage.") {
-            Self::from_genai(name)
-        } else if let Some(name) = key.strip_prefix("llm.token_count.") {
-            Self::from_openinference(name)
-        } else {
-            match key {
-                "llm.usage.total_tokens" => Some(Self::Total),
-                "llm.cost.total" | names::COST_USD => Some(Self::Cost),
-                _ => None,
-            }
+        match (key, key.strip_prefix("llm.token_count.")) {
+            ("llm.usage.total_tokens", _) => Some(Self::TOTAL),
+            ("llm.cost.total" | names::COST_USD, _) => Some(Self::COST),
+            (_, Some(name)) => SPELLINGS.iter().position(|&(_, spelling)| spelling == Some(name)).map(Self),
+            (_, None) => Self::from_genai(key.strip_prefix("gen_ai.usage.")?),
         }
     }
 
-    /// The current names, those of v1.41 and before, and the variants that libraries write.
     fn from_genai(name: &str) -> Option<Self> {
-        Some(match name {
-            "input_tokens" | "prompt_tokens" => Self::Input,
-            "output_tokens" | "completion_tokens" => Self::Output,
-            "total_tokens" => Self::Total,
-            "cache_read.input_tokens" | "cache_read_input_tokens" | "cached_tokens" => Self::CacheRead,
-            "cache_write.input_tokens" | "cache_write_input_tokens" => Self::CacheWrite,
-            "cache_creation.input_tokens" | "cache_creation_input_tokens" => Self::CacheWrite,
-            "reasoning.output_tokens" | "reasoning_tokens" => Self::Reasoning,
-            "text.input_tokens" => Self::TextInput,
-            "text.output_tokens" => Self::TextOutput,
-            "text.cache_read.input_tokens" => Self::TextCacheRead,
-            "image.input_tokens" => Self::ImageInput,
-            "image.output_tokens" => Self::ImageOutput,
-            "image.cache_read.input_tokens" => Self::ImageCacheRead,
-            "audio.input_tokens" => Self::AudioInput,
-            "audio.output_tokens" => Self::AudioOutput,
-            "audio.cache_read.input_tokens" => Self::AudioCacheRead,
-            "cost" | "cost_usd" => Self::Cost,
-            _ => return None,
-        })
-    }
-
-    fn from_openinference(name: &str) -> Option<Self> {
-        Some(match name {
-            "prompt" => Self::Input,
-            "completion" => Self::Output,
-            "total" => Self::Total,
-            "prompt_details.cache_read" => Self::CacheRead,
-            "prompt_details.cache_write" => Self::CacheWrite,
-            "prompt_details.audio" => Self::AudioInput,
-            "completion_details.reasoning" => Self::Reasoning,
-            "completion_details.audio" => Self::AudioOutput,
-            _ => return None,
-        })
+        SPELLINGS.iter().position(|(spellings, _)| spellings.contains(&name)).map(Self)
     }
 }
 
 /// An amount of each [`Quantity`]. Token counts are exact up to 2⁵³.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Amounts([f64; Quantity::COUNT]);
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amounts([f64; SPELLINGS.len()]);
 
 impl Amounts {
     /// The usage that a backend would count for these attributes.
@@ -106,48 +81,36 @@ impl Amounts {
 
     fn read(attributes: &[KeyValue], quantity_of: impl Fn(&str) -> Option<Quantity>) -> Option<Self> {
         let mut amounts = None::<Self>;
-        for KeyValue { key, value, .. } in attributes {
-            if let Some(quantity) = quantity_of(key.as_str())
-                && let Some(amount) = amount(value)
-            {
-                // A repeated key or a second spelling restates an amount, and adds nothing.
-                amounts.get_or_insert_default()[quantity] = amount;
-            }
+        let entry = |pair: &KeyValue| Some((quantity_of(pair.key.as_str())?, amount(&pair.value)?));
+        for (Quantity(row), amount) in attributes.iter().filter_map(entry) {
+            // A repeated key or a second spelling restates an amount, and adds nothing.
+            amounts.get_or_insert_default().0[row] = amount;
         }
-        let mut amounts = amounts?;
-        amounts[Quantity::Total] = amounts[Quantity::Total].max(amounts[Quantity::Input] + amounts[Quantity::Output]);
-        Some(amounts)
+        let mut read = amounts?;
+        read.0[Quantity::TOTAL.0] = read[Quantity::TOTAL].max(read[Quantity::INPUT] + read[Quantity::OUTPUT]);
+        Some(read)
     }
 
     /// Whether both have tokens, and the same input and output.
     pub(super) fn is_same_call(&self, other: &Self) -> bool {
-        self[Quantity::Total] > 0.0
-            && [Quantity::Input, Quantity::Output].iter().all(|&count| self[count] == other[count])
+        let is_same = |count| self[count] == other[count];
+        self[Quantity::TOTAL] > 0.0 && is_same(Quantity::INPUT) && is_same(Quantity::OUTPUT)
     }
 
-    /// What is left of each amount once `other` is taken from it.
+    pub(super) fn plus(&self, other: &Self) -> Self {
+        Self(array::from_fn(|row| self.0[row] + other.0[row]))
+    }
+
     pub(super) fn saturating_sub(&self, other: &Self) -> Self {
-        Self(std::array::from_fn(|index| (self.0[index] - other.0[index]).max(0.0)))
-    }
-}
-
-impl AddAssign<&Self> for Amounts {
-    fn add_assign(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(amount, more)| *amount += more);
+        Self(array::from_fn(|row| (self.0[row] - other.0[row]).max(0.0)))
     }
 }
 
 impl Index<Quantity> for Amounts {
     type Output = f64;
 
-    fn index(&self, quantity: Quantity) -> &f64 {
-        &self.0[quantity as usize]
-    }
-}
-
-impl IndexMut<Quantity> for Amounts {
-    fn index_mut(&mut self, quantity: Quantity) -> &mut f64 {
-        &mut self.0[quantity as usize]
+    fn index(&self, Quantity(row): Quantity) -> &f64 {
+        &self.0[row]
     }
 }
 

@@ -1,18 +1,19 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use opentelemetry::{Context, SpanId, TraceId, trace::Span as _};
+use opentelemetry::{Context, KeyValue, SpanId, TraceId, trace::Span as _};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
     trace::{Span, SpanData, SpanLimits, SpanProcessor},
 };
 
-use super::{attribute, is_ours, root_content::RootContent, shards::Shards};
+use super::{
+    attribute, is_ours,
+    root_content::RootContent,
+    shards::{MAX_SPANS, Shards},
+};
 use crate::{conventions, span::Enclosing, usage::ScopeAttributes};
-
-/// The most open spans in one shard. A span past it is exported as it is.
-const MAX_SPANS: usize = 16_384;
 
 /// Puts the attributes of the [`Scope`](crate::Scope) in which a span started on other libraries' spans too.
 ///
@@ -30,7 +31,6 @@ pub struct ScopeProcessor<P> {
     attribute_limit: u32,
 }
 
-/// A trace's spans share a shard.
 #[derive(Default)]
 struct OpenSpans {
     scopes: HashMap<(TraceId, SpanId), ScopeAttributes>,
@@ -40,8 +40,7 @@ struct OpenSpans {
 impl<P> ScopeProcessor<P> {
     /// Wraps the processor that exports.
     pub fn new(inner: P) -> Self {
-        let attribute_limit = SpanLimits::default().max_attributes_per_span;
-        Self { inner, open: Shards::default(), attribute_limit }
+        Self { inner, open: Shards::new(), attribute_limit: SpanLimits::default().max_attributes_per_span }
     }
 
     /// Sets the provider's limit on a span's attributes, if it is not the default of 128.
@@ -51,24 +50,9 @@ impl<P> ScopeProcessor<P> {
         self
     }
 
-    fn apply(&self, scope: &ScopeAttributes, span: &mut SpanData) {
-        for new in conventions::scope::all(scope) {
-            if attribute(span, new.key.as_str()).is_some() {
-                continue;
-            }
-            if span.attributes.len() < self.attribute_limit as usize {
-                span.attributes.push(new);
-            } else {
-                span.dropped_attributes_count = span.dropped_attributes_count.saturating_add(1);
-            }
-        }
-    }
-}
-
-impl<P: SpanProcessor> ScopeProcessor<P> {
-    fn release_roots(&self) {
-        let waiting = self.open.lock_each().flat_map(|mut open| open.roots.take_waiting(self.attribute_limit));
-        Vec::from_iter(waiting).into_iter().for_each(|span| self.inner.on_end(span));
+    /// A flush must not leave an ended span behind.
+    fn take_waiting_roots(&self) -> Vec<SpanData> {
+        self.open.lock_each().flat_map(|mut open| open.roots.take_waiting(self.attribute_limit)).collect()
     }
 }
 
@@ -76,22 +60,20 @@ impl<P: SpanProcessor> SpanProcessor for ScopeProcessor<P> {
     fn on_start(&self, span: &mut Span, cx: &Context) {
         let scope = &Enclosing::of(cx).scope;
         let (trace, id) = (span.span_context().trace_id(), span.span_context().span_id());
-        let mut open = self.open.lock(trace.to_bytes());
+        let mut open = self.open.lock(trace);
         if scope.iter().next().is_some() && open.scopes.len() < MAX_SPANS {
             open.scopes.insert((trace, id), scope.clone());
         }
-        open.roots.on_start(span, cx);
+        open.roots.on_start(trace, id, cx);
         drop(open);
         self.inner.on_start(span, cx);
     }
 
     fn on_end(&self, mut span: SpanData) {
         let (trace, id) = (span.span_context.trace_id(), span.span_context.span_id());
-        let mut open = self.open.lock(trace.to_bytes());
-        if let Some(scope) = open.scopes.remove(&(trace, id))
-            && !is_ours(&span)
-        {
-            self.apply(&scope, &mut span);
+        let mut open = self.open.lock(trace);
+        if let Some(scope) = open.scopes.remove(&(trace, id)).filter(|_| !is_ours(&span)) {
+            conventions::scope::all(&scope).for_each(|new| add_if_absent(&mut span, [new], self.attribute_limit));
         }
         let released = open.roots.on_end(span, self.attribute_limit);
         drop(open);
@@ -99,16 +81,31 @@ impl<P: SpanProcessor> SpanProcessor for ScopeProcessor<P> {
     }
 
     fn force_flush(&self) -> OTelSdkResult {
-        self.release_roots();
+        self.take_waiting_roots().into_iter().for_each(|root| self.inner.on_end(root));
         self.inner.force_flush()
     }
 
     fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
-        self.release_roots();
+        self.take_waiting_roots().into_iter().for_each(|root| self.inner.on_end(root));
         self.inner.shutdown_with_timeout(timeout)
     }
 
     fn set_resource(&mut self, resource: &Resource) {
         self.inner.set_resource(resource);
+    }
+}
+
+/// Adds all of `new` or none. A value that the application has set stands, and so does the provider's limit.
+pub(super) fn add_if_absent<A>(span: &mut SpanData, new: A, limit: u32)
+where
+    A: AsRef<[KeyValue]> + IntoIterator<Item = KeyValue>,
+{
+    if new.as_ref().iter().any(|new| attribute(span, new.key.as_str()).is_some()) {
+        return;
+    }
+    if span.attributes.len() + new.as_ref().len() <= limit as usize {
+        span.attributes.extend(new);
+    } else {
+        span.dropped_attributes_count = span.dropped_attributes_count.saturating_add(new.as_ref().len() as u32);
     }
 }

@@ -19,7 +19,7 @@ use opentelemetry_sdk::{
     trace::{SpanData, SpanExporter},
 };
 
-use self::forest::{Forest, Tree};
+use self::forest::Forest;
 #[cfg(feature = "otlp")]
 pub(super) use self::text::printable;
 use crate::unwind::lock;
@@ -72,12 +72,8 @@ impl ConsoleExporter {
     }
 
     pub(super) fn add(&self, spans: &[SpanData]) -> OTelSdkResult {
-        let trees: Vec<_> = spans.iter().flat_map(|span| lock(&self.waiting).add(span)).collect();
-        self.print_trees(&trees)
-    }
-
-    fn print_trees(&self, trees: &[Tree]) -> OTelSdkResult {
-        trees.iter().try_for_each(|tree| self.print(&table::render(tree, self.color)))
+        let trees: Vec<_> = spans.iter().flat_map(|span| lock(&self.waiting).add(span, self.color)).collect();
+        trees.iter().try_for_each(|tree| self.print(tree))
     }
 
     /// One write, so that other output does not land in the middle.
@@ -97,8 +93,8 @@ impl SpanExporter for ConsoleExporter {
     }
 
     fn force_flush(&self) -> OTelSdkResult {
-        let orphans = lock(&self.waiting).take_all();
-        self.print_trees(&orphans)
+        let orphans = lock(&self.waiting).take_all(self.color);
+        orphans.iter().try_for_each(|tree| self.print(tree))
     }
 
     fn shutdown_with_timeout(&self, _timeout: Duration) -> OTelSdkResult {

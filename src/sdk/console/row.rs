@@ -1,11 +1,14 @@
 //! The little that is kept of a span until it is printed.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use opentelemetry::{Array, SpanId, Value, trace::Status};
 use opentelemetry_sdk::trace::SpanData;
 
-use super::text::{self, printable};
+use super::{
+    table::{Line, Style, usage_cells},
+    text::{self, printable},
+};
 use crate::{
     conventions::names,
     sdk::{
@@ -18,58 +21,37 @@ const MAX_NAME: usize = 72;
 
 pub(super) struct Row {
     pub(super) id: SpanId,
-    pub(super) name: String,
     pub(super) start: SystemTime,
-    pub(super) duration: Duration,
-    pub(super) usage: Option<Usage>,
-    pub(super) error: Option<String>,
-    pub(super) notes: Vec<String>,
+    pub(super) line: Line,
+    /// The usage that a backend counts for the span.
+    pub(super) reported: Option<Amounts>,
+    /// The line's figures are the sum of what was spent beneath the span.
+    pub(super) shows_sum: bool,
     pub(super) session: Option<String>,
     /// Calls beneath the span whose provider gave no usage.
-    pub(super) unreported_calls: f64,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Usage {
-    pub(super) input: f64,
-    pub(super) output: f64,
-    pub(super) cost: f64,
-    pub(super) source: Source,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Source {
-    /// The span reports it, and a backend counts it.
-    #[default]
-    Reported,
-    /// The sum of what was spent beneath the span.
-    Beneath,
-    /// The span saw it pass, and left it to another.
-    Observed,
+    pub(super) unreported_calls: usize,
 }
 
 impl Row {
     pub(super) fn new(span: &SpanData) -> Self {
-        let reported = Amounts::reported(&span.attributes);
-        let shown = reported
-            .map(|amounts| (amounts, Source::Reported))
-            .or_else(|| Some((Amounts::under(TOTALS, &span.attributes)?, Source::Beneath)))
-            .or_else(|| Some((Amounts::under(OBSERVED, &span.attributes)?, Source::Observed)));
+        let (reported, sum) = (Amounts::reported(&span.attributes), Amounts::under(TOTALS, &span.attributes));
+        let shown = reported.or(sum).or_else(|| Amounts::under(OBSERVED, &span.attributes)).unwrap_or_default();
+        let error = error(span).map(|error| (Style::Red, format!("✗ {error}")));
+        let notes = notes(span, &reported.unwrap_or_default()).map(|notes| (Style::Yellow, notes));
         Self {
             id: span.span_context.span_id(),
-            name: printable(&span.name, MAX_NAME),
             start: span.start_time,
-            duration: span.end_time.duration_since(span.start_time).unwrap_or_default(),
-            usage: shown.map(|(amounts, source)| Usage {
-                input: amounts[Quantity::Input],
-                output: amounts[Quantity::Output],
-                cost: amounts[Quantity::Cost],
-                source,
-            }),
-            error: error(span),
-            notes: notes(span, &reported.unwrap_or_default()),
-            unreported_calls: attribute(span, names::UNREPORTED_CALLS).and_then(amount).unwrap_or_default(),
+            line: Line {
+                branches: String::new(),
+                name: (if error.is_some() { Style::Red } else { Style::Plain }, printable(&span.name, MAX_NAME)),
+                time: (Style::Plain, text::duration(span.end_time.duration_since(span.start_time).unwrap_or_default())),
+                usage: usage_cells(&shown, if reported.is_some() { Style::Plain } else { Style::Dim }),
+                remarks: error.into_iter().chain(notes).collect(),
+            },
+            reported,
+            shows_sum: reported.is_none() && sum.is_some(),
             session: word(span, names::SESSION_ID).or_else(|| word(span, names::CONVERSATION_ID)),
+            unreported_calls: attribute(span, names::UNREPORTED_CALLS).and_then(amount).unwrap_or_default() as usize,
         }
     }
 }
@@ -92,25 +74,25 @@ fn error(span: &SpanData) -> Option<String> {
 }
 
 /// What a reader would want to know, beyond the figures.
-fn notes(span: &SpanData, reported: &Amounts) -> Vec<String> {
+fn notes(span: &SpanData, reported: &Amounts) -> Option<String> {
     let discarded = Amounts::under(DISCARDED, &span.attributes).unwrap_or_default();
-    let counts = [
-        (reported[Quantity::CacheRead], "cached"),
-        (reported[Quantity::Reasoning], "reasoning"),
-        (discarded[Quantity::Total], "tokens discarded"),
-    ];
-    let counts = counts.into_iter().filter(|&(count, _)| count > 0.0);
-
+    let count = |count: f64, what| (count > 0.0).then(|| format!("{} {what}", text::count(count)));
     let owner = word(span, names::OBSERVED_REPORTED_BY).map(|owner| match owner.as_str() {
         "inner_layer" => "counted below".to_owned(),
         "gateway" => "counted by the gateway".to_owned(),
         "not_billed" => "not billed".to_owned(),
         _ => "counted elsewhere".to_owned(),
     });
-    let counts = counts.map(|(count, what)| format!("{} {what}", text::count(count)));
-    let branch = word(span, names::SWITCH_BRANCH).map(|branch| format!("→ {branch}"));
-    let fell_back = is_set(span, names::NODE_FELL_BACK).then(|| "fell back".to_owned());
-    [unusual_ending(span), branch, fell_back, owner].into_iter().flatten().chain(counts).collect()
+    let notes = [
+        unusual_ending(span),
+        word(span, names::SWITCH_BRANCH).map(|branch| format!("→ {branch}")),
+        is_set(span, names::NODE_FELL_BACK).then(|| "fell back".to_owned()),
+        owner,
+        count(reported[Quantity::CACHE_READ], "cached"),
+        count(reported[Quantity::REASONING], "reasoning"),
+        count(discarded[Quantity::TOTAL], "tokens discarded"),
+    ];
+    notes.into_iter().flatten().reduce(|notes, note| notes + ", " + &note)
 }
 
 fn unusual_ending(span: &SpanData) -> Option<String> {

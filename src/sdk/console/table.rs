@@ -1,171 +1,87 @@
 //! Lays a tree out in columns.
 
+use opentelemetry::TraceId;
 use unicode_width::UnicodeWidthStr;
 
-use super::{
-    forest::{Node, Tree},
-    row::{Source, Usage},
-    text,
-};
+use super::{row::Row, text};
+use crate::sdk::amounts::{Amounts, Quantity};
 
-/// Deeper spans are indented no further, which keeps the output linear in their number.
-const MAX_INDENT: usize = 24;
-
-const HEADINGS: [&str; 4] = ["time", "tokens in ", "out ", "cost "];
-
-#[derive(Clone, Copy, Default)]
-enum Style {
+/// The numbers are those of the terminal's escape sequences.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Style {
     #[default]
-    Plain,
-    Bold,
-    Dim,
-    Red,
-    Yellow,
+    Plain = 0,
+    Bold = 1,
+    Dim = 2,
+    Red = 31,
+    Yellow = 33,
 }
+
+type Cell = (Style, String);
 
 #[derive(Default)]
-struct Line {
-    branches: String,
-    name: (Style, String),
-    figures: [(Style, String); HEADINGS.len()],
-    remarks: Vec<(Style, String)>,
+pub(super) struct Line {
+    pub(super) branches: String,
+    pub(super) name: Cell,
+    pub(super) time: Cell,
+    pub(super) usage: [Cell; 3],
+    pub(super) remarks: Vec<Cell>,
 }
 
-pub(super) fn render(tree: &Tree, color: bool) -> String {
-    let mut open_branches = Vec::new();
-    let mut lines: Vec<_> = tree.nodes.iter().map(|node| span_line(node, &mut open_branches)).collect();
-    lines.extend(total_line(tree));
+/// `is_partial` says that the parent of the top spans is still open, or was printed before them.
+pub(super) fn render(trace: TraceId, rows: &[Row], is_partial: bool, color: bool) -> String {
+    let name = (Style::Dim, format!("trace {}", trace));
+    let [time, usage @ ..] = ["time", "tokens in ", "out ", "cost "].map(|title| (Style::Dim, title.to_owned()));
+    let remarks = Vec::from_iter(is_partial.then(|| (Style::Yellow, "part of a trace".to_owned())));
+    let (heading, total) = (Line { name, time, usage, remarks, ..Line::default() }, total(rows));
+    let lines: Vec<_> = [&heading].into_iter().chain(rows.iter().map(|row| &row.line)).chain(&total).collect();
 
-    let is_used: [bool; HEADINGS.len()] =
-        std::array::from_fn(|column| lines.iter().any(|line| !line.figures[column].1.is_empty()));
-    lines.insert(0, heading_line(tree));
-    let name_width = lines.iter().map(Line::name_width).max().unwrap_or_default();
-    let widths: [usize; HEADINGS.len()] =
-        std::array::from_fn(|column| lines.iter().map(|line| line.figures[column].1.width()).max().unwrap_or_default());
+    let widest = |width: &dyn Fn(&Line) -> usize| lines.iter().map(|line| width(line)).max().unwrap_or_default();
+    let name_width = |line: &Line| line.branches.width() + line.name.1.width();
+    let (names_width, time_width) = (widest(&name_width), widest(&|line| line.time.1.width()));
+    let used = (0..heading.usage.len()).filter(|&at| lines[1..].iter().any(|line| !line.usage[at].1.is_empty()));
+    let columns: Vec<_> = used.map(|at| (at, widest(&|line| line.usage[at].1.width()))).collect();
 
-    let mut out = Output { text: String::new(), color };
-    for line in &lines {
-        out.push(0, Style::Dim, &line.branches);
-        out.push(0, line.name.0, &line.name.1);
-        out.push(name_width - line.name_width(), Style::Plain, "");
-        for (column, (style, figure)) in line.figures.iter().enumerate().filter(|&(column, _)| is_used[column]) {
-            out.push(2 + widths[column] - figure.width(), *style, figure);
-        }
-        for (style, remark) in &line.remarks {
-            out.push(2, *style, remark);
-        }
-        out.end_line();
-    }
-    out.text + "\n"
-}
-
-fn heading_line(tree: &Tree) -> Line {
-    Line {
-        name: (Style::Dim, format!("trace {}", tree.trace)),
-        figures: HEADINGS.map(|heading| (Style::Dim, heading.to_owned())),
-        remarks: Vec::from_iter(tree.is_partial.then(|| (Style::Yellow, "part of a trace".to_owned()))),
-        ..Line::default()
-    }
-}
-
-/// `open_branches` says, for each level above the span, whether more siblings follow there.
-fn span_line(Node { row, depth, is_last_child, children }: &Node, open_branches: &mut Vec<bool>) -> Line {
-    open_branches.truncate(depth.saturating_sub(1));
-    let mut branches: String =
-        open_branches.iter().take(MAX_INDENT).map(|&is_open| if is_open { "│   " } else { "    " }).collect();
-    if *depth > 0 {
-        branches += if *is_last_child { "└── " } else { "├── " };
-        open_branches.push(!is_last_child);
-    }
-
-    let style = match (&row.error, depth) {
-        (Some(_), _) => Style::Red,
-        (None, 0) => Style::Bold,
-        (None, _) => Style::Plain,
+    let paint = |style: Style, text: &str| match color && style != Style::Plain && !text.is_empty() {
+        true => format!("\x1b[{}m{text}\x1b[0m", style as u8),
+        false => text.to_owned(),
     };
-    // The sum over one child only repeats the next line.
-    let usage = row.usage.filter(|usage| usage.source != Source::Beneath || *children != 1);
-    let [input, output, cost] = usage_figures(usage.unwrap_or_default(), Style::Plain);
-    let error = row.error.iter().map(|error| (Style::Red, format!("✗ {error}")));
-    let notes = (!row.notes.is_empty()).then(|| (Style::Yellow, row.notes.join(", ")));
-    Line {
-        branches,
-        name: (style, row.name.clone()),
-        figures: [(Style::Plain, text::duration(row.duration)), input, output, cost],
-        remarks: error.chain(notes).collect(),
+    let align = |(style, text): &Cell, width: usize| " ".repeat(2 + width - text.width()) + &paint(*style, text);
+    let mut table = String::new();
+    for line @ Line { branches, name: (style, name), .. } in &lines {
+        let style = if *style == Style::Plain && branches.is_empty() { Style::Bold } else { *style };
+        let mut text = paint(Style::Dim, branches) + &paint(style, name);
+        text += &align(&line.time, names_width - name_width(line) + time_width);
+        text.extend(columns.iter().map(|&(at, width)| align(&line.usage[at], width)));
+        text.extend(line.remarks.iter().map(|remark| align(remark, remark.1.width())));
+        table.extend([text.trim_end_matches(' '), "\n"]);
     }
+    table + "\n"
 }
 
 /// The plain sum that a backend would make.
-fn total_line(tree: &Tree) -> Option<Line> {
-    let rows = || tree.nodes.iter().map(|node| &node.row);
-    let counted = || rows().filter_map(|row| row.usage).filter(|usage| usage.source == Source::Reported);
-    let total = counted().reduce(|total, usage| Usage {
-        input: total.input + usage.input,
-        output: total.output + usage.output,
-        cost: total.cost + usage.cost,
-        ..total
-    })?;
-    let unreported = rows().map(|row| row.unreported_calls as usize).max().unwrap_or_default();
-    let unpriced = counted().filter(|usage| usage.cost == 0.0 && total.cost > 0.0).count();
-    let gaps = [(unreported, "usage"), (unpriced, "a price")].into_iter().filter(|&(calls, _)| calls > 0);
-    let gaps =
-        gaps.map(|(calls, what)| format!("{calls} {} without {what}", if calls == 1 { "call" } else { "calls" }));
-
-    let session = rows().find_map(|row| row.session.as_ref());
-    let [input, output, cost] = usage_figures(total, Style::Bold);
-    Some(Line {
-        name: (Style::Bold, session.map_or_else(|| "total".to_owned(), |session| format!("total (session {session})"))),
-        figures: [Default::default(), input, output, cost],
-        remarks: gaps.map(|gap| (Style::Yellow, gap)).collect(),
-        ..Line::default()
-    })
+fn total(rows: &[Row]) -> Option<Line> {
+    let counted = || rows.iter().filter_map(|row| row.reported);
+    let total = counted().reduce(|total, usage| total.plus(&usage))?;
+    let unreported = rows.iter().map(|row| row.unreported_calls).max().unwrap_or_default();
+    let unpriced = counted().filter(|usage| usage[Quantity::COST] == 0.0 && total[Quantity::COST] > 0.0).count();
+    let gaps = [(unreported, "usage"), (unpriced, "a price")].into_iter().filter_map(|(calls, what)| match calls {
+        0 => None,
+        1 => Some((Style::Yellow, format!("1 call without {what}"))),
+        _ => Some((Style::Yellow, format!("{calls} calls without {what}"))),
+    });
+    let session = rows.iter().find_map(|row| row.session.as_ref());
+    let name = (Style::Bold, session.map_or_else(|| "total".to_owned(), |id| format!("total (session {id})")));
+    Some(Line { name, usage: usage_cells(&total, Style::Bold), remarks: gaps.collect(), ..Line::default() })
 }
 
-fn usage_figures(usage: Usage, style: Style) -> [(Style, String); 3] {
-    let figure = |amount: f64, format: fn(f64) -> String| match (amount > 0.0, usage.source) {
-        (false, _) => Default::default(),
-        (true, Source::Beneath | Source::Observed) => (Style::Dim, format!("({})", format(amount))),
+/// Dim figures are those counted on other spans, and have brackets so that they stand out without colour.
+pub(super) fn usage_cells(usage: &Amounts, style: Style) -> [Cell; 3] {
+    let cell = |quantity, format: fn(f64) -> String| match usage[quantity] {
+        0.0 => Cell::default(),
+        amount if style == Style::Dim => (style, format!("({})", format(amount))),
         // The space stands where a bracket would, so that digits line up.
-        (true, Source::Reported) => (style, format!("{} ", format(amount))),
+        amount => (style, format!("{} ", format(amount))),
     };
-    [figure(usage.input, text::count), figure(usage.output, text::count), figure(usage.cost, text::dollars)]
-}
-
-impl Line {
-    fn name_width(&self) -> usize {
-        self.branches.width() + self.name.1.width()
-    }
-}
-
-struct Output {
-    text: String,
-    color: bool,
-}
-
-impl Output {
-    fn push(&mut self, spaces: usize, style: Style, text: &str) {
-        self.text.extend(std::iter::repeat_n(' ', spaces));
-        match style.escape().filter(|_| self.color && !text.is_empty()) {
-            Some(escape) => self.text.extend([escape, text, "\x1b[0m"]),
-            None => self.text.push_str(text),
-        }
-    }
-
-    fn end_line(&mut self) {
-        self.text.truncate(self.text.trim_end_matches(' ').len());
-        self.text.push('\n');
-    }
-}
-
-impl Style {
-    fn escape(self) -> Option<&'static str> {
-        match self {
-            Self::Plain => None,
-            Self::Bold => Some("\x1b[1m"),
-            Self::Dim => Some("\x1b[2m"),
-            Self::Red => Some("\x1b[31m"),
-            Self::Yellow => Some("\x1b[33m"),
-        }
-    }
+    [cell(Quantity::INPUT, text::count), cell(Quantity::OUTPUT, text::count), cell(Quantity::COST, text::dollars)]
 }

@@ -4,24 +4,13 @@ use std::{collections::hash_map::Entry, mem::take};
 
 use foldhash::{HashMap, HashSet};
 use opentelemetry::{SpanId, TraceId};
+use opentelemetry_sdk::trace::SpanData;
 
-use crate::sdk::amounts::Amounts;
-
-/// The most spans in one shard. A span past it keeps its own usage, and still credits its ancestors.
-const MAX_SPANS: usize = 16_384;
+use super::counted::{Counted, subtract};
+use crate::sdk::{amounts::Amounts, is_ours, shards::MAX_SPANS};
 
 /// How many ended spans a small trace keeps, for children that start after their parent has ended.
 const SPARE_SPANS: usize = 64;
-
-/// Usage that is accounted for.
-#[derive(Debug, Default)]
-pub(super) struct Counted {
-    pub(super) usage: Amounts,
-    /// Some of it is reported elsewhere, with a cost and modalities that are not known here.
-    pub(super) partial: bool,
-    /// The part of it that other libraries' spans report, which this crate's layers cannot know of.
-    pub(super) foreign: Amounts,
-}
 
 #[derive(Default)]
 pub(super) struct Ancestry {
@@ -29,7 +18,7 @@ pub(super) struct Ancestry {
     spans: usize,
     /// Most traces are small and short, so the room of one is kept for the next.
     spare: HashMap<SpanId, Node>,
-    pub(super) spare_count: Option<Box<Counted>>,
+    spare_count: Option<Box<Counted>>,
 }
 
 #[derive(Default)]
@@ -37,18 +26,12 @@ struct Trace {
     /// Ended spans stay for a while, as the link from their descendants to their ancestors.
     spans: HashMap<SpanId, Node>,
     open: usize,
-    /// How many spans have started.
     started: u64,
-    /// The usage that other libraries' ended spans were exported with, which a late descendant may repeat.
-    exported: HashMap<SpanId, Exported>,
+    /// The usage that other libraries' ended spans were exported with, and how many spans had started by then.
+    /// A descendant among those may repeat it.
+    exported: HashMap<SpanId, (Amounts, u64)>,
     /// How many ended spans the last clearing kept.
     kept: usize,
-}
-
-struct Exported {
-    usage: Amounts,
-    /// A span that started after this many cannot be part of that usage.
-    started: u64,
 }
 
 struct Node {
@@ -63,8 +46,8 @@ impl Ancestry {
         if self.spans >= MAX_SPANS {
             return;
         }
-        let trace =
-            self.traces.entry(trace).or_insert_with(|| Trace { spans: take(&mut self.spare), ..Trace::default() });
+        let new_trace = || Trace { spans: take(&mut self.spare), ..Trace::default() };
+        let trace = self.traces.entry(trace).or_insert_with(new_trace);
         if let Entry::Vacant(entry) = trace.spans.entry(id) {
             entry.insert(Node { parent, position: trace.started, is_open: true, beneath: None });
             trace.started += 1;
@@ -73,87 +56,86 @@ impl Ancestry {
         }
     }
 
-    /// Ends a span. Gives its nearest ancestor that is remembered, and what was counted beneath it.
-    pub(super) fn close(&mut self, trace: TraceId, id: SpanId) -> Option<(SpanId, Option<Box<Counted>>)> {
-        let trace = self.traces.get_mut(&trace)?;
-        let node = trace.spans.get_mut(&id).filter(|node| node.is_open)?;
-        node.is_open = false;
-        trace.open -= 1;
-        Some((node.parent, node.beneath.take()))
-    }
-
-    /// Whether the usage of a span that has just ended can change what any span is exported with.
-    pub(super) fn is_affected(&self, trace: TraceId) -> bool {
-        self.traces.get(&trace).is_some_and(|trace| trace.open > 0 || !trace.exported.is_empty())
-    }
-
-    /// Forgets what no open span needs. It follows each `close`.
-    pub(super) fn tidy(&mut self, trace: TraceId) {
-        let Entry::Occupied(mut entry) = self.traces.entry(trace) else { return };
+    /// Takes from an ended span the usage that is counted elsewhere, and forgets what no open span needs.
+    pub(super) fn close(&mut self, span: &mut SpanData) {
+        let Entry::Occupied(mut entry) = self.traces.entry(span.span_context.trace_id()) else { return };
         let trace = entry.get_mut();
+        // A span past the limit keeps its own usage, and still credits its ancestors.
+        let (mut parent, mut beneath) = (span.parent_span_id, None);
+        if let Some(node) = trace.spans.get_mut(&span.span_context.span_id()).filter(|node| node.is_open) {
+            (parent, beneath, node.is_open) = (node.parent, node.beneath.take(), false);
+            trace.open -= 1;
+        }
+        if let Some(beneath) = &beneath {
+            beneath.take_from(span);
+        }
+        let affects_others = span.span_context.is_sampled() && (trace.open > 0 || !trace.exported.is_empty());
+        if affects_others && let Some(counted) = Counted::by(span, beneath.as_deref()) {
+            trace.pass_up(span, parent, &counted, &mut self.spare_count);
+        }
+        self.spare_count = beneath.or(self.spare_count.take());
+
         if trace.open == 0 {
             self.spare = entry.remove().spans;
             self.spans -= self.spare.len();
             self.spare.clear();
             self.spare.shrink_to(SPARE_SPANS);
         } else if trace.spans.len() > 2 * (trace.open + trace.kept) + SPARE_SPANS {
-            self.spans -= trace.spans.len();
-            trace.forget_ended();
-            self.spans += trace.spans.len();
-        }
-    }
-
-    /// Notes the usage with which another library's span is exported.
-    pub(super) fn note_exported(&mut self, trace: TraceId, id: SpanId, usage: Amounts) {
-        if let Some(trace) = self.traces.get_mut(&trace).filter(|trace| trace.open > 0 && trace.spans.contains_key(&id))
-        {
-            trace.exported.insert(id, Exported { usage, started: trace.started });
-        }
-    }
-
-    /// Finds an ancestor that ended while this span ran and was exported with the same counts, once.
-    pub(super) fn take_repeat(&mut self, trace: TraceId, id: SpanId, usage: &Amounts) -> Option<(SpanId, Amounts)> {
-        let trace = self.traces.get_mut(&trace).filter(|trace| !trace.exported.is_empty())?;
-        let position = trace.spans.get(&id)?.position;
-        let repeats = |exported: &Exported| position < exported.started && exported.usage.is_same_call(usage);
-        let ancestor = trace.ancestors(id).find(|ancestor| trace.exported.get(ancestor).is_some_and(repeats))?;
-        Some((ancestor, trace.exported.remove(&ancestor)?.usage))
-    }
-
-    /// Tells `parent` and every open span above it, up to `end`.
-    pub(super) fn credit(&mut self, trace: TraceId, mut parent: SpanId, end: Option<SpanId>, counted: &Counted) {
-        let Some(trace) = self.traces.get_mut(&trace) else { return };
-        // Counted, since an id generator that repeats itself can make a cycle.
-        for _ in 0..trace.spans.len() {
-            let Some(node) = trace.spans.get_mut(&parent).filter(|_| Some(parent) != end) else { return };
-            if node.is_open {
-                let beneath = node.beneath.get_or_insert_with(|| {
-                    let mut zero = self.spare_count.take().unwrap_or_default();
-                    *zero = Counted::default();
-                    zero
-                });
-                beneath.usage += &counted.usage;
-                beneath.partial |= counted.partial;
-                beneath.foreign += &counted.foreign;
-            }
-            parent = node.parent;
+            self.spans -= trace.forget_ended();
         }
     }
 }
 
 impl Trace {
+    /// Tells the ancestors of an ended span what it counted.
+    fn pass_up(&mut self, span: &mut SpanData, parent: SpanId, counted: &Counted, spare: &mut Option<Box<Counted>>) {
+        let id = span.span_context.span_id();
+        let repeat =
+            if counted.partial || self.exported.is_empty() { None } else { self.take_repeat(id, &counted.usage) };
+        self.credit(parent, repeat.map(|(ancestor, _)| ancestor), counted, spare);
+        if let Some((ancestor, usage)) = repeat {
+            // The ancestor is exported already, so this span gives way. Those above know of the ancestor's usage.
+            subtract(&mut span.attributes, &usage, false);
+            let rest = Counted { usage: counted.usage.saturating_sub(&usage), ..Counted::default() };
+            self.credit(ancestor, None, &rest, spare);
+        } else if !counted.partial && !is_ours(span) && self.open > 0 && self.spans.contains_key(&id) {
+            self.exported.insert(id, (counted.usage, self.started));
+        }
+    }
+
+    /// Finds an ancestor that ended while this span ran and was exported with the same counts, once.
+    fn take_repeat(&mut self, id: SpanId, usage: &Amounts) -> Option<(SpanId, Amounts)> {
+        let position = self.spans.get(&id)?.position;
+        let repeats = |(exported, started): &(Amounts, u64)| position < *started && exported.is_same_call(usage);
+        let ancestor = self.ancestors(id).find(|ancestor| self.exported.get(ancestor).is_some_and(repeats))?;
+        self.exported.remove(&ancestor).map(|(exported, _)| (ancestor, exported))
+    }
+
+    /// Tells `parent` and every open span above it, up to `end`.
+    fn credit(&mut self, mut parent: SpanId, end: Option<SpanId>, counted: &Counted, spare: &mut Option<Box<Counted>>) {
+        // Counted, since an id generator that repeats itself can make a cycle.
+        for _ in 0..self.spans.len() {
+            let Some(node) = self.spans.get_mut(&parent).filter(|_| Some(parent) != end) else { return };
+            match &mut node.beneath {
+                Some(beneath) => beneath.add(counted),
+                None if node.is_open => **node.beneath.insert(spare.take().unwrap_or_default()) = *counted,
+                None => {}
+            }
+            parent = node.parent;
+        }
+    }
+
     fn ancestors(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
         let parent = |id: &SpanId| self.spans.get(id).map(|node| node.parent);
         std::iter::successors(parent(&id), parent).take(self.spans.len())
     }
 
-    /// Drops the ended spans that no open span can repeat, and hands their children to the nearest one that is left.
-    fn forget_ended(&mut self) {
+    /// Drops and counts the ended spans that no open span can repeat. Their children go to the nearest one left.
+    fn forget_ended(&mut self) -> usize {
         let is_ended = |id: &SpanId| self.spans.get(id).is_some_and(|node| !node.is_open);
+        let needed_by = |id| self.ancestors(id).take_while(is_ended).find(|id| self.exported.contains_key(id));
         let open = self.spans.iter().filter(|(_, node)| node.is_open && !self.exported.is_empty());
-        let needed = open
-            .filter_map(|(&id, _)| self.ancestors(id).take_while(is_ended).find(|id| self.exported.contains_key(id)));
-        let kept: HashSet<_> = needed.collect();
+        let kept: HashSet<_> = open.filter_map(|(&id, _)| needed_by(id)).collect();
         self.kept = kept.len();
         self.exported.retain(|id, _| kept.contains(id));
 
@@ -166,36 +148,6 @@ impl Trace {
                 *link = grandparent;
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn memory_follows_the_open_spans() {
-        let (mut ancestry, trace, root) = (Ancestry::default(), TraceId::from(1), SpanId::from(1));
-        ancestry.open(trace, root, SpanId::INVALID);
-        for id in (2..10_000).map(SpanId::from) {
-            ancestry.open(trace, id, root);
-            ancestry.close(trace, id);
-            ancestry.note_exported(trace, id, Amounts::default());
-            ancestry.tidy(trace);
-            assert!(ancestry.traces[&trace].spans.len() <= 2 + SPARE_SPANS);
-            assert!(ancestry.traces[&trace].exported.len() <= 2 + SPARE_SPANS);
-        }
-        ancestry.close(trace, root);
-        ancestry.tidy(trace);
-        assert_eq!((ancestry.traces.len(), ancestry.spans), (0, 0));
-    }
-
-    #[test]
-    fn spans_that_never_end_stop_at_the_limit() {
-        let mut ancestry = Ancestry::default();
-        for id in 1..=2 * MAX_SPANS as u64 {
-            ancestry.open(TraceId::from(u128::from(id)), SpanId::from(id), SpanId::INVALID);
-        }
-        assert_eq!(ancestry.traces.len(), MAX_SPANS);
+        ended.len()
     }
 }

@@ -1,5 +1,5 @@
 mod ancestry;
-mod subtract;
+mod counted;
 
 use std::time::Duration;
 
@@ -13,13 +13,8 @@ use opentelemetry_sdk::{
     trace::{Span, SpanData, SpanProcessor},
 };
 
-use self::ancestry::{Ancestry, Counted};
-use super::{
-    amounts::{Amounts, OBSERVED},
-    attribute, is_ours,
-    shards::Shards,
-};
-use crate::conventions::names;
+use self::ancestry::Ancestry;
+use super::shards::Shards;
 
 /// Takes from other libraries' spans the usage that their descendants reported, so that it is counted once.
 ///
@@ -40,45 +35,19 @@ pub struct UsageDedupProcessor<P> {
 impl<P> UsageDedupProcessor<P> {
     /// Wraps the processor that exports.
     pub fn new(inner: P) -> Self {
-        Self { inner, ancestry: Shards::default() }
+        Self { inner, ancestry: Shards::new() }
     }
 }
 
 impl<P: SpanProcessor> SpanProcessor for UsageDedupProcessor<P> {
     fn on_start(&self, span: &mut Span, cx: &Context) {
         let (trace, id) = (span.span_context().trace_id(), span.span_context().span_id());
-        let parent = cx.span().span_context().span_id();
-        self.ancestry.lock(trace.to_bytes()).open(trace, id, parent);
+        self.ancestry.lock(trace).open(trace, id, cx.span().span_context().span_id());
         self.inner.on_start(span, cx);
     }
 
     fn on_end(&self, mut span: SpanData) {
-        let (trace, id) = (span.span_context.trace_id(), span.span_context.span_id());
-        let mut ancestry = self.ancestry.lock(trace.to_bytes());
-        let (parent, beneath) = ancestry.close(trace, id).unwrap_or((span.parent_span_id, None));
-
-        match &beneath {
-            Some(beneath) if is_ours(&span) => subtract::yield_to_foreign(&mut span.attributes, beneath),
-            Some(beneath) => subtract::subtract(&mut span.attributes, beneath),
-            None => {}
-        }
-        if ancestry.is_affected(trace)
-            && let Some(counted) = counted_by(&span, beneath.as_deref())
-        {
-            let repeat = if counted.partial { None } else { ancestry.take_repeat(trace, id, &counted.usage) };
-            ancestry.credit(trace, parent, repeat.map(|(ancestor, _)| ancestor), &counted);
-            if let Some((ancestor, usage)) = repeat {
-                // The ancestor is exported already, so this span gives way. Those above know of the ancestor's usage.
-                subtract::subtract(&mut span.attributes, &Counted { usage, ..Counted::default() });
-                let rest = Counted { usage: counted.usage.saturating_sub(&usage), ..Counted::default() };
-                ancestry.credit(trace, ancestor, None, &rest);
-            } else if !counted.partial && !is_ours(&span) {
-                ancestry.note_exported(trace, id, counted.usage);
-            }
-        }
-        ancestry.tidy(trace);
-        ancestry.spare_count = beneath.or(ancestry.spare_count.take());
-        drop(ancestry);
+        self.ancestry.lock(span.span_context.trace_id()).close(&mut span);
         self.inner.on_end(span);
     }
 
@@ -93,22 +62,4 @@ impl<P: SpanProcessor> SpanProcessor for UsageDedupProcessor<P> {
     fn set_resource(&mut self, resource: &Resource) {
         self.inner.set_resource(resource);
     }
-}
-
-/// The usage that the span's ancestors must not repeat, beyond what its descendants have already told them.
-fn counted_by(span: &SpanData, beneath: Option<&Counted>) -> Option<Counted> {
-    if !span.span_context.is_sampled() {
-        return None;
-    }
-    if let Some(usage) = Amounts::reported(&span.attributes) {
-        let foreign = if is_ours(span) { Amounts::default() } else { usage };
-        return Some(Counted { usage, partial: false, foreign });
-    }
-    if attribute(span, names::OBSERVED_REPORTED_BY)?.as_str() == "inner_layer" {
-        return None;
-    }
-    let observed = Amounts::under(OBSERVED, &span.attributes)?;
-    // A gateway in this process is a descendant like any other.
-    let usage = beneath.map_or(observed, |beneath| observed.saturating_sub(&beneath.usage));
-    Some(Counted { usage, partial: true, foreign: Amounts::default() })
 }
