@@ -21,6 +21,8 @@ mod dedup;
 mod export;
 #[cfg(feature = "otlp")]
 mod otlp;
+#[cfg(feature = "otlp")]
+mod points;
 mod root_content;
 mod scope;
 mod shards;

@@ -24,6 +24,8 @@ use crate::{conventions, span::Enclosing, usage::ScopeAttributes};
 /// With content capture on, it also gives the application's root span, such as `POST /chat`, the input and output of
 /// the outermost agent or workflow beneath it, as `input.value` and `output.value`. Backends list a trace by its root.
 /// A root that ends before that agent is exported when the agent ends, or at a flush.
+///
+/// It follows about a million open spans at most, and exports further ones unchanged.
 #[derive(Debug)]
 pub struct ScopeProcessor<P> {
     inner: P,

@@ -1,7 +1,4 @@
-use std::{
-    fmt,
-    sync::{Mutex, MutexGuard},
-};
+use std::sync::{Mutex, MutexGuard};
 
 use opentelemetry::TraceId;
 
@@ -34,8 +31,4 @@ impl<T: Default> Shards<T> {
     }
 }
 
-impl<T> fmt::Debug for Shards<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Shards").finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Shards<T>);

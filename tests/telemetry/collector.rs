@@ -195,6 +195,8 @@ impl Collector {
         let mut partial_success = None;
         match answer {
             Answer::Throttle(status, pause) => return Ok(throttle(is_grpc, status, pause)),
+            // Without a pause, gRPC's counterpart would be final.
+            _ if is_grpc && status == 429 => return Ok(throttle(is_grpc, status, Pause::Seconds(1))),
             Answer::Say(status, content_type, body) => {
                 let response = Response::builder().status(status).header("content-type", content_type);
                 return Ok(response.body(Full::from(body).boxed()).unwrap());
@@ -244,7 +246,7 @@ fn grpc_response(status: StatusCode, message: &[u8]) -> Response<BoxBody<Bytes, 
         400 => (3, REFUSAL),
         401 => (16, ""),
         413 => (8, "grpc: received message larger than max"),
-        429 => (8, "slow down"),
+        507 => (8, "no quota"),
         502 | 503 => (14, ""),
         _ => (12, ""),
     };

@@ -19,13 +19,8 @@ use crate::{
     collector::{Answer, Collector, texts},
 };
 
-const OUTAGES: [Answer; 2] = [Answer::HangUp, Answer::Refuse(StatusCode::SERVICE_UNAVAILABLE)];
-
-/// gRPC's counterpart of a 429 is an outage only with a pause, which `replies.rs` tests.
-fn outages() -> impl Iterator<Item = Answer> {
-    let is_http = std::env::var(PROTOCOL).unwrap() != "grpc";
-    OUTAGES.into_iter().chain(is_http.then_some(Answer::Refuse(StatusCode::TOO_MANY_REQUESTS)))
-}
+const OUTAGES: [Answer; 3] =
+    [Answer::HangUp, Answer::Refuse(StatusCode::TOO_MANY_REQUESTS), Answer::Refuse(StatusCode::SERVICE_UNAVAILABLE)];
 
 #[track_caller]
 fn assert_each_arrived_once(collector: &Collector, calls: usize) {
@@ -71,7 +66,7 @@ fn a_burst_arrives_whole() {
 #[test]
 fn spans_and_events_wait_out_an_outage() {
     app::run_quietly(&[(CAPTURE, "event_only")], || {
-        for failure in outages() {
+        for failure in OUTAGES {
             let collector = Collector::start(failure);
             let telemetry = exporting_to(&collector).install().unwrap();
             chats(600, 10);
@@ -203,7 +198,7 @@ fn a_minute_of_outage_at_five_hundred_calls_a_second() {
 #[test]
 #[ignore = "full size"]
 fn ten_seconds_of_each_failure_at_fifty_calls_a_second() {
-    app::run_quietly(&[], || outages().for_each(|failure| outage(failure, 10, 50)));
+    app::run_quietly(&[], || OUTAGES.into_iter().for_each(|failure| outage(failure, 10, 50)));
 }
 
 #[test]

@@ -158,9 +158,9 @@ fn a_pause_that_outlasts_the_shutdown_is_kept_too() {
 #[test]
 fn exhaustion_with_no_pause_is_final_over_grpc() {
     app::run(&[(PROTOCOL, "grpc"), NO_METRICS], || {
-        let collector = Collector::start(Answer::Refuse(StatusCode::TOO_MANY_REQUESTS));
+        let collector = Collector::start(Answer::Refuse(StatusCode::INSUFFICIENT_STORAGE));
         let (_, error) = three_calls(&collector);
-        assert!(error.ends_with("3 spans refused (gRPC ResourceExhausted: slow down)"), "{error}");
+        assert!(error.ends_with("3 spans refused (gRPC ResourceExhausted: no quota)"), "{error}");
         assert_eq!(collector.exports().len(), 1);
     });
 }

@@ -8,7 +8,7 @@ mod table;
 mod text;
 
 use std::{
-    env, fmt,
+    env,
     io::{self, IsTerminal, Write},
     sync::{Arc, Mutex},
     time::Duration,
@@ -102,11 +102,7 @@ impl SpanExporter for ConsoleExporter {
     }
 }
 
-impl fmt::Debug for ConsoleExporter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConsoleExporter").field("color", &self.color).finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(ConsoleExporter);
 
 fn wants_color(stream: &impl IsTerminal) -> bool {
     stream.is_terminal()

@@ -25,7 +25,8 @@ use super::shards::Shards;
 /// It must **wrap** the processor that exports: one registered beside it gets its own, unchanged copy of each span.
 /// A span that ends after such an ancestor loses its own counts, if the ancestor was exported with the very same.
 ///
-/// It remembers about a million spans at most, and forgets a trace when the last of its spans ends.
+/// It cannot change metrics. It remembers about a million spans at most, and 16,384 of one trace, and forgets
+/// a trace when the last of its spans ends.
 #[derive(Debug)]
 pub struct UsageDedupProcessor<P> {
     inner: P,

@@ -2,10 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, OnceLock},
     thread,
     time::{Duration, Instant},
 };
@@ -57,7 +54,7 @@ pub(in crate::sdk) struct Link {
     pub(in crate::sdk) is_optional: bool,
     pub(in crate::sdk) patience: Patience,
     /// The links of one `Telemetry` share one warning of loss.
-    pub(in crate::sdk) has_warned: Arc<AtomicBool>,
+    pub(in crate::sdk) warning: Arc<OnceLock<()>>,
     pub(in crate::sdk) standing: Mutex<Standing>,
 }
 
@@ -89,6 +86,9 @@ impl Link {
         let pause = |outage: &Outage| outage.asked.or((outage.latest > outage.since).then_some(PAUSE));
         let resume_at = lock(&self.standing).outage.as_ref().and_then(|outage| Some(outage.latest + pause(outage)?));
         thread::sleep(resume_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(Instant::now())));
+        if lock(&self.standing).is_closed {
+            return Reply::Busy(None, String::new());
+        }
         let reply = PAUSES_AFTER_UNKNOWN.into_iter().fold(send(), |reply, pause| match reply {
             Reply::Unknown(_) => (thread::sleep(pause), send()).1,
             reply => reply,
@@ -188,9 +188,10 @@ impl Link {
     }
 
     pub(in crate::sdk) fn warn_of_loss(&self) {
-        if !self.losses().is_empty() && !self.has_warned.swap(true, Relaxed) {
-            let problem = self.problem().unwrap_or_default();
-            warn(format!("telemetry is being lost: {problem}; `{METRIC}`, `flush` and `shutdown` give totals"));
+        let totals = format_args!("`{METRIC}`, `flush` and `shutdown` give totals");
+        if let Some(problem) = self.problem().filter(|_| !self.losses().is_empty()) {
+            // A shutdown waits here for a warning that is being given, so that the process does not end before it.
+            self.warning.get_or_init(|| warn(format!("telemetry is being lost: {problem}; {totals}")));
         }
     }
 }

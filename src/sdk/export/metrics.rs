@@ -12,15 +12,11 @@ use std::{
 
 use opentelemetry_sdk::{
     error::{OTelSdkError, OTelSdkResult},
-    metrics::{
-        Temporality,
-        data::{AggregatedMetrics, MetricData, ResourceMetrics},
-        exporter::PushMetricExporter,
-    },
+    metrics::{Temporality, data::ResourceMetrics, exporter::PushMetricExporter},
 };
 
 use super::{Link, Reply, Sender};
-use crate::unwind::lock;
+use crate::{sdk::points, unwind::lock};
 
 pub(in crate::sdk) struct Collections {
     link: Arc<Link>,
@@ -46,13 +42,8 @@ impl Collections {
 impl PushMetricExporter for Collections {
     async fn export(&self, collection: &ResourceMetrics) -> OTelSdkResult {
         let (Self { link, sender, temporality, .. }, start) = (self, Instant::now());
-        let metrics = collection.scope_metrics().flat_map(|scope| scope.metrics());
-        let points = metrics.map(|metric| match metric.data() {
-            AggregatedMetrics::F64(data) => count_points(data),
-            AggregatedMetrics::U64(data) => count_points(data),
-            AggregatedMetrics::I64(data) => count_points(data),
-        });
-        let points = points.sum();
+        let mut points = 0;
+        points::for_each(collection, |_, _, _| points += 1);
         self.set_unsent(points);
         while !lock(&link.standing).is_closed {
             match link.send(sender, collection) {
@@ -83,14 +74,5 @@ impl PushMetricExporter for Collections {
 
     fn temporality(&self) -> Temporality {
         self.temporality
-    }
-}
-
-fn count_points<T>(data: &MetricData<T>) -> usize {
-    match data {
-        MetricData::Gauge(gauge) => gauge.data_points().count(),
-        MetricData::Sum(sum) => sum.data_points().count(),
-        MetricData::Histogram(histogram) => histogram.data_points().count(),
-        MetricData::ExponentialHistogram(histogram) => histogram.data_points().count(),
     }
 }

@@ -48,7 +48,8 @@ impl TelemetryBuilder {
         self
     }
 
-    /// Sets the backend's base URL for all signals. Over HTTP, `/v1/traces` and its peers are added to it.
+    /// Sets the backend's base URL for all signals. Over HTTP, `/v1/traces` and its peers are added to it, in place of
+    /// any final `/v1/traces`.
     ///
     /// `https` needs the `otlp-tls` feature.
     pub fn endpoint(mut self, url: impl Into<String>) -> Self {

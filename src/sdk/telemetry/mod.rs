@@ -5,7 +5,7 @@ mod global;
 mod pipeline;
 mod tuning;
 
-use std::{fmt, mem, sync::atomic::Ordering::Relaxed};
+use std::{fmt, mem};
 
 use opentelemetry_sdk::{logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider};
 
@@ -91,6 +91,8 @@ impl Telemetry {
     }
 
     /// The meter provider that was made or given.
+    ///
+    /// Prefer the global one, which keeps requests small. Only this one has the SDK's experimental bound instruments.
     pub fn meter_provider(&self) -> Option<&SdkMeterProvider> {
         self.providers.meter.as_ref()
     }
@@ -116,7 +118,7 @@ async fn off_thread(providers: Providers, stops: bool) -> Result<(), ExportError
 impl Drop for Telemetry {
     fn drop(&mut self) {
         // The warning below has the final figures.
-        self.providers.links.iter().for_each(|link| link.has_warned.store(true, Relaxed));
+        self.providers.links.iter().for_each(|link| _ = link.warning.set(()));
         if let Err(error) = self.take().drain(true) {
             warn(error.to_string());
         }
