@@ -3,8 +3,11 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
+    future::poll_fn,
     io::{self, Read},
+    pin::pin,
     sync::{Arc, Mutex},
+    task::Poll,
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -60,6 +63,8 @@ pub(crate) enum Answer {
     /// Over HTTP, gives this status, content type and body.
     Say(u16, &'static str, &'static [u8]),
     HangUp,
+    /// Falls silent for good on each connection that sends anything now.
+    Freeze,
     Never,
 }
 
@@ -159,8 +164,14 @@ impl Collector {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let answer = Arc::clone(&self.answer);
         let service = service_fn(move |request| self.clone().receive(request));
-        let _ = auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await;
+        let builder = auto::Builder::new(TokioExecutor::new());
+        let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        let is_frozen = || matches!(*answer.lock().unwrap(), Answer::Freeze);
+        if poll_fn(|cx| if is_frozen() { Poll::Ready(true) } else { serving.as_mut().poll(cx).map(|_| false) }).await {
+            std::future::pending().await
+        }
     }
 
     async fn receive(self, request: Request<Incoming>) -> io::Result<Response<BoxBody<Bytes, Infallible>>> {

@@ -201,3 +201,27 @@ fn every_kind_of_instrument_arrives_as_it_was_described() {
         assert_eq!(histogram.data_points[0].explicit_bounds, [5.0]);
     });
 }
+
+#[test]
+fn flushes_on_several_threads_do_not_take_each_other_for_late() {
+    app::run_quietly(&[], || {
+        let collector = Collector::start(Answer::Accept);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        let work = || (0..10).for_each(|_| (chats(1, 1), telemetry.blocking_flush().unwrap()).0);
+        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(work))));
+        telemetry.blocking_shutdown().unwrap();
+    });
+}
+
+#[test]
+fn a_later_cumulative_export_makes_up_for_one_that_timed_out() {
+    app::run_quietly(&[("OTEL_TRACES_EXPORTER", "none"), ("OTEL_EXPORTER_OTLP_TIMEOUT", "1000")], || {
+        let collector = Collector::start(Answer::Never);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        chats(2, 10);
+        assert_eq!(telemetry.blocking_flush().unwrap_err().lost_data_points(), 0);
+        collector.set(Answer::Accept);
+        telemetry.blocking_shutdown().unwrap();
+        assert_eq!(total(&collector, INPUT), 14);
+    });
+}

@@ -1,9 +1,15 @@
 //! What each kind of reply does to the spans, and what the application hears of it.
 
-use std::{collections::HashSet, thread, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{OnceLock, mpsc},
+    thread,
+    time::Duration,
+};
 
 use http::StatusCode;
 use opentelemetry::{global, trace::Tracer};
+use tower_genai::{Config, Telemetry};
 
 use crate::{
     app::{self, HEADERS, PROTOCOL, PROTOCOLS, chats, exporting_to},
@@ -187,5 +193,68 @@ fn a_refusal_in_json_or_text_is_explained_on_one_line() {
             let (_, error) = three_calls(&Collector::start(Answer::Say(400, content_type, body.as_bytes())));
             assert!(error.ends_with(&format!("(HTTP 400 Bad Request{explanation})")), "{error}");
         }
+    });
+}
+
+#[test]
+fn a_connection_that_falls_silent_is_replaced() {
+    warnings(&[("OTEL_EXPORTER_OTLP_TIMEOUT", "1000")], || {
+        let collector = Collector::start(Answer::Accept);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        chats(1, 10);
+        telemetry.blocking_flush().unwrap();
+        collector.set(Answer::Freeze);
+        chats(2, 10);
+        assert_eq!(telemetry.blocking_flush().unwrap_err().lost_spans(), 2);
+
+        collector.set(Answer::Accept);
+        chats(50, 10);
+        let lost = telemetry.blocking_shutdown().unwrap_err().lost_spans();
+        assert!(lost <= 3 && collector.names().len() as u64 + lost == 53, "{lost}");
+    });
+}
+
+#[test]
+fn a_backend_that_hangs_costs_one_span_for_each_further_timeout() {
+    warnings(&[("OTEL_EXPORTER_OTLP_TIMEOUT", "300")], || {
+        let collector = Collector::start(Answer::Never);
+        let telemetry = exporting_to(&collector).flush_timeout(Duration::from_secs(1)).install().unwrap();
+        chats(1, 10);
+        telemetry.blocking_flush().unwrap_err();
+        chats(100, 10);
+        assert!(telemetry.blocking_flush().unwrap_err().lost_spans() < 20);
+        assert!(collector.exports().iter().all(|export| export.spans.len() == 1));
+    });
+}
+
+#[test]
+fn requests_are_large_again_after_a_spell_of_too_large() {
+    warnings(&[], || {
+        let collector = Collector::start(Answer::UpTo(0));
+        let telemetry = exporting_to(&collector).install().unwrap();
+        chats(4, 10);
+        assert_eq!(telemetry.blocking_flush().unwrap_err().lost_spans(), 4);
+        collector.set(Answer::Accept);
+        chats(1_000, 10);
+        assert_eq!(telemetry.blocking_shutdown().unwrap_err().lost_spans(), 4);
+        assert!(collector.exports().iter().filter(|export| export.is_accepted).count() < 20);
+    });
+}
+
+#[test]
+fn a_warning_hook_may_flush() {
+    app::run(&[NO_METRICS], || {
+        static TELEMETRY: OnceLock<Telemetry> = OnceLock::new();
+        let (sender, flushed) = mpsc::channel();
+        Config::new()
+            .on_warning(move |_| _ = sender.send(TELEMETRY.get().map(Telemetry::blocking_flush)))
+            .install()
+            .unwrap();
+        let collector = Collector::start(Answer::Refuse(StatusCode::BAD_REQUEST));
+        let telemetry = exporting_to(&collector).flush_timeout(Duration::from_secs(1)).install().unwrap();
+        let telemetry = TELEMETRY.get_or_init(|| telemetry);
+        chats(1, 10);
+        telemetry.blocking_flush().unwrap_err();
+        assert_eq!(flushed.iter().flatten().next().unwrap().unwrap_err().lost_spans(), 1);
     });
 }

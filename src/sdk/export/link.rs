@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -54,7 +57,7 @@ pub(in crate::sdk) struct Link {
     pub(in crate::sdk) is_optional: bool,
     pub(in crate::sdk) patience: Patience,
     /// The links of one `Telemetry` share one warning of loss.
-    pub(in crate::sdk) warning: Arc<OnceLock<()>>,
+    pub(in crate::sdk) has_warned: Arc<AtomicBool>,
     pub(in crate::sdk) standing: Mutex<Standing>,
 }
 
@@ -155,11 +158,11 @@ impl Link {
         }
     }
 
-    /// Counts what is waiting as lost, and nothing afterwards.
-    pub(in crate::sdk) fn close(&self) {
+    /// Counts nothing from now on. What is waiting is lost, if the last flush `is_late`.
+    pub(in crate::sdk) fn close(&self, is_late: bool) {
         let mut standing = lock(&self.standing);
         let waiting = (std::mem::take(&mut standing.waiting) as u64, standing.cause_of_delay());
-        if !std::mem::replace(&mut standing.is_closed, true) && waiting.0 > 0 {
+        if !std::mem::replace(&mut standing.is_closed, true) && is_late && waiting.0 > 0 {
             standing.lost.insert(Reason::UNDELIVERED, waiting);
         }
     }
@@ -174,10 +177,10 @@ impl Link {
         standing.waiting > 0 || standing.lost.contains_key(&Reason::UNDELIVERED)
     }
 
-    /// What is lost and what is waiting, if anything is.
-    pub(in crate::sdk) fn problem(&self) -> Option<String> {
+    /// What is lost, and what is waiting if the caller's flush `is_late`. Otherwise those items are another flush's.
+    pub(in crate::sdk) fn problem(&self, is_late: bool) -> Option<String> {
         let standing = lock(&self.standing);
-        let waiting = (standing.waiting as u64, standing.cause_of_delay());
+        let waiting = (if is_late { standing.waiting as u64 } else { 0 }, standing.cause_of_delay());
         let lost = standing.lost.iter().map(|(Reason(_, fate), count_and_cause)| (*fate, count_and_cause));
         let parts = lost.chain([("still queued", &waiting)]).filter(|(_, (count, _))| *count > 0);
         let parts = Vec::from_iter(parts.map(|(fate, (count, cause))| {
@@ -188,10 +191,8 @@ impl Link {
     }
 
     pub(in crate::sdk) fn warn_of_loss(&self) {
-        let totals = format_args!("`{METRIC}`, `flush` and `shutdown` give totals");
-        if let Some(problem) = self.problem().filter(|_| !self.losses().is_empty()) {
-            // A shutdown waits here for a warning that is being given, so that the process does not end before it.
-            self.warning.get_or_init(|| warn(format!("telemetry is being lost: {problem}; {totals}")));
+        if let Some(problem) = self.problem(false).filter(|_| !self.has_warned.swap(true, Relaxed)) {
+            warn(format!("telemetry is being lost: {problem}; `{METRIC}`, `flush` and `shutdown` give totals"));
         }
     }
 }

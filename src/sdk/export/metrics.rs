@@ -15,7 +15,7 @@ use opentelemetry_sdk::{
     metrics::{Temporality, data::ResourceMetrics, exporter::PushMetricExporter},
 };
 
-use super::{Link, Reply, Sender};
+use super::{Link, Reason, Reply, Sender};
 use crate::{sdk::points, unwind::lock};
 
 pub(in crate::sdk) struct Collections {
@@ -42,14 +42,17 @@ impl Collections {
 impl PushMetricExporter for Collections {
     async fn export(&self, collection: &ResourceMetrics) -> OTelSdkResult {
         let (Self { link, sender, temporality, .. }, start) = (self, Instant::now());
-        let mut points = 0;
+        let (mut points, is_cumulative) = (0, *temporality == Temporality::Cumulative);
         points::for_each(collection, |_, _, _| points += 1);
         self.set_unsent(points);
         while !lock(&link.standing).is_closed {
             match link.send(sender, collection) {
                 // The next cumulative collection has all that this one has, but a delta comes only once.
+                Reply::Lost(Reason::UNANSWERED, cause) if is_cumulative => {
+                    return Err(OTelSdkError::InternalFailure(cause));
+                }
                 Reply::Busy(_, cause) | Reply::Failed(cause) => {
-                    if *temporality == Temporality::Cumulative && link.gives_up(start) {
+                    if is_cumulative && link.gives_up(start) {
                         return Err(OTelSdkError::InternalFailure(cause));
                     }
                 }

@@ -4,11 +4,14 @@
 
 use std::{
     hash::BuildHasher,
+    panic::resume_unwind,
     sync::{
         Arc, Mutex, OnceLock, PoisonError, RwLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
     },
     thread,
+    time::Duration,
 };
 
 use foldhash::{HashMap, fast::RandomState};
@@ -29,6 +32,7 @@ const MAX_SERIES: usize = 2_000;
 /// The most that protobuf takes for a data point, for an attribute beside its text, and for a bucket.
 const FRAMING: (usize, usize, usize) = (72, 24, 16);
 const DEFAULT_BUCKETS: usize = 16;
+const TIME_TO_COLLECT: Duration = Duration::from_secs(1);
 
 /// The part of each series of one instrument, by the hash of its attributes.
 type Places = RwLock<HashMap<u64, usize>>;
@@ -58,22 +62,33 @@ impl Parts {
         let shared = Arc::new(Shared { make: Box::new(make), further, instruments, bytes, hasher });
         if temporality != Temporality::Cumulative {
             // The SDK forgets a delta's series at each collection, which is when it runs an instrument's callback.
+            // A series that moves to another part overlaps itself in time, so places are kept while there is room.
             let (shared, meter) = (Arc::clone(&shared), first.meter("tower-genai"));
             let forget = move |_: &dyn AsyncInstrument<u64>| {
                 let instruments = lock(&shared.instruments);
-                instruments.values().for_each(|places| places.write().unwrap_or_else(PoisonError::into_inner).clear());
-                shared.bytes.store(0, Relaxed);
+                let mut all =
+                    Vec::from_iter(instruments.values().map(|it| it.write().unwrap_or_else(PoisonError::into_inner)));
+                if all.iter().any(|places| places.len() == MAX_SERIES)
+                    || shared.bytes.load(Relaxed) > MAX_PARTS * PART_BYTES
+                {
+                    all.iter_mut().for_each(|places| places.clear());
+                    shared.bytes.store(0, Relaxed);
+                }
             };
             meter.u64_observable_gauge("tower_genai.parts").with_callback(forget).build();
         }
         Self { first, shared }
     }
 
-    /// The first part goes first, since its callbacks record in the others.
     pub(in crate::sdk) fn force_flush(&self) -> OTelSdkResult {
-        let first = self.first.force_flush();
-        thread::scope(|scope| self.further().for_each(|part| drop(scope.spawn(|| part.force_flush()))));
-        first
+        thread::scope(|scope| {
+            let (is_flushing, flushed) = mpsc::channel::<()>();
+            let first = scope.spawn(move || (self.first.force_flush(), drop(is_flushing)).0);
+            // The first part's callbacks record in the others, which need not wait for a slow backend too.
+            _ = flushed.recv_timeout(TIME_TO_COLLECT);
+            let flushes = Vec::from_iter(self.further().map(|part| scope.spawn(|| part.force_flush())).chain([first]));
+            flushes.into_iter().try_for_each(|flush| flush.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })
     }
 
     pub(in crate::sdk) fn further(&self) -> impl Iterator<Item = &SdkMeterProvider> {

@@ -27,8 +27,8 @@ use crate::unwind::lock;
 
 /// Collectors take 4 MiB by default. The rest is room for the resource and the scopes.
 const MAX_REQUEST_BYTES: usize = 7 << 19;
-/// A timeout may or may not be about size, so it shrinks requests no further than this.
-const SMALL_REQUEST_BYTES: usize = 256 << 10;
+/// A failure may or may not be about size, so later requests shrink no further than this, and grow again.
+const SMALL_REQUEST_BYTES: usize = 128 << 10;
 /// An export leaves before its time once this many items or bytes wait.
 const ENOUGH: (usize, usize) = (512, 1 << 20);
 /// An export that fails while others succeed is divided into this many.
@@ -105,11 +105,11 @@ impl<T: Item> Processor<T> {
         lock(&link.standing).waiting = if state.is_closed { 0 } else { left };
         if closes {
             link.lose(Reason::OPEN, self.open.load(Relaxed), "");
-            link.close();
+            link.close(true);
             (state.backlog, state.is_closed) = (Backlog::new(), true);
             changed.notify_all();
         }
-        link.problem().map_or(Ok(()), |problem| Err(OTelSdkError::InternalFailure(problem)))
+        link.problem(true).map_or(Ok(()), |problem| Err(OTelSdkError::InternalFailure(problem)))
     }
 }
 
@@ -181,31 +181,35 @@ impl<T: Item> Queue<T> {
             if !items.is_empty() {
                 let reply = self.link.send(sender, &items);
                 // One item alone finds out whether the backend is down, at little cost to either side.
-                max_items = if matches!(reply, Reply::Failed(_)) { 1 } else { self.batching.batch_items };
+                let is_in_doubt = matches!(reply, Reply::Failed(_) | Reply::Lost(Reason::UNANSWERED, _));
+                max_items = if is_in_doubt { 1 } else { self.batching.batch_items };
                 self.settle(reply, &mut items, &mut max_bytes);
             }
             self.link.warn_of_loss();
+            // Only now does a flush go on, so that the process does not end in the middle of the warning.
+            lock(&self.state).sending.clear();
+            self.changed.notify_all();
         }
     }
 
     /// Takes back the items that are to be sent again, and leaves the rest to be freed outside the lock.
     fn settle(&self, reply: Reply, items: &mut Vec<T>, max_bytes: &mut usize) {
         let (mut state, count) = (lock(&self.state), items.len());
-        let (mut tags, accepted) = (std::mem::take(&mut state.sending), lock(&self.link.standing).accepted);
-        let half = tags.iter().map(|tag| tag.weight.bytes).sum::<usize>() / 2;
+        let (mut tags, accepted) = (state.sending.clone(), lock(&self.link.standing).accepted);
+        *max_bytes = match reply {
+            Reply::Lost(Reason::TOO_LARGE | Reason::UNANSWERED, _) => tags.iter().map(|tag| tag.weight.bytes / 2).sum(),
+            _ => *max_bytes + *max_bytes / 8,
+        }
+        .clamp(SMALL_REQUEST_BYTES, MAX_REQUEST_BYTES);
         let is_kept = match &reply {
             Reply::Lost(Reason::TOO_LARGE, _) if count > 1 => {
-                *max_bytes = half;
+                tags.iter_mut().for_each(|tag| tag.max_company = Some(count / 2));
                 true
             }
             Reply::Lost(Reason::TOO_LARGE, _) if tags[0].weight.has_content => {
                 tags[0].weight = items[0].without_content();
                 self.link.lose(Reason::CONTENT_SHED, 1, "");
                 true
-            }
-            Reply::Lost(Reason::UNANSWERED, _) if half > SMALL_REQUEST_BYTES => {
-                *max_bytes = half;
-                false
             }
             Reply::Failed(cause) => {
                 for tag in &mut tags {
@@ -221,11 +225,11 @@ impl<T: Item> Queue<T> {
         };
         if is_kept {
             items.drain(..).zip(tags).for_each(|(item, tag)| state.backlog.push(item, tag));
+            state.sending.clear();
             self.keep_bounds(&mut state.backlog);
         } else {
             self.link.count(&reply, count);
         }
-        self.changed.notify_all();
     }
 }
 

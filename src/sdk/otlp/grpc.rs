@@ -22,6 +22,8 @@ tokio::task_local! {
 pub(super) fn configure<B: WithExportConfig + WithTonicConfig>(builder: B, target: &Target) -> Result<B, BoxError> {
     // The exporter's own channel has no limit on connecting.
     let endpoint = Endpoint::from_shared(target.origin())?.timeout(target.timeout).connect_timeout(target.timeout / 2);
+    // A connection that has gone silent is replaced. Pings go only while a request waits, so servers tolerate them.
+    let endpoint = endpoint.http2_keep_alive_interval(target.timeout / 2).keep_alive_timeout(target.timeout);
     #[cfg(feature = "otlp-tls")]
     let endpoint = with_tls(endpoint, target)?;
     // An interceptor comes after the variable's headers, so those from code win.
@@ -76,7 +78,11 @@ pub(super) async fn watch(export: impl Future<Output = OTelSdkResult>, target: &
         // Only an error of the connection has a source.
         _ if ending.contains(": ") => Reply::Failed(format!("gRPC {ending}")),
         "ResourceExhausted" | "Unavailable" if asked.is_some() => Reply::Busy(asked, cause),
-        _ if TOO_LARGE.iter().any(|known| words.contains(known)) => Reply::Lost(Reason::TOO_LARGE, cause),
+        "ResourceExhausted" | "OutOfRange" | "Unknown" | "Internal"
+            if TOO_LARGE.iter().any(|known| words.contains(known)) =>
+        {
+            Reply::Lost(Reason::TOO_LARGE, cause)
+        }
         "Unavailable" | "Aborted" | "DataLoss" | "OutOfRange" | "Cancelled" | "DeadlineExceeded" => {
             Reply::Failed(cause)
         }

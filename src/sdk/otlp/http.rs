@@ -33,7 +33,7 @@ pub(super) fn configure<B: WithExportConfig + WithHttpConfig>(builder: B, target
     let client = client.timeout(target.timeout).connect_timeout(target.timeout / 2);
     #[cfg(feature = "otlp-tls")]
     let client = with_tls(client.tls_backend_rustls(), target)?;
-    let builder = builder.with_endpoint(target.url.as_str()).with_protocol(Protocol::HttpBinary);
+    let builder = builder.with_endpoint(target.origin()).with_protocol(Protocol::HttpBinary);
     let builder = builder.with_timeout(target.timeout).with_http_client(Witness(client.build()?, target.clone()));
     Ok(target.compression.into_iter().fold(builder, B::with_compression))
 }
@@ -62,6 +62,8 @@ crate::model::opaque_debug!(Witness);
 #[async_trait::async_trait]
 impl HttpClient for Witness {
     async fn send_bytes(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        // The exporter logs its URL, its errors and a refusal's body, so it sees none that could hold a key.
+        *request.uri_mut() = self.1.url.as_str().parse()?;
         request.headers_mut().extend(self.1.headers.clone());
         let mut result = self.0.send_bytes(request).await;
         let reply = match result.as_mut().map_err(|error| error.downcast_ref::<reqwest::Error>()) {
@@ -74,7 +76,8 @@ impl HttpClient for Witness {
             Err(None) => Reply::Lost(Reason::REFUSED, "the reply is too large".into()),
         };
         LATEST.with(|latest| latest.set(Some(reply)));
-        result
+        let result = result.map_err(|error| if error.is::<reqwest::Error>() { "no answer".into() } else { error });
+        result.map(|response| response.map(|_| Bytes::new()))
     }
 }
 

@@ -46,6 +46,7 @@ impl Providers {
     }
 
     pub(super) fn drain(self, stops: bool) -> Result<(), ExportError> {
+        let start = Instant::now();
         // A stream that its caller dropped at the finish reason has a span that is about to end.
         let is_on = self.tracer.is_some() || self.meter.is_some() || self.logger.is_some();
         for stream in LateStream::all(None).iter().filter(|_| is_on) {
@@ -53,7 +54,7 @@ impl Providers {
                 thread::sleep(LOOK_AGAIN);
             }
         }
-        let (start, mut results) = (Instant::now(), [None, None, None]);
+        let mut results = [None, None, None];
         let (sender, finished) = mpsc::channel();
         let signals = [Signal::TRACES, Signal::LOGS, Signal::METRICS];
         let begin = |index: usize| {
@@ -76,10 +77,11 @@ impl Providers {
 
         let mut problems = Vec::new();
         for (signal, result) in signals.into_iter().zip(results) {
+            let is_late = !matches!(result, Some(Ok(())));
             let links = self.links.iter().filter(|link| link.signal == signal);
-            links.clone().filter(|_| stops).for_each(|link| link.close());
+            links.clone().filter(|_| stops).for_each(|link| link.close(is_late));
             links.clone().for_each(|link| link.warn_of_loss());
-            let mut found: Vec<_> = links.filter_map(|link| link.problem()).collect();
+            let mut found: Vec<_> = links.filter_map(|link| link.problem(is_late)).collect();
             match result {
                 Some(Ok(()) | Err(OTelSdkError::AlreadyShutdown)) => {}
                 _ if !found.is_empty() => {}

@@ -21,7 +21,7 @@ impl ExportError {
         self.spans
     }
 
-    /// How many data points of metrics are lost.
+    /// How many data points of metrics are lost. What the SDK had yet to collect in an outage is not among them.
     pub fn lost_data_points(&self) -> u64 {
         self.data_points
     }

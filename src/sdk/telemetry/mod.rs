@@ -5,7 +5,7 @@ mod global;
 mod pipeline;
 mod tuning;
 
-use std::{fmt, mem};
+use std::{fmt, mem, sync::atomic::Ordering::Relaxed};
 
 use opentelemetry_sdk::{logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider};
 
@@ -118,7 +118,7 @@ async fn off_thread(providers: Providers, stops: bool) -> Result<(), ExportError
 impl Drop for Telemetry {
     fn drop(&mut self) {
         // The warning below has the final figures.
-        self.providers.links.iter().for_each(|link| _ = link.warning.set(()));
+        self.providers.links.iter().for_each(|link| link.has_warned.store(true, Relaxed));
         if let Err(error) = self.take().drain(true) {
             warn(error.to_string());
         }

@@ -1,7 +1,7 @@
 //! Builds the provider of each signal, with the exporters that the settings choose.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -49,7 +49,7 @@ pub(super) struct Pipeline {
     pub(super) queue_bytes: Option<usize>,
     pub(super) flush_timeout: Option<Duration>,
     pub(super) links: Vec<Arc<Link>>,
-    pub(super) warning: Arc<OnceLock<()>>,
+    pub(super) has_warned: Arc<AtomicBool>,
 }
 
 /// When traces are printed.
@@ -166,8 +166,8 @@ impl Pipeline {
     }
 
     fn link(&mut self, signal: Signal, place: String, is_optional: bool) -> Arc<Link> {
-        let (patience, warning, standing) = (self.patience(), Arc::clone(&self.warning), Default::default());
-        let link = Arc::new(Link { signal, place, is_optional, patience, warning, standing });
+        let (patience, has_warned, standing) = (self.patience(), Arc::clone(&self.has_warned), Default::default());
+        let link = Arc::new(Link { signal, place, is_optional, patience, has_warned, standing });
         self.links.push(Arc::clone(&link));
         link
     }
