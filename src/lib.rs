@@ -114,7 +114,7 @@ pub use opentelemetry;
 #[cfg(feature = "otlp")]
 pub use sdk::Telemetry;
 pub use span::{carry_context, current_context};
-pub use usage::{Budget, BudgetExceeded, price::Billed};
+pub use usage::{Budget, BudgetExceeded, Period, price::Billed, store::BudgetStore};
 
 pub use self::http::{RequestBody, headers::context_headers};
 

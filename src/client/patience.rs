@@ -30,7 +30,7 @@ impl Patience {
     ) -> Result<Option<Res>, E> {
         let context = current_context();
         let mut inner = Enclosing::of(&context).clone();
-        inner.turn = self.0.number().filter(|_| can_repeat);
+        inner.turn = can_repeat.then(|| self.0.place());
         let context = if inner.budgets.is_empty() { context } else { inner.enter(&context) };
         // The place in the queue is given up as soon as the layer has decided, and not when the response comes.
         let mut sending = pin!(async { call().await }.with_context(context));

@@ -148,7 +148,10 @@ impl LevelState for ModelCallState {
     }
 
     fn poll_admit(&mut self, span: &mut OpenSpan, cx: Option<&mut task::Context<'_>>) -> Poll<Option<BudgetExceeded>> {
-        ready!(self.call.poll_admit(span, cx));
+        match cx {
+            Some(cx) => ready!(self.call.poll_admit(span, Some(cx))),
+            None => self.call.admit_now(span),
+        }
         Poll::Ready(self.call.denial().map(|denial| denial.refusal.clone()))
     }
 

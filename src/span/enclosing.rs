@@ -9,7 +9,7 @@ use opentelemetry::{Context, TraceId};
 
 use crate::{
     config::{Config, SharedSettings},
-    usage::{Account, Budgets, Claim, GatewayCaller, Payer, ReportingRules, ScopeAttributes, TurnNumber},
+    usage::{Account, Budgets, Claim, GatewayCaller, Payer, Place, ReportingRules, ScopeAttributes},
 };
 
 static NOTHING: LazyLock<Enclosing> = LazyLock::new(Enclosing::default);
@@ -21,8 +21,8 @@ pub(crate) struct Enclosing {
     /// The innermost level or attempt.
     pub(crate) account: Option<Arc<Account>>,
     pub(crate) budgets: Budgets,
-    /// Set by an adapter that will wait and send the request again, if only holds are in its way.
-    pub(crate) turn: Option<TurnNumber>,
+    /// Set by an adapter that will wait and send the request again, if the call has something to wait for.
+    pub(crate) turn: Option<Place>,
     /// What levels and scopes have passed down.
     pub(crate) settings: SharedSettings,
     pub(crate) reporting: Option<Arc<ReportingRules>>,

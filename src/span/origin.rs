@@ -172,7 +172,7 @@ fn overriding(explicit: &Context, ambient: &Context) -> Context {
     enclosing.reporting = overridden.reporting.clone().or(enclosing.reporting);
     enclosing.settings = enclosing.settings.with_opt_out_of(&overridden.settings);
     enclosing.budgets = enclosing.budgets.joined(&overridden.budgets);
-    (enclosing.turn, enclosing.call) = (overridden.turn, enclosing.call.or(overridden.call.clone()));
+    (enclosing.turn, enclosing.call) = (overridden.turn.clone(), enclosing.call.or(overridden.call.clone()));
     overridden.overridden = None;
     enclosing.overridden = Some(Arc::new((ids(ambient).0, overridden)));
     enclosing.enter(explicit)

@@ -4,10 +4,19 @@ use std::{
     fmt,
     sync::{Arc, Mutex, MutexGuard},
     task::Waker,
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
-use super::{Amounts, Limit, Spent, books::Books, totals::to_picodollars};
+use jiff::tz::TimeZone;
+
+use super::{
+    Amounts, Limit, Period, Spent, ThresholdReached,
+    books::{Books, Measures},
+    period::time_of,
+    store::{BudgetStore, Change, StoreError},
+    threshold::{Alert, MILLION, Threshold},
+    totals::to_picodollars,
+};
 use crate::{model::ConfigError, unwind::lock};
 
 /// A limit on the dollars, tokens and model calls of everything beneath a scope or a level.
@@ -18,6 +27,7 @@ use crate::{model::ConfigError, unwind::lock};
 /// is charged an [`Estimate`](super::Estimate).
 ///
 /// Budgets nest, and every enclosing one applies. They need no OpenTelemetry provider, and do not depend on sampling.
+/// One from [`Budget::new`] lives in this process, and one from a [`BudgetStore`] is shared by all that use the store.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -36,7 +46,10 @@ use crate::{model::ConfigError, unwind::lock};
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Budget(Arc<Mutex<Books>>);
+pub struct Budget {
+    books: Arc<Mutex<Books>>,
+    store: Option<BudgetStore>,
+}
 
 impl Budget {
     /// A budget with no limits, which only counts.
@@ -51,17 +64,52 @@ impl Budget {
     /// error at once.
     pub fn usd(self, limit: f64) -> Self {
         let limit = amount("Budget::usd", limit);
-        self.with(|books| (books.max_picodollars, books.bad_limit) = (limit.clone().ok(), limit.err()))
+        self.with(|books| (books.own_limits.picodollars, books.bad_limit) = (limit.clone().ok(), limit.err()))
     }
 
     /// Limits the input and output tokens together.
     pub fn tokens(self, limit: u64) -> Self {
-        self.with(|books| books.max_tokens = Some(limit))
+        self.with(|books| books.own_limits.tokens = Some(limit))
     }
 
     /// Limits the model calls, embeddings and reranks included. Each retry is a call.
     pub fn calls(self, limit: u64) -> Self {
-        self.with(|books| books.max_calls = Some(limit))
+        self.with(|books| books.own_limits.calls = Some(limit))
+    }
+
+    /// Starts again in each period, with no reset for anyone to run. A call is charged to the period in which it ends.
+    ///
+    /// With [`Period::Minute`], the limits on tokens and calls are rates. They refill steadily, and calls wait their turn.
+    pub fn per(self, period: Period) -> Self {
+        self.with(|books| (books.calendar.period, books.clock.period_end) = (Some(period), None))
+    }
+
+    /// Has periods follow this IANA time zone, such as `Europe/Oslo`, in place of UTC.
+    ///
+    /// A zone that the system does not have makes the budget refuse every call, and the error names it.
+    pub fn time_zone(self, name: impl AsRef<str>) -> Self {
+        self.with(|books| match TimeZone::get(name.as_ref().trim()) {
+            Ok(zone) => (books.calendar.zone, books.clock.period_end) = (zone, None),
+            Err(error) => books.bad_setting = Some(ConfigError::new("Budget::time_zone", error.to_string())),
+        })
+    }
+
+    /// Names the budget in its refusals.
+    pub fn name(self, name: impl AsRef<str>) -> Self {
+        self.with(|books| books.name = Some(name.as_ref().into()))
+    }
+
+    /// Runs `hook` once in each period, when this share of any limit is spent: `0.8` for 80%. A rate has no thresholds.
+    ///
+    /// The hook of a local budget runs on the task whose call reached the share. That of a stored budget runs in only one
+    /// of the processes, on a thread of its own. A share that is not above zero makes the budget refuse every call.
+    pub fn on_threshold(self, share: f64, hook: impl Fn(&ThresholdReached) + Send + Sync + 'static) -> Self {
+        let problem =
+            || ConfigError::new("Budget::on_threshold", format!("{share} is not a share above 0, such as 0.8"));
+        self.with(|books| match (share * MILLION).round() as u32 {
+            0 => books.bad_setting = Some(problem()),
+            millionths => books.thresholds.push(Threshold { millionths, hook: Arc::new(hook) }),
+        })
     }
 
     /// Refuses a call while this many have not ended. A streamed call ends with its stream.
@@ -69,7 +117,7 @@ impl Budget {
         self.with(|books| books.max_calls_in_flight = Some(limit))
     }
 
-    /// How long a call may wait while only the holds of other calls are in its way. Default: 60 s. At most a day.
+    /// How long a call may wait while only the holds of other calls or a rate are in its way. Default: 60 s. At most a day.
     pub fn max_wait(self, longest: Duration) -> Self {
         self.with(|books| books.max_wait = Some(longest.min(Duration::from_secs(86_400))))
     }
@@ -80,41 +128,63 @@ impl Budget {
     }
 
     /// Starts from this many dollars spent. A negative or NaN amount refuses every call, and the error names it.
+    ///
+    /// A stored budget starts from what its store has, so it refuses every call after this or the two like it.
     pub fn spent_usd(self, spent: f64) -> Self {
-        let problem = self.set_spent_usd(spent).err();
-        self.with(|books| books.bad_spend = problem)
+        self.starting(
+            amount("Budget::spent_usd", spent).map(|it| Measures { picodollars: Some(it), ..Measures::default() }),
+        )
     }
 
     /// Starts from this many tokens spent.
     pub fn spent_tokens(self, spent: u64) -> Self {
-        self.with(|books| books.set_tokens(spent))
+        self.starting(Ok(Measures { tokens: Some(spent), ..Measures::default() }))
     }
 
     /// Starts from this many calls made.
     pub fn spent_calls(self, spent: u64) -> Self {
-        self.set_spent_calls(spent);
-        self
+        self.starting(Ok(Measures { calls: Some(spent), ..Measures::default() }))
     }
 
     /// Raises or lowers the dollar limit.
+    ///
+    /// On a stored budget, this and the other setters reach every process. A limit that is set in this way replaces the one
+    /// in their code, in later periods too, until [`clear_stored_limits`](Self::clear_stored_limits).
     ///
     /// # Errors
     ///
     /// `limit` is negative or NaN. The limit then stays as it was.
     pub fn set_usd(&self, limit: f64) -> Result<(), ConfigError> {
         let limit = amount("Budget::usd", limit)?;
-        self.change(|books| (books.max_picodollars, books.bad_limit) = (Some(limit), None));
+        self.lock().bad_limit = None;
+        self.set_limits(Measures { picodollars: Some(limit), ..Measures::default() });
         Ok(())
     }
 
     /// Raises or lowers the limit on tokens.
     pub fn set_tokens(&self, limit: u64) {
-        self.change(|books| books.max_tokens = Some(limit));
+        self.set_limits(Measures { tokens: Some(limit), ..Measures::default() });
     }
 
     /// Raises or lowers the limit on calls.
     pub fn set_calls(&self, limit: u64) {
-        self.change(|books| books.max_calls = Some(limit));
+        self.set_limits(Measures { calls: Some(limit), ..Measures::default() });
+    }
+
+    /// Returns a stored budget to the limits in each process's code.
+    pub fn clear_stored_limits(&self) {
+        self.change_everywhere(Change::ClearLimits, |books| books.stored_limits = Measures::default());
+    }
+
+    /// Takes dollars off what is spent in this period. What is spent can go below zero.
+    ///
+    /// # Errors
+    ///
+    /// `credit` is negative or NaN. The budget then stays as it was.
+    pub fn credit_usd(&self, credit: f64) -> Result<(), ConfigError> {
+        let picodollars = -amount("Budget::credit_usd", credit)?;
+        self.settle(Amounts::default(), Amounts { picodollars, ..Amounts::default() }, None);
+        Ok(())
     }
 
     /// Replaces the dollars spent, estimates included, with your own figure.
@@ -123,61 +193,143 @@ impl Budget {
     ///
     /// `spent` is negative or NaN. The budget then stays as it was.
     pub fn set_spent_usd(&self, spent: f64) -> Result<(), ConfigError> {
-        amount("Budget::spent_usd", spent).map(|spent| self.change(|books| books.set_picodollars(spent)))
+        let spent = amount("Budget::spent_usd", spent)?;
+        self.set_spent(Measures { picodollars: Some(spent), ..Measures::default() });
+        Ok(())
     }
 
     /// Replaces the tokens spent, estimates included, with your own figure.
     pub fn set_spent_tokens(&self, spent: u64) {
-        self.change(|books| books.set_tokens(spent));
+        self.set_spent(Measures { tokens: Some(spent), ..Measures::default() });
     }
 
     /// Replaces the calls made, those in flight included, with your own figure.
     pub fn set_spent_calls(&self, spent: u64) {
-        self.change(|books| books.spent.calls = i128::from(spent) - books.held.calls);
+        self.set_spent(Measures { calls: Some(spent), ..Measures::default() });
     }
 
-    /// What has been spent so far, and what is held.
+    /// What has been spent so far, and what is held. A stored budget has what it last heard from its store, and nothing
+    /// before its first call or [`fetch`](Self::fetch).
     pub fn spent(&self) -> Spent {
         self.lock().spent()
     }
 
-    /// The limit that would refuse a call now, other than by holds, for turning a request away before any work starts.
+    /// [`spent`](Self::spent), as the store has it now. [`reached`](Self::reached) is then up to date too.
+    ///
+    /// # Errors
+    ///
+    /// If the store is down. A local budget never fails.
+    pub async fn fetch(&self) -> Result<Spent, StoreError> {
+        if let Some(store) = &self.store {
+            store.fetch(self).await?;
+        }
+        Ok(self.spent())
+    }
+
+    /// When the budget starts again, if it has a [period](Self::per).
+    pub fn period_end(&self) -> Option<SystemTime> {
+        self.lock().clock.period_end.map(time_of)
+    }
+
+    /// The limit that would refuse a call now, other than by holds or a rate, for turning a request away before any work starts.
     pub fn reached(&self) -> Option<Limit> {
-        let obstacle = self.lock().obstacle(false, Amounts::default(), None);
-        obstacle.filter(|obstacle| !obstacle.can_wait).map(|obstacle| obstacle.limit)
+        let obstacle =
+            self.lock().obstacle(Amounts { picodollars: 1, ..Amounts::default() }, Amounts::default(), false);
+        obstacle
+            .filter(|obstacle| obstacle.retry_after.is_none() || matches!(obstacle.limit, Limit::CallsInFlight(_)))
+            .map(|obstacle| obstacle.limit)
     }
 
     /// Starts again from nothing spent, and returns what had been. A call in flight adds its tokens and cost to the new period.
     pub fn reset(&self) -> Spent {
-        self.change(|books| {
+        self.change_everywhere(Change::Reset, |books| {
             let spent = books.spent();
-            books.set_picodollars(0);
-            books.set_tokens(0);
-            books.spent.calls = -books.held.calls;
+            books.restart();
+            (books.spent.calls, books.owed, books.bad_spend) = (-books.held.calls, [0; 2], None);
             spent
         })
     }
 
+    pub(super) fn kept_in(store: BudgetStore) -> Self {
+        Self { books: Arc::default(), store: Some(store) }
+    }
+
+    pub(super) fn store(&self) -> Option<&BudgetStore> {
+        self.store.as_ref()
+    }
+
     pub(super) fn address(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        Arc::as_ptr(&self.books).addr()
+    }
+
+    /// Whether both are handles of one budget.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let (name, label) = (|it: &Self| it.lock().name.clone(), |it: &Self| it.lock().calendar.label());
+        let has_same_store = self.store().zip(other.store()).is_some_and(|(own, its)| own.is(its));
+        self.address() == other.address()
+            || (has_same_store && name(self) == name(other) && label(self) == label(other))
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Books> {
-        lock(&self.0)
+        let mut books = lock(&self.books);
+        books.calendar.period.is_some().then(|| books.advance());
+        books
+    }
+
+    /// Changes what calls hold and what is spent in one step, and takes back an estimate that was charged at the given time.
+    pub(super) fn settle(&self, held: Amounts, charge: Amounts, replaced: Option<(Amounts, Instant)>) {
+        self.change(|books| {
+            books.held = if self.store.is_some() { books.held } else { books.held + held };
+            books.charge(charge, replaced);
+        });
+        self.store().inspect(|store| store.settle(self, held, charge, replaced));
     }
 
     /// Any change may make room or end all hope of it, so the first waiting call looks again.
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Books) -> T) -> T {
         let mut books = self.lock();
-        let (result, first) = (change(&mut books), books.queue.values().next().cloned());
+        let (result, first) = (change(&mut books), books.queue.values().next().map(|(waker, _)| waker.clone()));
+        let alerts = (self.store.is_none() && !books.thresholds.is_empty()).then(|| books.take_alerts());
         drop(books);
         first.into_iter().for_each(Waker::wake);
+        alerts.into_iter().flatten().for_each(Alert::raise);
         result
+    }
+
+    fn change_everywhere<T>(&self, in_store: Change, change: impl FnOnce(&mut Books) -> T) -> T {
+        let result = self.change(change);
+        self.store().inspect(|store| store.tell(self, Some(in_store)));
+        result
+    }
+
+    fn set_limits(&self, limits: Measures) {
+        self.change_everywhere(Change::SetLimits(limits.into()), |books| {
+            let old = if self.store.is_some() { &mut books.stored_limits } else { &mut books.own_limits };
+            *old = limits.or(*old);
+        });
+    }
+
+    fn set_spent(&self, spent: Measures) {
+        self.change_everywhere(Change::SetSpent(spent.into()), |books| {
+            books.bad_spend.take_if(|_| spent.picodollars.is_some());
+            spent.picodollars.inspect(|&picodollars| books.set_picodollars(picodollars));
+            spent.tokens.inspect(|&tokens| books.set_tokens(tokens));
+            spent.calls.inspect(|&calls| books.spent.calls = i128::from(calls) - books.held.calls);
+        });
+    }
+
+    fn starting(self, spent: Result<Measures, ConfigError>) -> Self {
+        let stored = || Err(ConfigError::new("Budget", "a stored budget starts from what its store has"));
+        match if self.store.is_some() { stored() } else { spent } {
+            Ok(spent) => self.set_spent(spent),
+            Err(problem) => self.lock().bad_spend = Some(problem),
+        }
+        self
     }
 
     /// A new budget has no other owner yet, and so needs no lock.
     fn with(mut self, change: impl FnOnce(&mut Books)) -> Self {
-        match Arc::get_mut(&mut self.0).and_then(|books| books.get_mut().ok()) {
+        match Arc::get_mut(&mut self.books).and_then(|books| books.get_mut().ok()) {
             Some(books) => change(books),
             None => self.change(change),
         }

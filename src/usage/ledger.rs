@@ -17,8 +17,8 @@ use std::{
 };
 
 use super::{
-    Account, Amounts, Budgets, CallCounts, CallEvent, CallOutcome, Denial, Duties, Estimate, Fingerprint, RecordId,
-    ScopeAttributes, Sums, TurnNumber, UsageHook, UsageRecord, hold::Hold, same_call::Beneath,
+    Account, Amounts, Budgets, CallCounts, CallEvent, CallOutcome, Denial, Duties, Estimate, Fingerprint, Place,
+    RecordId, ScopeAttributes, Sums, UsageHook, UsageRecord, hold::Hold, same_call::Beneath,
 };
 use crate::{
     model::{CallFacts, CallKind, Operation, without_brackets},
@@ -140,7 +140,7 @@ impl Claim {
         payer: Payer<'_>,
         outer: Option<&Arc<Self>>,
         wanted: Option<Amounts>,
-        turn: Option<TurnNumber>,
+        place: Option<&Place>,
     ) -> Result<(), Box<Denial>> {
         let mut running = lock(&self.running);
         if let Some(previous) = replace(&mut running.outer, outer.cloned()) {
@@ -148,7 +148,7 @@ impl Claim {
         }
         outer.and_then(|outer| self.tell(outer, |beneath| beneath.open += 1));
         let wanted = wanted.filter(|_| !running.hold.budgets.cover(payer.budgets));
-        let result = wanted.map_or(Ok(()), |wanted| self.hold(&mut running, payer.budgets, wanted, turn));
+        let result = wanted.map_or(Ok(()), |wanted| self.hold(&mut running, payer.budgets, wanted, place));
         if let Some((previous, shown)) = running.shown.take() {
             previous.add(&Sums::of_calls(CallCounts::default() - shown), None);
         }
@@ -163,7 +163,7 @@ impl Claim {
         running: &mut Underway,
         budgets: &Budgets,
         mut wanted: Amounts,
-        turn: Option<TurnNumber>,
+        place: Option<&Place>,
     ) -> Result<(), Box<Denial>> {
         let mut replaced = take(&mut running.hold);
         if let Some(outer) = &running.outer {
@@ -177,7 +177,7 @@ impl Claim {
             **borrowed = **borrowed + replaced.amounts.spending();
             wanted = wanted.at_least(**borrowed);
         }
-        running.hold = budgets.hold(wanted, &replaced, turn)?;
+        running.hold = budgets.hold(wanted, &replaced, place)?;
         Ok(())
     }
 

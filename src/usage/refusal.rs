@@ -1,9 +1,16 @@
 //! What a budget says of itself, and of a call that it refuses.
 
-use std::{error::Error, fmt, io, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    fmt, io,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
+use super::{books::PAUSE, store::StoreError};
 use crate::model::ConfigError;
 
 /// What has been spent against a [`Budget`](crate::Budget).
@@ -42,11 +49,17 @@ pub enum Limit {
     Tokens(u64),
     /// The calls have been made.
     Calls(u64),
+    /// The tokens for a minute have yet to refill.
+    TokensPerMinute(u64),
+    /// The calls for a minute have yet to refill.
+    CallsPerMinute(u64),
+    /// The budget's store is down, and the process has spent what it [may meanwhile](crate::BudgetStore::while_down).
+    StoreDown(StoreError),
     /// Too many calls are in flight. The refusal ends when one of them does.
     CallsInFlight(u64),
     /// No budget is around the call, and [`Config::require_budget`](crate::Config::require_budget) asks for one.
     NoBudget,
-    /// The budget was given a negative or NaN amount.
+    /// The budget was given a negative or NaN amount, or cannot be used as it is set up.
     Invalid(ConfigError),
 }
 
@@ -62,36 +75,60 @@ pub struct BudgetExceeded {
     pub spent: Spent,
     /// Where the budget was put, such as `agent support` or `scope`.
     pub level: Arc<str>,
-    /// Whether only calls in flight were in the way.
-    pub(super) can_retry: bool,
+    /// Boxed, so that a `Result` with this error stays small.
+    pub(super) details: Box<Details>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Details {
+    pub(super) name: Option<Arc<str>>,
+    pub(super) retry_after: Option<Duration>,
+    pub(super) period_end: Option<SystemTime>,
 }
 
 impl BudgetExceeded {
     /// The `error.type` of a refused call, and the finish reason of its agent.
     pub(crate) const NAME: &str = "budget_exceeded";
 
-    /// When to try again, if only calls in flight were in the way. `None` if the budget is spent.
+    /// When to try again, if only calls in flight, a rate or an outage was in the way. `None` if the budget is spent.
     pub fn retry_after(&self) -> Option<Duration> {
-        // Nobody knows when a running call will end, so this is only a pause that keeps retries from spinning.
-        self.can_retry.then_some(Duration::from_secs(1))
+        self.details.retry_after
+    }
+
+    /// When the budget starts again, if it has a [period](crate::Budget::per).
+    pub fn period_end(&self) -> Option<SystemTime> {
+        self.details.period_end
+    }
+
+    /// The budget's [name](crate::Budget::name), if it has one.
+    pub fn name(&self) -> Option<&str> {
+        self.details.name.as_deref()
     }
 
     pub(crate) fn for_lack_of_budget() -> Self {
-        Self { limit: Limit::NoBudget, spent: Spent::default(), level: "".into(), can_retry: false }
+        Self { limit: Limit::NoBudget, spent: Spent::default(), level: "".into(), details: Box::default() }
+    }
+
+    /// The same refusal, put down to the outage of a store.
+    pub(super) fn for_outage(mut self, error: StoreError) -> Self {
+        (self.limit, self.details.retry_after) = (Limit::StoreDown(error), Some(PAUSE));
+        self
     }
 }
 
 impl fmt::Display for BudgetExceeded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Spent { usd, tokens, calls, calls_in_flight, held_usd, held_tokens, .. } = self.spent;
+        let (name, wait) = (self.name().map(|name| format!(" {name:?}")).unwrap_or_default(), self.retry_after());
         if self.limit != Limit::NoBudget {
-            write!(f, "the budget of {} refused a model call: ", self.level)?;
+            write!(f, "the budget{name} of {} refused a model call: ", self.level)?;
         }
+        let seconds = wait.unwrap_or_default().as_secs_f64().ceil();
         match &self.limit {
-            Limit::Usd(limit) if self.can_retry => {
+            Limit::Usd(limit) if wait.is_some() => {
                 write!(f, "${usd} is spent, calls in flight hold ${held_usd}, and the limit is ${limit}")
             }
-            Limit::Tokens(limit) if self.can_retry => {
+            Limit::Tokens(limit) if wait.is_some() => {
                 write!(f, "{tokens} tokens are spent, calls in flight hold {held_tokens}, and the limit is {limit}")
             }
             Limit::Usd(limit) => write!(f, "${usd} is spent, and the limit is ${limit}"),
@@ -102,12 +139,19 @@ impl fmt::Display for BudgetExceeded {
             Limit::CallsInFlight(limit) => {
                 write!(f, "{} in flight, and the limit is {limit}", calls_that(calls_in_flight, "is", "are"))
             }
+            Limit::TokensPerMinute(limit) => {
+                write!(f, "the limit is {limit} tokens a minute; try again in {seconds} s")
+            }
+            Limit::CallsPerMinute(limit) => write!(f, "the limit is {limit} calls a minute; try again in {seconds} s"),
+            Limit::StoreDown(error) => error.fmt(f),
             Limit::NoBudget => f.write_str(
                 "a model call was refused because no budget is around it, which `Config::require_budget` forbids; a \
                  spawned task needs `with_context(current_context())`, and a Buffer needs a `CarryContextLayer`",
             ),
-            Limit::Invalid(error) => error.fmt(f),
-        }
+            Limit::Invalid(error) => return error.fmt(f),
+        }?;
+        let period_end = self.period_end().filter(|_| wait.is_none()).and_then(|end| Timestamp::try_from(end).ok());
+        period_end.map_or(Ok(()), |end| write!(f, " until {end}"))
     }
 }
 

@@ -1,35 +1,53 @@
-//! Waiting in order for room in a budget, when only the holds of other calls are in the way.
+//! Waiting in order for room in a budget, when only the holds of other calls or a rate are in the way, or for a store's answer.
 
 use std::{
     pin::Pin,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
 
 use futures_timer::Delay;
 
-use super::{Amounts, Budget};
+use super::{Amounts, Budget, reservation::Reservation};
 
-const USUAL_WAIT: Duration = Duration::from_secs(60);
 /// How often a waiting call checks its deadline, and that the calls before it are still being polled.
 const TICK: Duration = Duration::from_millis(100);
 
 /// Calls with lower numbers go first. One sequence serves all budgets, so the oldest call never waits for a newer one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TurnNumber(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TurnNumber(u64);
 
-/// The budget that has no room, and what the call wants to hold in it.
+/// What a call that can be put off shows its budgets.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    /// After the deadline there is none, so the budgets answer yes or no.
+    pub(super) number: Option<TurnNumber>,
+    /// What a store has answered since the call last asked.
+    pub(super) reservation: Option<Reservation>,
+}
+
+/// What a call has to wait for.
 #[derive(Clone)]
-pub(crate) struct Blocker(pub(super) Budget, pub(super) Amounts);
+pub(crate) enum Blocker {
+    /// The budget that has no room, and what the call wants to hold in it.
+    Room(Budget, Amounts),
+    Store(Reservation),
+}
 
 /// A call's right to wait. Dropping it gives up the call's place.
 #[derive(Default)]
-pub(crate) struct Turn(Option<Box<Waiting>>);
+pub(crate) struct Turn {
+    waiting: Option<Box<Waiting>>,
+    reservation: Option<Reservation>,
+    has_waited: bool,
+    waits_for_no_room: bool,
+}
 
 struct Waiting {
     number: TurnNumber,
-    blocker: Blocker,
+    budget: Budget,
+    wanted: Amounts,
     /// `None` once it has passed.
     deadline: Option<Instant>,
     /// The timer has a thread of its own, so it needs no runtime.
@@ -39,55 +57,84 @@ struct Waiting {
 }
 
 impl Turn {
-    /// What to show the budgets. After the deadline there is nothing, so they answer yes or no.
-    pub(crate) fn number(&self) -> Option<TurnNumber> {
-        self.0.as_ref().map_or(Some(TurnNumber(u64::MAX)), |it| it.deadline.map(|_| it.number))
+    pub(crate) fn place(&mut self) -> Place {
+        let number = self.waiting.as_ref().map_or(Some(TurnNumber(u64::MAX)), |it| it.deadline.map(|_| it.number));
+        Place { number: number.filter(|_| !self.waits_for_no_room), reservation: self.reservation.take() }
     }
 
     pub(crate) fn has_waited(&self) -> bool {
-        self.0.is_some()
+        self.has_waited
+    }
+
+    /// From now on the call waits only for a store's answer.
+    pub(crate) fn forgo_room(&mut self) {
+        self.waits_for_no_room = true;
     }
 
     pub(crate) fn wait_for(&mut self, blocker: Blocker) {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        self.0.as_ref().filter(|it| it.blocker.0.address() != blocker.0.address()).inspect(|_| self.leave_queue());
-        match &mut self.0 {
-            Some(waiting) => waiting.blocker = blocker,
-            None => {
-                let deadline = Some(Instant::now() + blocker.0.lock().max_wait.unwrap_or(USUAL_WAIT));
+        self.has_waited = true;
+        match (blocker, &mut self.waiting) {
+            (Blocker::Store(reservation), _) => {
+                self.leave_queue();
+                self.reservation = Some(reservation);
+            }
+            (Blocker::Room(budget, wanted), Some(waiting)) => {
+                (waiting.budget.address() != budget.address()).then(|| waiting.leave_queue());
+                (waiting.budget, waiting.wanted) = (budget, wanted);
+            }
+            (Blocker::Room(budget, wanted), waiting) => {
+                let deadline = Some(Instant::now() + budget.lock().longest_wait());
                 let (number, tick) = (TurnNumber(NEXT.fetch_add(1, Relaxed)), Delay::new(TICK));
-                self.0 = Some(Box::new(Waiting { number, blocker, deadline, tick, idle: None }));
+                *waiting = Some(Box::new(Waiting { number, budget, wanted, deadline, tick, idle: None }));
             }
         }
     }
 
     /// Lets the next call go, and keeps this one's number in case it has to come back.
     pub(crate) fn leave_queue(&self) {
-        self.0.iter().for_each(|it| _ = it.blocker.0.change(|books| books.queue.remove(&it.number)));
+        self.waiting.iter().for_each(|waiting| waiting.leave_queue());
     }
 
     /// Ready when it is worth asking the budgets again.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(waiting) = self.0.as_deref_mut() else { return Poll::Ready(()) };
-        let Waiting { number, blocker: Blocker(budget, wanted), deadline, tick, idle } = waiting;
+        if let Some(reservation) = &self.reservation {
+            return reservation.poll(cx);
+        }
+        let Some(waiting) = self.waiting.as_deref_mut() else { return Poll::Ready(()) };
+        let Waiting { number, budget, wanted, deadline, tick, idle } = waiting;
         deadline.take_if(|deadline| Instant::now() >= *deadline);
         let mut books = budget.lock();
         while Pin::new(&mut *tick).poll(cx).is_ready() {
             *tick = Delay::new(TICK);
-            let has_room = books.obstacle(wanted.is_free(), Amounts::default(), None).is_none();
-            let first = books.queue.keys().next().copied().filter(|_| has_room);
+            let has_room =
+                |(_, (_, wanted)): &(_, &(_, Amounts))| books.obstacle(*wanted, Amounts::default(), false).is_none();
+            let first = books.queue.first_key_value().filter(has_room).map(|(&first, _)| first);
             // Nobody polls the first call. Any before this one that is polled takes its place again at its own tick.
             if std::mem::replace(idle, first) == first && first.is_some() {
                 books.queue.retain(|other, _| other >= number);
             }
         }
-        let obstacle = books.obstacle(wanted.is_free(), Amounts::default(), Some(*number));
+        let obstacle = books.obstacle(*wanted, Amounts::default(), books.has_earlier_turn(Some(*number)));
         if deadline.is_none() || obstacle.is_none_or(|obstacle| !obstacle.can_wait) {
             return Poll::Ready(());
         }
-        let _earlier_waker = books.queue.insert(*number, cx.waker().clone());
+        let _earlier_waker = books.queue.insert(*number, (cx.waker().clone(), *wanted));
+        // Nothing else wakes the first call when a rate has refilled.
+        let first = books
+            .queue
+            .first_key_value()
+            .filter(|(first, _)| *idle == Some(**first))
+            .map(|(_, (waker, _))| waker.clone());
         drop(books);
+        first.into_iter().for_each(Waker::wake);
         Poll::Pending
+    }
+}
+
+impl Waiting {
+    fn leave_queue(&self) {
+        self.budget.change(|books| books.queue.remove(&self.number));
     }
 }
 

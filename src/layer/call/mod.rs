@@ -4,6 +4,7 @@ mod report;
 mod settle;
 
 use std::{
+    future::poll_fn,
     sync::Arc,
     task::{self, Poll, ready},
 };
@@ -16,7 +17,7 @@ use crate::{
     conventions::{SpanStart, call},
     model::{CallFacts, UsageOwner},
     span::{Enclosing, Listeners, OpenSpan},
-    usage::{Answer, BudgetExceeded, Claim, Denial, Duties, Turn, TurnNumber, price},
+    usage::{Answer, BudgetExceeded, Claim, Denial, Duties, Place, Turn, price},
 };
 
 /// The `error.type` of a response whose last event never came.
@@ -87,12 +88,12 @@ impl Call {
     /// Asks the budgets for the call, until they let it through or refuse it. Without `cx` it cannot wait.
     pub(super) fn poll_admit(&mut self, span: &mut OpenSpan, mut cx: Option<&mut task::Context<'_>>) -> Poll<()> {
         while let Admission::Due(turn) = &mut self.admission {
-            let mut number = span.outer.turn;
+            let mut place = None;
             if let Some(cx) = &mut cx {
                 ready!(turn.poll(cx));
-                number = turn.number();
+                place = Some(turn.place());
             }
-            match ask(&self.claim, &self.facts, span, number) {
+            match ask(&self.claim, &self.facts, span, place.as_ref().or(span.outer.turn.as_ref())) {
                 Ok(()) => {
                     if turn.has_waited() && !self.is_sent {
                         span.restart_clock();
@@ -109,6 +110,14 @@ impl Call {
             }
         }
         Poll::Ready(())
+    }
+
+    /// For a call that cannot be put off. It waits for no room, but blocks its thread for a store's answer.
+    pub(super) fn admit_now(&mut self, span: &mut OpenSpan) {
+        if let Admission::Due(turn) = &mut self.admission {
+            turn.forgo_room();
+            pollster::block_on(poll_fn(|cx| self.poll_admit(span, Some(cx))));
+        }
     }
 
     /// For a call that nothing could have refused, such as a poll. It holds nothing, and is charged when it ends.
@@ -207,11 +216,11 @@ impl Call {
 }
 
 #[inline]
-fn ask(claim: &Claim, facts: &CallFacts, span: &OpenSpan, turn: Option<TurnNumber>) -> Result<(), Box<Denial>> {
+fn ask(claim: &Claim, facts: &CallFacts, span: &OpenSpan, place: Option<&Place>) -> Result<(), Box<Denial>> {
     let (payer, settings) = (span.inner().payer(), &span.listeners.settings);
     if payer.budgets.is_empty() && settings.require_budget {
         return Err(Box::new(Denial { refusal: BudgetExceeded::for_lack_of_budget(), blocker: None }));
     }
     let wanted = (!payer.budgets.is_empty()).then(|| settings.with_pricing(|pricing| pricing.hold(facts)));
-    claim.admit(payer, span.outer.call.as_ref(), wanted, turn)
+    claim.admit(payer, span.outer.call.as_ref(), wanted, place)
 }

@@ -72,7 +72,9 @@ fn payment_required(Denial { refusal, blocker }: Denial) -> Response<Bytes> {
     let mut response = Response::new(Bytes::from(error.to_string()));
     *response.status_mut() = StatusCode::PAYMENT_REQUIRED;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response.headers_mut().extend(refusal.retry_after().map(|wait| (RETRY_AFTER, wait.as_secs().into())));
+    response
+        .headers_mut()
+        .extend(refusal.retry_after().map(|wait| (RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into())));
     response.extensions_mut().insert(refusal);
     blocker.map(|blocker| response.extensions_mut().insert(blocker));
     response

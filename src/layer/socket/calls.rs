@@ -138,7 +138,7 @@ impl Calls {
             if let Some(duties) = inner.filter(Listeners::any).map(of_inner).reduce(|all, more| all | more) {
                 (call.mark, call.is_sent) = (Some(Arc::new(Claim::doing(duties))), true);
             } else if is_asked {
-                _ = call.poll_admit(&mut span, None);
+                call.admit_now(&mut span);
             } else {
                 call.enter_unasked(&span);
             }

@@ -22,6 +22,7 @@ use crate::{
         ConsoleExporter,
         export::{Link, Parts, Signal},
     },
+    usage::store::BudgetStore,
 };
 
 /// What metrics get beyond the time limit, and all that they get once another signal has given up.
@@ -54,6 +55,7 @@ impl Providers {
                 thread::sleep(LOOK_AGAIN);
             }
         }
+        let unsettled = BudgetStore::flush_all();
         let mut results = [None, None, None];
         let (sender, finished) = mpsc::channel();
         let signals = [Signal::TRACES, Signal::LOGS, Signal::METRICS];
@@ -75,7 +77,7 @@ impl Providers {
         wait_for(2, self.time_limit.saturating_add(LAST_CHANCE));
         wait_for(3, if has_given_up { start.elapsed() } else { self.time_limit }.saturating_add(LAST_CHANCE));
 
-        let mut problems = Vec::new();
+        let mut problems = Vec::from_iter(unsettled.map(|error| format!("what was spent: {error}")));
         for (signal, result) in signals.into_iter().zip(results) {
             let is_late = !matches!(result, Some(Ok(())));
             let links = self.links.iter().filter(|link| link.signal == signal);

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+
 use crate::model::{debug_as_text, serialize_as_text};
 
 const SECONDS_A_DAY: u64 = 86_400;
@@ -32,7 +34,8 @@ impl PriceDate {
 
     /// Reads `YYYY-MM-DD`.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).ok().map(Self::of).filter(|it| it.to_string() == text)
+        let midnight = TimeZone::UTC.to_timestamp(text.parse::<Date>().ok()?.into()).ok()?;
+        Some(Self::of(midnight.try_into().ok()?)).filter(|date| date.to_string() == text)
     }
 
     /// Every priced span has this text, and a process has few tables, so the first dates are written only once.
@@ -45,6 +48,6 @@ impl PriceDate {
 
 impl fmt::Display for PriceDate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.10}", humantime::format_rfc3339_seconds(self.start()).to_string())
+        TimeZone::UTC.to_datetime(Timestamp::try_from(self.start()).unwrap_or(Timestamp::MAX)).date().fmt(f)
     }
 }

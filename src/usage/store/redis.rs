@@ -1,0 +1,96 @@
+//! Redis and Valkey as a backend.
+
+use std::error::Error;
+
+use redis::{Client, ConnectionInfo, ConnectionLike, RedisResult, Script, cluster::ClusterClient};
+
+use super::{Backend, Request, Response, StoreError, worker::TIMEOUT};
+
+type Connection = Box<dyn ConnectionLike + Send>;
+
+/// The version of the stored format. It is in every key.
+const VERSION: &str = "v1";
+
+/// A Redis or Valkey server, or a cluster of them, for [`BudgetStore::new`](crate::BudgetStore::new).
+pub struct Redis {
+    client: Client,
+    prefix: String,
+    script: Script,
+    connection: Option<Connection>,
+}
+
+crate::model::opaque_debug!(Redis);
+
+impl Redis {
+    /// Takes a URL such as `redis://:password@host:6379/0`, which may be that of any node of a cluster.
+    ///
+    /// `rediss://` is TLS, which needs the feature `redis-tls` and trusts the system's roots or `SSL_CERT_FILE`.
+    ///
+    /// # Errors
+    ///
+    /// If the URL cannot be used. Nothing is sent yet.
+    pub fn open(url: impl AsRef<str>) -> Result<Self, StoreError> {
+        let url = url.as_ref().trim();
+        let is_tls =
+            url.split_once("://").is_some_and(|(scheme, _)| matches!(&*scheme.to_lowercase(), "rediss" | "valkeys"));
+        let client = Client::open(url).map_err(|error| {
+            let lacks_tls = is_tls && !cfg!(feature = "redis-tls");
+            let cause = if lacks_tls {
+                "TLS needs the `redis-tls` feature of tower-genai".to_owned()
+            } else {
+                error.to_string()
+            };
+            StoreError::new("URL", cause)
+        })?;
+        // rustls panics if an application has turned on two providers and chosen neither.
+        #[cfg(feature = "redis-tls")]
+        is_tls.then(|| rustls::crypto::aws_lc_rs::default_provider().install_default());
+        let script = Script::new(include_str!("exchange.lua"));
+        Ok(Self { client, prefix: String::new(), script, connection: None }.namespace("tower-genai"))
+    }
+
+    /// Keeps these budgets apart from those of other applications. The default is `tower-genai`.
+    ///
+    /// The namespace is the keys' hash tag, so a cluster keeps all of its budgets on one node.
+    #[must_use]
+    pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
+        Self { prefix: format!("{{{}/{VERSION}}}:", namespace.as_ref().replace(['{', '}'], "_")), ..self }
+    }
+
+    fn connect(&self) -> RedisResult<Connection> {
+        let mut server = self.client.get_connection_with_timeout(TIMEOUT)?;
+        server.set_read_timeout(Some(TIMEOUT))?;
+        server.set_write_timeout(Some(TIMEOUT))?;
+        // A server that is no cluster, or a user who may not ask, gives an error.
+        if redis::cmd("CLUSTER").arg("SLOTS").exec(&mut server).is_err() && server.is_open() {
+            return Ok(Box::new(server));
+        }
+        let nodes = [ConnectionInfo::clone(self.client.get_connection_info())];
+        let cluster = ClusterClient::builder(nodes).connection_timeout(TIMEOUT).response_timeout(TIMEOUT).retries(2);
+        Ok(Box::new(cluster.max_retry_wait(100).min_retry_wait(10).build()?.get_connection()?))
+    }
+}
+
+impl Backend for Redis {
+    fn name(&self) -> String {
+        self.client.get_connection_info().addr().to_string()
+    }
+
+    fn exchange(&mut self, request: &Request) -> Result<Response, Box<dyn Error + Send + Sync>> {
+        let mut call = self.script.key(format!("{}process:{}", self.prefix, request.process));
+        request.budgets.iter().for_each(|budget| _ = call.key(format!("{}budget:{}", self.prefix, budget.key)));
+        call.arg(serde_json::to_vec(request)?);
+        // A server may have closed an idle connection. A request is safe to repeat, so it gets a new one at once.
+        let attempt = |mut connection: Connection| call.invoke::<Vec<u8>>(&mut *connection).map(|it| (it, connection));
+        let result = match self.connection.take().map(attempt) {
+            Some(Err(error)) if !error.is_timeout() => self.connect().and_then(attempt),
+            Some(result) => result,
+            None => self.connect().and_then(attempt),
+        };
+        let password = self.client.get_connection_info().redis_settings().password().filter(|it| !it.is_empty());
+        let hide = |error: String| password.map_or(error.clone(), |password| error.replace(password, "***"));
+        let (response, connection) = result.map_err(|error| hide(error.to_string()))?;
+        self.connection = Some(connection);
+        Ok(serde_json::from_slice(&response)?)
+    }
+}

@@ -1,0 +1,19 @@
+//! Budgets in a real Valkey or Redis, which each test starts for itself.
+//!
+//! Without `valkey-server` or `redis-server` on the `PATH` the tests say that they are skipped. `.ci/run` installs one.
+
+#[path = "../ledger/biller.rs"]
+#[allow(dead_code, reason = "the ledger's tests use the rest")]
+mod biller;
+#[path = "../api/support/mod.rs"]
+mod support;
+
+mod calendar;
+mod connecting;
+mod failures;
+mod provider;
+mod replica;
+mod replicas;
+mod rules;
+mod server;
+mod stacks;

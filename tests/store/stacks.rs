@@ -1,0 +1,192 @@
+//! Each way of making a call, under a stored budget.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tower::{BoxError, Layer, ServiceBuilder, ServiceExt};
+use tower_genai::{
+    Budget, BudgetLayer, ChatLayer, ModelCall, Scope,
+    model::{ModelResponse, Usage},
+    usage::Limit,
+};
+
+use crate::{
+    biller::*,
+    rules::{call, open_stream, scope},
+    server::Server,
+    support::*,
+};
+
+fn describe() -> Result<(), BoxError> {
+    ModelCall::current().response(ModelResponse::default().usage(Usage::new(TOKENS, TOKENS)));
+    Ok(())
+}
+
+/// Makes calls until one is refused, each under a new handle of the budget, and checks the store's sum.
+async fn assert_four_are_served(server: &Server, name: &str, call: impl AsyncFn() -> Result<(), BoxError>) {
+    let store = server.connect().await;
+    let budget = || store.budget(name).usd(LIMIT);
+    let refusal = until_refused(async || without_hanging(scope(&budget()).run(call())).await).await;
+    let spent = budget().fetch().await.unwrap();
+    assert_eq!((refusal.limit, spent.calls, spent.calls_in_flight, spent.held_usd), (Limit::Usd(LIMIT), 4, 0, 0.0));
+    assert_usd(spent.usd, LIMIT);
+}
+
+#[tokio::test]
+async fn described_calls_and_stacked_layers_count_once() {
+    let Some(server) = Server::start() else { return };
+    let model = || ModelCall::chat("openai", "gpt-4o");
+    assert_four_are_served(&server, "async", async || model().run(async { describe() }).await).await;
+    assert_four_are_served(&server, "sync", async || model().run_sync(describe)).await;
+
+    let stacked =
+        || (BudgetLayer::new(), ChatLayer::new().waiting(), ChatLayer::new()).layer(Biller::usual(Reply::Whole));
+    let ask = async || fetch(stacked(), usual_request()).await.map(drop);
+    assert_four_are_served(&server, "stacked", ask).await;
+    assert_four_are_served(&server, "around", async || model().run(ask()).await).await;
+}
+
+#[tokio::test]
+async fn a_buffer_with_its_context_carried_asks_the_store() {
+    let Some(server) = Server::start() else { return };
+    let buffer = tower_genai::CarryContextLayer::new(tower::buffer::BufferLayer::new(8));
+    let llm = ServiceBuilder::new().layer(BudgetLayer::new()).layer(buffer).layer(ChatLayer::new().waiting());
+    let llm = llm.service(Biller::usual(Reply::Whole));
+    assert_four_are_served(&server, "buffer", async || fetch(llm.clone(), usual_request()).await.map(drop)).await;
+}
+
+#[cfg(feature = "async-openai")]
+#[tokio::test]
+async fn an_adapter_asks_the_store_for_a_plain_layer_beneath_it() {
+    use async_openai::middleware::HttpRequestFactory;
+    use http_body_util::BodyExt;
+
+    let Some(server) = Server::start() else { return };
+    let biller = Biller::usual(Reply::Whole);
+    let inner = biller.clone();
+    let provider = tower::service_fn(move |request: reqwest::Request| {
+        let sent = inner.clone().oneshot(http::Request::<reqwest::Body>::try_from(request).unwrap());
+        async {
+            let (head, body) = sent.await?.into_parts();
+            Ok::<_, BoxError>(reqwest::Response::from(http::Response::from_parts(
+                head,
+                body.collect().await?.to_bytes(),
+            )))
+        }
+    });
+    let provider = tower::util::BoxCloneSyncService::new(provider);
+    let llm = (tower_genai::AsyncOpenAiLayer::new(), ChatLayer::new()).layer(provider);
+    let request =
+        HttpRequestFactory::new(async || Ok(reqwest::Client::new().post(CHAT_URL).json(&usual_body()).build()?));
+    let ask = async || Ok(llm.clone().oneshot(request.clone()).await?.bytes().await.map(drop)?);
+    assert_four_are_served(&server, "adapter", ask).await;
+    assert_eq!(biller.calls(), 4);
+}
+
+#[tokio::test]
+async fn a_stack_that_cannot_ask_says_what_to_do() {
+    let Some(server) = Server::start() else { return };
+    let (store, other, biller) = (server.connect().await, server.connect().await, Biller::usual(Reply::Whole));
+    let plain = (BudgetLayer::new(), ChatLayer::new()).layer(biller.clone());
+    let refusals = [
+        (scope(&store.budget("a")).run(fetch(plain, usual_request())).await.map(drop), "`ChatLayer::new().waiting()`"),
+        (scope(&other.budget("b")).run(call(&biller, &store.budget("a"))).await, "in two stores"),
+        (call(&biller, &store.budget("a").spent_tokens(5)).await, "starts from what its store has"),
+    ];
+    for (result, advice) in refusals {
+        let refusal = refusal(result);
+        assert!(refusal.to_string().contains(advice) && refusal.retry_after().is_none(), "{refusal}");
+    }
+    assert_eq!((biller.calls(), store.budget("a").fetch().await.unwrap().tokens), (0, 0));
+}
+
+#[tokio::test]
+async fn local_and_stored_budgets_nest() {
+    let Some(server) = Server::start() else { return };
+    let store = server.connect().await;
+    for (name, local, stored) in [("local is tighter", LIMIT, 10.0), ("stored is tighter", 10.0, LIMIT)] {
+        let (local, biller) = (Budget::new().usd(local), Biller::slow(Reply::Whole, Duration::from_millis(10)));
+        let both = async || Scope::new().budget(store.budget(name).usd(stored)).run(call(&biller, &local)).await;
+        join_all((0..50).map(|_| both())).await;
+        assert_eq!((biller.calls(), local.spent().calls), (4, 4));
+        assert_eq!(store.budget(name).fetch().await.unwrap(), local.spent());
+        assert!(holds_nothing(&local), "{local:?}");
+    }
+}
+
+#[tokio::test]
+async fn two_handles_of_one_budget_around_a_call_count_it_once() {
+    let Some(server) = Server::start() else { return };
+    let (store, biller) = (server.connect().await, Biller::usual(Reply::Whole));
+    scope(&store.budget("a")).run(call(&biller, &store.budget("a"))).await.unwrap();
+    assert_eq!(store.budget("a").fetch().await.unwrap().tokens, 2 * TOKENS);
+}
+
+#[tokio::test]
+async fn a_call_that_is_dropped_at_any_moment_leaves_no_hold() {
+    let Some(server) = Server::start() else { return };
+    let (store, mut random) = (server.connect().await, fastrand::Rng::with_seed(7));
+    let (stored, local) = (store.budget("a").tokens(10_000_000), Budget::new().usd(1_000.0));
+    let biller = Biller::slow(Reply::Whole, Duration::from_secs(3_600));
+    for _ in 0..200 {
+        let mut call = Box::pin(scope(&stored).run(call(&biller, &local)));
+        for _ in 0..random.u8(1..4) {
+            assert!(futures_util::poll!(&mut call).is_pending());
+            std::thread::sleep(Duration::from_micros(random.u64(0..400)));
+        }
+    }
+    // A grant that was on its way is given back after the first read.
+    stored.fetch().await.unwrap();
+    assert_eq!(stored.fetch().await.unwrap(), local.spent());
+    assert!(holds_nothing(&stored) && (1..200).contains(&local.spent().calls), "{stored:?}");
+}
+
+#[tokio::test]
+async fn a_call_that_waits_in_one_process_is_not_overtaken_from_another() {
+    let Some(server) = Server::start() else { return };
+    let [first, second] = [server.connect().await, server.connect().await].map(|store| store.budget("a").usd(ONE_CALL));
+    let (stream, biller) = (open_stream(&first).await, Biller::usual(Reply::Whole));
+    let early = call(&biller, &second);
+    let late = async {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        drop(stream);
+        call(&biller, &first).await
+    };
+    let (early, late) = tokio::join!(early, late);
+    assert!(early.is_ok() && refusal(late).retry_after().is_none());
+}
+
+#[cfg(feature = "otlp")]
+#[tokio::test]
+async fn the_shutdown_of_telemetry_settles_what_was_spent() {
+    use tower_genai::{
+        BudgetStore, Telemetry,
+        usage::store::{Backend, Redis, Request, Response},
+    };
+
+    struct Slow(Redis);
+
+    impl Backend for Slow {
+        fn name(&self) -> String {
+            self.0.name()
+        }
+
+        fn exchange(&mut self, request: &Request) -> Result<Response, BoxError> {
+            std::thread::sleep(Duration::from_millis(300));
+            self.0.exchange(request)
+        }
+    }
+
+    let Some(server) = Server::start() else { return };
+    let store = BudgetStore::new(Slow(Redis::open(server.url()).unwrap())).unwrap();
+    call(&Biller::usual(Reply::Whole), &store.budget("a")).await.unwrap();
+    // With providers of its own, `Telemetry` exports nothing. Other tests' stores may be down, so the result is ignored.
+    let builder = Telemetry::builder().tracer_provider(Default::default()).meter_provider(Default::default());
+    _ = builder
+        .logger_provider(opentelemetry_sdk::logs::SdkLoggerProvider::builder().build())
+        .install()
+        .unwrap()
+        .shutdown()
+        .await;
+    assert_eq!(server.connect().await.budget("a").fetch().await.unwrap().tokens, 2 * TOKENS);
+}
