@@ -148,6 +148,36 @@ async fn a_budget_that_was_spent_stays_spent_in_an_outage() {
     assert_eq!(refusal(call(&biller, &budget).await).limit, Limit::Usd(LIMIT));
 }
 
+/// Notes the most changes that any request has had.
+struct Measured(Redis, Arc<AtomicU32>);
+
+impl Backend for Measured {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn exchange(&mut self, request: &Request) -> Result<Response, Box<dyn Error + Send + Sync>> {
+        self.1.fetch_max(request.changes.len() as u32, Relaxed);
+        self.0.exchange(request)
+    }
+}
+
+#[tokio::test]
+async fn a_long_outage_leaves_little_to_settle() {
+    let Some(mut server) = Server::start() else { return };
+    let (most, biller) = (Arc::new(AtomicU32::new(0)), Biller::slow(Reply::Whole, Duration::from_millis(20)));
+    let store = BudgetStore::new(Measured(Redis::open(server.url()).unwrap(), Arc::clone(&most))).unwrap();
+    let store = store.while_down(Budget::new());
+    server.kill();
+    for _ in 0..100 {
+        call(&biller, &store.budget("tenant")).await.unwrap();
+    }
+    server.restart();
+    store.flush().await.unwrap();
+    assert_usd(store.budget("tenant").fetch().await.unwrap().usd, biller.usd());
+    assert_eq!(most.load(Relaxed), 1);
+}
+
 /// Applies every request, and loses the answer to every third.
 struct Lossy(Redis, Arc<AtomicU32>);
 

@@ -15,11 +15,7 @@ use super::{
     protocol::{Balance, Change},
     units::Key,
 };
-use crate::usage::{
-    Amounts, Budget,
-    period::{MINUTE_MS, now_ms},
-    threshold::Alert,
-};
+use crate::usage::{Amounts, Budget, period::now_ms, threshold::Alert};
 
 /// A store charges the holds of a process that has been silent for three times this long.
 const RENEWAL: Duration = Duration::from_secs(5);
@@ -93,14 +89,15 @@ impl Desk {
         held: Amounts,
         changes: impl IntoIterator<Item = (Change, Instant)>,
     ) {
-        let now = Instant::now();
-        let into_minute = Duration::from_millis(self.time(now).rem_euclid(MINUTE_MS).unsigned_abs());
-        let line = self.line(key);
+        let (now, line) = (self.time(Instant::now()), self.line(key));
+        let is_current = |at: &Instant| {
+            key.calendar.bounds(now).is_none_or(|(start, _)| now - start > at.elapsed().as_millis() as i64)
+        };
         line.held = line.held + held;
         for (change, at) in changes {
             match (line.changes.last_mut(), change) {
-                // No period ends inside a minute, so its charges can be one, which keeps a long outage small.
-                (Some((Change::Charge(sum), first)), Change::Charge(more)) if now - *first < into_minute => {
+                // The charges of one period can be one, which keeps a long outage small.
+                (Some((Change::Charge(sum), first)), Change::Charge(more)) if is_current(first) => {
                     *sum = (Amounts::from(*sum) + more.into()).into();
                 }
                 _ => line.changes.push((change, at)),

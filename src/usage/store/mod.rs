@@ -34,7 +34,7 @@ const OUTAGE_CALLS: u64 = 100;
 /// How long a flush waits for a store that is down.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
 
-static WORKERS: Mutex<Vec<Weak<Worker>>> = Mutex::new(Vec::new());
+static STORES: Mutex<Vec<(Weak<Worker>, Weak<()>)>> = Mutex::new(Vec::new());
 
 /// Keeps budgets in Redis or Valkey, so that they hold across replicas and restarts.
 ///
@@ -97,9 +97,9 @@ impl BudgetStore {
         let in_use = Arc::new(());
         let allowance = Budget::new().usd(OUTAGE_USD).calls(OUTAGE_CALLS);
         let worker = Worker::start(backend, allowance, Arc::downgrade(&in_use))?;
-        let mut workers = lock(&WORKERS);
-        workers.retain(|worker| worker.strong_count() > 0);
-        workers.push(Arc::downgrade(&worker));
+        let mut stores = lock(&STORES);
+        stores.retain(|(_, in_use)| in_use.strong_count() > 0);
+        stores.push((Arc::downgrade(&worker), Arc::downgrade(&in_use)));
         Ok(Self { worker, _in_use: in_use })
     }
 
@@ -136,11 +136,13 @@ impl BudgetStore {
         self.worker.flush(FLUSH_PATIENCE).await
     }
 
-    /// Flushes every store of the process.
+    /// Starts to flush every store of the process. The iterator waits for them.
     #[cfg(feature = "otlp")]
     pub(crate) fn flush_all() -> impl Iterator<Item = StoreError> {
-        let flushes: Vec<_> =
-            lock(&WORKERS).iter().filter_map(Weak::upgrade).map(|it| it.flush(FLUSH_PATIENCE)).collect();
+        let start = |(worker, in_use): &(Weak<Worker>, Weak<()>)| {
+            Some(Self { _in_use: in_use.upgrade()?, worker: worker.upgrade()? }.worker.flush(FLUSH_PATIENCE))
+        };
+        let flushes: Vec<_> = lock(&STORES).iter().filter_map(start).collect();
         flushes.into_iter().filter_map(|flush| pollster::block_on(flush).err())
     }
 

@@ -36,8 +36,10 @@ impl Round {
         desk.number += 1;
         let (process, number, acknowledged) = (Arc::clone(&desk.process), desk.number, desk.journal.acknowledged);
         let mut request = Request { process, number, acknowledged, ..Request::default() };
+        // Requests to a store that is down take nothing new, so that they stay small however long it is away.
+        let due = if desk.trouble.is_some() { 0 } else { desk.due.len().min(MAX_BATCH) };
         let (asks, lines, indices) = Default::default();
-        let mut round = Self { started: Instant::now(), asks, lines, due: desk.due.len().min(MAX_BATCH), indices };
+        let mut round = Self { started: Instant::now(), asks, lines, due, indices };
         for ask in Vec::from_iter(desk.fresh.drain(..desk.fresh.len().min(MAX_BATCH))) {
             let has_queue = |part: &Part| desk.lines.get(&part.key.text).is_some_and(|line| !line.queue.is_empty());
             let is_limited = |part: &Part| part.budget.lock().obstacle(ask.wanted, Amounts::default(), true).is_some();
@@ -79,10 +81,12 @@ impl Round {
     /// The index of a budget in the request. Its holds and its changes go together, so that no charge is in neither.
     fn include(&mut self, key: &Key, desk: &mut Desk, request: &mut Request) -> usize {
         *self.indices.entry(Arc::clone(&key.text)).or_insert_with(|| {
-            let (number, line) = (desk.number, desk.line(key));
+            let (number, is_up, line) = (desk.number, desk.trouble.is_none(), desk.line(key));
             line.renewed = self.started;
             let head = line.queue.values().next().map(|(ask, part)| (ask.arrived, ask.parts[*part].hold));
-            let (held, changes, readers) = (line.held.into(), take(&mut line.changes), take(&mut line.readers));
+            let held = line.held.into();
+            let (changes, readers) =
+                if is_up { (take(&mut line.changes), take(&mut line.readers)) } else { Default::default() };
             for (change, at) in changes {
                 desk.journal.push(Record { key: key.clone(), number, change, at });
             }
@@ -106,7 +110,7 @@ impl Round {
         desk.reported += self.due;
         for (line, balance) in self.lines.iter().zip(budgets) {
             line.readers.iter().for_each(|reader| reader.lock().load(&balance, now));
-            decide_claims(&line.key, &balance, desk);
+            desk.trouble.is_none().then(|| decide_claims(&line.key, &balance, desk));
             line.readers.iter().for_each(|reader| claim_thresholds(&line.key, reader, desk));
             desk.line(&line.key).balance = Some((balance, now));
         }
@@ -156,7 +160,7 @@ fn grant(Ask { budgets, parts, wanted, sender, .. }: Ask, desk: &mut Desk) {
     desk.answers.push((sender, Answer::Granted(Hold { budgets, amounts: wanted })));
 }
 
-/// The store has seen each claim by now, since a budget's changes go with every word on it.
+/// The store has seen each claim by now, since a budget's changes go with every word on it while it is up.
 fn decide_claims(key: &Key, balance: &Balance, desk: &mut Desk) {
     let is_ours =
         |millionths: u32| balance.passed.iter().any(|(it, process)| *it == millionths && **process == *desk.process);
