@@ -43,6 +43,8 @@ pub struct ModelResponse {
     pub speed: Option<Cow<'static, str>>,
     /// Where the reply says that the model ran, such as Anthropic's `us`.
     pub region: Option<Cow<'static, str>>,
+    /// How long a background request let the provider take, such as `2h`, which can have a discount.
+    pub completion_window: Option<Cow<'static, str>>,
     /// Whether the reply is a result of a batch, which has its own rates.
     pub batched: bool,
     /// OpenAI's backend fingerprint.
@@ -63,7 +65,7 @@ pub struct ModelResponse {
 
 impl ModelResponse {
     setters!(
-        id, model, service_tier, speed, region, system_fingerprint;
+        id, model, service_tier, speed, region, completion_window, system_fingerprint;
         finish_reasons: Vec<FinishReason>, usage: Usage, units: Units, charges: Vec<Charge>, cost_usd: f64,
         breakdown: Vec<(Cow<'static, str>, Usage)>, has_unmeasured_charge: bool, waived: bool, batched: bool,
         dimensions: u64, compacted: bool, error: ProviderError, messages: Vec<Message>, documents: Vec<Document>,

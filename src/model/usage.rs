@@ -18,6 +18,9 @@ pub struct Usage {
     pub cache_write_tokens: Option<u64>,
     /// The share of the cache writes that is kept for an hour, at a higher price.
     pub cache_write_1h_tokens: Option<u64>,
+    /// The share of the cache writes that is kept for twelve hours, at a higher price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_write_12h_tokens: Option<u64>,
     /// The share of the output that was reasoning.
     pub reasoning_tokens: Option<u64>,
     /// The share that was text.
@@ -43,8 +46,8 @@ impl Usage {
 
     setters!(
         ; input_tokens: u64, output_tokens: u64, cache_read_tokens: u64, cache_write_tokens: u64,
-        cache_write_1h_tokens: u64, reasoning_tokens: u64, text: ModalityTokens, image: ModalityTokens,
-        audio: ModalityTokens, video: ModalityTokens,
+        cache_write_1h_tokens: u64, cache_write_12h_tokens: u64, reasoning_tokens: u64, text: ModalityTokens,
+        image: ModalityTokens, audio: ModalityTokens, video: ModalityTokens,
     );
 }
 
