@@ -1,4 +1,4 @@
-//! A web service with a streaming agent, which bills each tenant and limits each run. `docs/guide.md` explains it.
+//! A web service with a streaming agent, which bills and limits each tenant. `docs/guide.md` explains it.
 //!
 //! ```sh
 //! cargo run --example service --all-features -- --listen 127.0.0.1:3000 --db usage.db --budget-tokens 10000
@@ -6,19 +6,27 @@
 //! sqlite3 usage.db 'SELECT tenant, sum(input_tokens), sum(output_tokens), sum(cost_usd) FROM usage GROUP BY tenant'
 //! ```
 //!
+//! `--budget-tokens N` limits each run, and `--tenant-usd N` gives each tenant a monthly allowance. That is kept in the
+//! process, unless `--store redis://HOST` shares it among replicas, which needs the feature `redis`.
+//!
 //! With no settings it talks to a scripted provider on loopback and prints its traces. Set `OPENAI_BASE_URL`,
 //! `OPENAI_API_KEY` and optionally `OPENAI_MODEL` for a real server, and `OTEL_EXPORTER_OTLP_ENDPOINT` to export.
 
+#[path = "support/allowances.rs"]
+mod allowances;
 mod support;
+#[path = "support/usage_table.rs"]
+mod usage_table;
 
 use std::{
     convert::Infallible,
-    env, io, iter,
+    env, io,
     process::ExitCode,
     sync::{Arc, mpsc},
-    time::{Duration, UNIX_EPOCH},
+    time::Duration,
 };
 
+use allowances::Allowances;
 use async_stream::try_stream;
 use axum::{
     Router,
@@ -29,8 +37,8 @@ use axum::{
     routing::post,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use pico_args::Arguments;
 use reqwest_middleware::ClientWithMiddleware;
-use rusqlite::{Connection, params};
 use serde_json::{Value, json};
 use support::{
     openai::{self, Assistant, Call},
@@ -40,19 +48,22 @@ use tokio::{net::TcpListener, task::JoinSet};
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_genai::{
     Agent, AgentFinish, Budget, BudgetExceeded, ChatLayer, Config, GenAiMiddleware, Handle, Scope, Telemetry,
-    ToolLayer, opentelemetry::global, usage::UsageRecord,
+    ToolLayer, opentelemetry::global,
 };
 use tower_http::trace::TraceLayer;
 use tracing::Instrument;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter, prelude::*};
 
-const USAGE: &str = "usage: service --listen ADDR --db FILE [--budget-tokens N]";
+const USAGE: &str = "usage: service --listen ADDR --db FILE [--budget-tokens N] [--tenant-usd N] [--store URL]";
 const MAX_TURNS: usize = 8;
+/// A tenant's name is copied to every span and row, and to the name of its budget.
+const MAX_TENANT_BYTES: usize = 256;
 
 struct App {
     http: ClientWithMiddleware,
     model: Model,
     budget_tokens: Option<u64>,
+    allowances: Option<Allowances>,
 }
 
 #[tokio::main]
@@ -63,8 +74,13 @@ async fn main() -> ExitCode {
 }
 
 async fn run() -> Result<(), BoxError> {
-    let Options { listen, db, budget_tokens } = Options::parse().map_err(|problem| format!("{problem}\n{USAGE}"))?;
-    let db = open_table(&db).map_err(|error| format!("--db {db}: {error}"))?;
+    let Options { store, listen, db, budget_tokens, tenant_usd } =
+        Options::parse().map_err(|problem| format!("{problem}\n{USAGE}"))?;
+    let store = match store {
+        Some(url) => Some(allowances::connect(&url).await.map_err(|error| format!("--store: {error}"))?),
+        None => None,
+    };
+    let db = usage_table::open(&db).map_err(|error| format!("--db {db}: {error}"))?;
     let listener = TcpListener::bind(&listen).await.map_err(|error| format!("--listen {listen}: {error}"))?;
     let stop = support::signal::stop_signal()?;
 
@@ -75,7 +91,7 @@ async fn run() -> Result<(), BoxError> {
     tracing_subscriber::registry().with(spans).with(logs).init();
 
     let (rows, queued) = mpsc::channel();
-    let writer = tokio::task::spawn_blocking(move || write_rows(db, &queued));
+    let writer = tokio::task::spawn_blocking(move || usage_table::write_rows(db, &queued));
     let config =
         Config::from_env()?.metric_attributes(["tenant"])?.on_usage(move |record| _ = rows.send(record.clone()));
 
@@ -86,16 +102,19 @@ async fn run() -> Result<(), BoxError> {
     let client = reqwest::Client::builder().read_timeout(Duration::from_secs(120));
     let http = GenAiMiddleware::new().chat(chat_layer).config(config).wrap(client)?;
 
+    let app = Arc::new(App { http, model, budget_tokens, allowances: Allowances::new(store.clone(), tenant_usd) });
+
     let request_span = |_: &Request| tracing::info_span!("request", otel.name = "POST /chat", otel.kind = "server");
-    let layers = (TraceLayer::new_for_http().make_span_with(request_span), middleware::from_fn(enter_tenant));
-    let app = Router::new().route("/chat", post(chat).route_layer(layers));
+    let tenant_layer = middleware::from_fn_with_state(Arc::clone(&app), enter_tenant);
+    let layers = (TraceLayer::new_for_http().make_span_with(request_span), tenant_layer);
+    let app = Router::new().route("/chat", post(chat).route_layer(layers)).with_state(app);
 
     eprintln!("listening on {}", listener.local_addr()?);
-    let app = app.with_state(Arc::new(App { http, model, budget_tokens }));
     let served = axum::serve(listener, app).with_graceful_shutdown(stop).await;
 
     // The client and its calls hold the channel's only senders, so the writer ends after the last call's record.
     let written = writer.await?;
+    // This also waits until the store has all that was spent.
     let exported = telemetry.shutdown().await;
     served?;
     written?;
@@ -103,12 +122,21 @@ async fn run() -> Result<(), BoxError> {
 }
 
 /// Everything that the request does, its streamed answer included, is billed to the tenant.
-async fn enter_tenant(request: Request, next: Next) -> Response {
+async fn enter_tenant(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let tenant = request.headers().get("x-tenant").and_then(|tenant| str::from_utf8(tenant.as_bytes()).ok());
-    let Some(tenant) = tenant.map(str::trim).filter(|tenant| !tenant.is_empty()) else {
-        return (StatusCode::BAD_REQUEST, "the header x-tenant must name the tenant\n").into_response();
+    let Some(tenant) = tenant.map(str::trim).filter(|tenant| (1..=MAX_TENANT_BYTES).contains(&tenant.len())) else {
+        let problem = format!("the header x-tenant must name the tenant, in at most {MAX_TENANT_BYTES} bytes\n");
+        return (StatusCode::BAD_REQUEST, problem).into_response();
     };
-    Scope::new().attribute("tenant", tenant.to_owned()).run(next.run(request)).await
+    let mut scope = Scope::new().attribute("tenant", tenant.to_owned());
+    if let Some(allowances) = &app.allowances {
+        let Some(allowance) = allowances.of(tenant) else {
+            return (StatusCode::SERVICE_UNAVAILABLE, "there is no room for another tenant this month\n")
+                .into_response();
+        };
+        scope = scope.budget(allowance);
+    }
+    scope.run(next.run(request)).await
 }
 
 async fn chat(State(app): State<Arc<App>>, question: String) -> impl IntoResponse {
@@ -175,7 +203,8 @@ fn event(name: &str, data: &Value) -> Event {
 /// A provider's error can quote a key or a URL, so only the log gets its text.
 fn describe(error: &BoxError) -> Value {
     if let Some(refusal) = BudgetExceeded::find(error.as_ref()) {
-        return json!({"type": "budget_exceeded", "message": refusal.to_string()});
+        let retry_after = refusal.retry_after().map(|pause| pause.as_secs_f64());
+        return json!({"type": "budget_exceeded", "message": refusal.to_string(), "retry_after_seconds": retry_after});
     }
     tracing::error!("the run failed: {error}");
     json!({"type": "failed", "message": "the model could not answer"})
@@ -187,71 +216,41 @@ fn summary(run: &Handle<Agent>) -> Value {
     json!({"usage": totals, "cost_usd": totals.and_then(|totals| totals.cost_usd), "trace_id": trace_id})
 }
 
-fn open_table(path: &str) -> rusqlite::Result<Connection> {
-    let db = Connection::open(path)?;
-    // With a write-ahead log, a report that reads the table does not hold up the writer.
-    db.execute_batch(
-        "PRAGMA journal_mode = WAL;
-         CREATE TABLE IF NOT EXISTS usage (
-             record_id TEXT NOT NULL, time_unix_ms INTEGER NOT NULL, tenant TEXT, model TEXT, input_tokens INTEGER,
-             output_tokens INTEGER, cost_usd REAL, is_complete INTEGER NOT NULL, trace_id TEXT
-         )",
-    )?;
-    Ok(db)
-}
-
-/// Writes what has queued up in one transaction. Records that cannot be written are kept, and tried with the next.
-fn write_rows(mut db: Connection, queued: &mpsc::Receiver<UsageRecord>) -> Result<(), BoxError> {
-    let mut records = Vec::new();
-    for first in queued {
-        records.extend(iter::once(first).chain(queued.try_iter()));
-        match insert(&mut db, &records) {
-            Ok(()) => records.clear(),
-            Err(error) => tracing::error!("{} usage records wait to be written: {error}", records.len()),
-        }
-    }
-    if records.is_empty() {
-        return Ok(());
-    }
-    insert(&mut db, &records).map_err(|error| format!("{error}, so these are not stored: {}", json!(records)).into())
-}
-
-/// A record has one item, and so one row, for each model that was billed.
-fn insert(db: &mut Connection, records: &[UsageRecord]) -> rusqlite::Result<()> {
-    let transaction = db.transaction()?;
-    for (record, item) in records.iter().flat_map(|record| record.items.iter().map(move |item| (record, item))) {
-        let row = params![
-            record.id.to_string(),
-            record.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64,
-            record.scope.get("tenant").map(ToString::to_string),
-            item.model,
-            item.tokens.input_tokens.map(u64::cast_signed),
-            item.tokens.output_tokens.map(u64::cast_signed),
-            item.cost_usd,
-            record.is_complete,
-            record.trace_id.map(|id| id.to_string()),
-        ];
-        transaction.execute("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
-    }
-    transaction.commit()
-}
-
 struct Options {
+    store: Option<String>,
     listen: String,
     db: String,
     budget_tokens: Option<u64>,
+    tenant_usd: Option<f64>,
 }
 
 impl Options {
+    /// A store's URL may have a password, so no error here repeats a value.
     fn parse() -> Result<Self, BoxError> {
-        let mut arguments = pico_args::Arguments::from_vec(env::args_os().skip(1).collect());
+        let mut arguments = Arguments::from_vec(env::args_os().skip(1).collect());
+        let dollars = |text: &str| text.parse().ok().filter(|usd: &f64| usd.is_finite() && *usd >= 0.0);
         let options = Self {
+            store: optional(&mut arguments, "--store", "a URL", |url| Some(url.to_owned()))?,
             listen: arguments.value_from_str("--listen")?,
             db: arguments.value_from_str("--db")?,
-            budget_tokens: arguments
-                .opt_value_from_str("--budget-tokens")
-                .map_err(|error| format!("--budget-tokens: {error}"))?,
+            budget_tokens: optional(&mut arguments, "--budget-tokens", "a whole number, 0 or more", |n| {
+                n.parse().ok()
+            })?,
+            tenant_usd: optional(&mut arguments, "--tenant-usd", "an amount of dollars, 0 or more", dollars)?,
         };
-        arguments.finish().first().map_or(Ok(options), |unknown| Err(format!("unknown argument {unknown:?}").into()))
+        let Some(unknown) = arguments.finish().into_iter().next() else { return Ok(options) };
+        let name: String = unknown.to_string_lossy().chars().take_while(|c| !"=:".contains(*c)).collect();
+        Err(format!("unknown or repeated argument {name:?}").into())
     }
+}
+
+fn optional<T>(
+    arguments: &mut Arguments,
+    flag: &'static str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>, String> {
+    let problem = || format!("{flag} needs {expected}");
+    let text: Option<String> = arguments.opt_value_from_str(flag).map_err(|_| problem())?;
+    text.map(|text| parse(&text).ok_or_else(problem)).transpose()
 }
