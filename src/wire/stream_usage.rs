@@ -8,6 +8,10 @@ use super::json::{Parser, Shape, Value};
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
+/// Their callers get a stream's usage without this crate, so no chunk of it may be taken away.
+const SEND_IT_UNASKED: [&str; 9] =
+    ["baseten", "cloudflare", "deepseek", "groq", "huggingface", "mistral", "openrouter", "perplexity", "together"];
+
 /// What a request has by way of `stream_options`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum StreamOptions {
@@ -56,14 +60,13 @@ pub(crate) fn with_stream_usage(body: &[u8], options: StreamOptions) -> Option<V
     }
 }
 
-/// Whether an event of a stream is the chunk that `include_usage` adds: it has usage and no choice.
-pub(crate) fn is_usage_chunk(event: &[u8]) -> bool {
-    let Some(data) = event.trim_ascii().strip_prefix(b"data:") else { return false };
+/// Whether an event's data is the chunk that `include_usage` adds: it has usage and no choice.
+pub(crate) fn is_usage_chunk(data: &[u8]) -> bool {
     if memchr::memmem::find(data, b"_tokens\"").is_none() {
         return false;
     }
     let mut parser = Parser::new(&Shape::Fields(&[("choices", Shape::List)]), false);
-    let is_whole = parser.feed(data).is_some_and(<[u8]>::is_empty) && parser.is_done();
+    let is_whole = parser.feed(data.trim_ascii()).is_some_and(<[u8]>::is_empty) && parser.is_done();
     let chunk = parser.root();
     let has_more = chunk.get("error").exists() || chunk.get("choices").items().next().is_some();
     let is_usage_chunk = is_whole && chunk.get("usage").is_object() && !has_more;
@@ -80,8 +83,6 @@ pub(crate) fn takes_stream_usage(provider: &str, is_named_by_user: bool, query: 
     match provider {
         "openai" => true,
         "azure.ai.openai" => api_version().is_none_or(|version| version >= AZURE_SINCE),
-        // Mistral refuses the option, and sends usage unasked.
-        "mistral" => false,
-        _ => is_named_by_user,
+        _ => is_named_by_user && !SEND_IT_UNASKED.iter().any(|known| provider.trim().eq_ignore_ascii_case(known)),
     }
 }

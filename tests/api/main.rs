@@ -45,5 +45,6 @@ mod support;
 mod tracing_code;
 mod transparency;
 mod usage;
+mod usage_chunk;
 mod wire;
 mod workflow;

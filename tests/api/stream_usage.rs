@@ -50,6 +50,8 @@ async fn it_is_asked_for_on_the_hosts_that_are_known_to_take_it() {
         (ChatLayer::new(), SELF_HOSTED.into(), streaming(), false),
         (ChatLayer::new().provider("vllm"), SELF_HOSTED.into(), streaming(), true),
         (ChatLayer::new().provider("mistral"), SELF_HOSTED.into(), streaming(), false),
+        (ChatLayer::new().provider("baseten"), SELF_HOSTED.into(), streaming(), false),
+        (ChatLayer::new().provider("HuggingFace"), SELF_HOSTED.into(), streaming(), false),
         (routed(), SELF_HOSTED.into(), streaming(), true),
         (ChatLayer::new().include_usage(true), SELF_HOSTED.into(), streaming(), true),
         (ChatLayer::new().include_usage(false), CHAT_URL.into(), streaming(), false),
@@ -103,6 +105,44 @@ async fn a_host_whose_stream_has_no_usage_is_named_once() {
     }
     let warnings: Vec<_> = warnings.try_iter().collect();
     assert!(matches!(&warnings[..], [only] if only.contains("llm.example") && only.contains("include_usage")));
+}
+
+#[tokio::test]
+async fn a_host_that_rejects_the_option_fails_one_call_and_is_named_once() {
+    let quoted = r#"{"detail":[{"type":"missing","input":{"stream_options": {"include_usage": true}}}]}"#;
+    let cases = [
+        (400, r#"{"error":{"message":"Unrecognized request argument supplied: stream_options"}}"#, true),
+        (422, r#"{"detail":[{"loc":["body","stream_options"],"input":{"include_usage":true}}]}"#, true),
+        (400, r#"json: unknown field "include_usage""#, true),
+        (400, r#"{"error":{"message":"the prompt is too long"}}"#, false),
+        (422, quoted, false),
+        (400, "1 validation error: {'stream_options': {'include_usage': True}}", false),
+        (500, "stream_options", false),
+    ];
+    let ways = [(true, 3), (true, 1_000), (!cfg!(feature = "tokio"), 1_000)];
+    for (number, ((status, text, is_rejection), (reads_error, size))) in
+        cases.iter().flat_map(|&case| ways.map(|way| (case, way))).enumerate()
+    {
+        let (sender, warnings) = mpsc::channel();
+        let config =
+            Recorder::new().config().on_warning(without_price_age(move |it| sender.send(it.to_owned()).unwrap()));
+        let provider = Provider::new(move |request| match asks(request) {
+            true => Ok(Response::builder().status(status).body(Script::new(text.as_bytes().chunks(size)))?),
+            false => Ok(Response::new(Script::new(["data: [DONE]\n\n"]))),
+        });
+        let llm = ChatLayer::new().provider("vllm").config(config).layer(provider);
+        let request = || post(&format!("http://strict-{number}.example/v1/chat/completions"), streaming());
+        match reads_error {
+            true => assert_eq!(fetch(llm.clone(), request()).await.unwrap().body(), text),
+            false => assert_eq!(llm.clone().oneshot(request()).await.unwrap().status(), status),
+        }
+        for _ in 0..2 {
+            assert_eq!(fetch(llm.clone(), request()).await.unwrap().status().is_success(), is_rejection, "{text}");
+        }
+        let warnings: Vec<_> = warnings.try_iter().collect();
+        assert_eq!(warnings.len(), usize::from(is_rejection), "{warnings:?}");
+        assert!(warnings.iter().all(|warning| warning.starts_with(&format!("strict-{number}.example failed a call"))));
+    }
 }
 
 /// Reads `wanted` events of a stream whose usage comes after `delay`, and drops it. The channel closes with the body.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{
     HeaderMap, StatusCode,
-    header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE},
+    header::{CONTENT_ENCODING, CONTENT_LENGTH},
 };
 
 use crate::{
@@ -39,6 +39,8 @@ pub(super) enum StreamUsage {
     Ask,
     /// The option has been added, so its chunk is kept from the caller.
     Asked,
+    /// The option has been added, and the server has found fault with the request.
+    MayBeRejected,
 }
 
 pub(super) struct Inference {
@@ -120,11 +122,12 @@ impl Inference {
             self.reader = Some((ResponseReader::new(&self.endpoint, status, headers, detail), chunks));
         }
         if self.stream_usage == StreamUsage::Asked {
-            let is_json = headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
-            if status.is_success() && !is_json && !headers.contains_key(CONTENT_ENCODING) {
-                headers.remove(CONTENT_LENGTH);
-            } else {
-                self.stream_usage = StreamUsage::Leave;
+            // OpenAI takes the option, so an error there that names it is about the caller's own text.
+            let may_reject = || call.facts.destination.address.as_deref() != Some("api.openai.com");
+            match status.as_u16() {
+                200..300 if !headers.contains_key(CONTENT_ENCODING) => _ = headers.remove(CONTENT_LENGTH),
+                400 | 422 if may_reject() => self.stream_usage = StreamUsage::MayBeRejected,
+                _ => self.stream_usage = StreamUsage::Leave,
             }
         }
     }
@@ -134,13 +137,15 @@ impl Inference {
         self.ending.error_status.is_none().then(|| self.reader.as_ref().is_some_and(|(reader, _)| reader.is_readable()))
     }
 
-    /// With no reader, it may have passed.
-    pub(super) fn has_finish_reason(&self) -> bool {
+    /// Whether a finish reason or a usage chunk has passed. With no reader, one may have.
+    pub(super) fn may_end(&self) -> bool {
         self.reader.as_ref().is_none_or(|(reader, _)| reader.has_finish_reason())
     }
 
+    /// An error that may be about the option is read to its end too, though the caller wants only its status.
     pub(super) fn awaits_usage(&self, call: &Call) -> bool {
-        self.reader.as_ref().is_some_and(|(reader, _)| reader.awaits_usage(call.facts.request.choices()))
+        self.stream_usage == StreamUsage::MayBeRejected
+            || self.reader.as_ref().is_some_and(|(reader, _)| reader.awaits_usage(call.facts.request.choices()))
     }
 
     /// Returns whether the reply's last event has passed.

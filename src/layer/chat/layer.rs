@@ -9,6 +9,7 @@ use super::{
     batch::Download,
     inference::{Inference, Routed, StreamUsage},
     round_trip::{Purpose, RoundTrip},
+    usage_option,
 };
 use crate::{
     config::{Config, Settings},
@@ -102,8 +103,9 @@ impl ChatLayer {
     /// Whether to add `stream_options.include_usage` to OpenAI streams that do not set it, and so would have no usage.
     ///
     /// By default it is added for OpenAI, for Azure from API version 2024-09-01, and for providers that you name. Some
-    /// other servers reject it. The caller does not get the extra chunk. Only a body that is in memory and neither
-    /// signed nor compressed is changed, and only while something records the usage.
+    /// send usage unasked, and are not asked. A server that rejects the option is not asked again. The caller does not
+    /// get the extra chunk. Only a body that is in memory and neither signed nor compressed is changed, and only while
+    /// something records the usage.
     pub fn include_usage(self, include: bool) -> Self {
         self.with(|options| options.include_usage = Some(include))
     }
@@ -144,6 +146,7 @@ impl ChatLayer {
             _ if !endpoint.usage_is_optional() => StreamUsage::Leave,
             Some(false) => StreamUsage::Leave,
             None if !is_known_to_take_it() => StreamUsage::WarnIfMissing,
+            _ if usage_option::is_rejected_by(&destination) => StreamUsage::Leave,
             _ => StreamUsage::Ask,
         };
         let is_unknown_host = endpoint.named_provider().is_none() || endpoint.may_be_other_service();

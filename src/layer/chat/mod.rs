@@ -8,6 +8,7 @@ pub(crate) mod read_on;
 mod reading;
 mod response_body;
 mod round_trip;
+mod usage_option;
 mod waiting;
 
 pub use exchange::ChatCall;

@@ -2,7 +2,6 @@
 
 use std::{
     any::Any,
-    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -16,6 +15,7 @@ use super::{
     ChatCall,
     inference::{Inference, StreamUsage},
     round_trip::RoundTrip,
+    usage_option::Complaint,
 };
 use crate::{
     http::{UsageChunkFilter, as_data, late_answer},
@@ -37,6 +37,8 @@ pub(super) struct Reading {
 #[derive(Default)]
 struct Filter {
     chunks: UsageChunkFilter,
+    /// Set for an error, which passes unchanged.
+    complaint: Option<Complaint>,
     /// Trailers that wait behind the last of the data.
     trailers: Option<HeaderMap>,
     /// Whether the body has ended, and so may not bear another poll.
@@ -57,7 +59,15 @@ impl Reading {
             call.finish(Outcome::Success);
         }
         let round_trip = call.get()?;
-        let filter = round_trip.inference().filter(|it| it.stream_usage == StreamUsage::Asked).map(|_| Box::default());
+        let complaint =
+            || Complaint::new(&round_trip.call.facts.destination, round_trip.span().listeners.settings.clone());
+        let filter = match round_trip.inference().map(|inference| inference.stream_usage) {
+            Some(StreamUsage::Asked) => Some(Box::default()),
+            Some(StreamUsage::MayBeRejected) => {
+                Some(Box::new(Filter { complaint: Some(complaint()), ..Filter::default() }))
+            }
+            _ => None,
+        };
         Some(Self { has_answer_trailer: round_trip.later.is_some(), filter, call })
     }
 
@@ -75,7 +85,7 @@ impl Reading {
     }
 
     pub(super) fn may_shorten(&self) -> bool {
-        self.filter.is_some()
+        self.filter.as_ref().is_some_and(|filter| filter.complaint.is_none())
     }
 
     pub(super) fn is_holding(&self) -> bool {
@@ -123,12 +133,17 @@ impl Reading {
             self.call.finish(Outcome::Success);
         }
         if let Some(filter) = &mut self.filter
-            && self.call.get().and_then(RoundTrip::inference).is_none_or(Inference::has_finish_reason)
             && let Some(bytes) = (&mut data as &mut dyn Any).downcast_mut::<Bytes>()
         {
-            *bytes = filter.chunks.pass(mem::take(bytes));
-            if bytes.is_empty() {
-                return None;
+            let may_end = self.call.get().and_then(RoundTrip::inference).is_none_or(Inference::may_end);
+            if let Some(complaint) = &mut filter.complaint {
+                complaint.hear(bytes);
+                body.is_end_stream().then(|| complaint.hear(b"\n"));
+            } else if may_end || !filter.chunks.lets_by(bytes) {
+                *bytes = filter.chunks.pass(bytes);
+                if bytes.is_empty() {
+                    return None;
+                }
             }
         }
         Some(data)
@@ -149,6 +164,7 @@ impl Reading {
         }
         self.call.finish(Outcome::Success);
         let Some(filter) = &mut self.filter else { return Ending::Trailers(trailers) };
+        filter.complaint.iter_mut().for_each(|complaint| complaint.hear(b"\n"));
         (filter.trailers, filter.has_ended) = (trailers, true);
         Ending::Held(filter.chunks.take_rest())
     }
