@@ -13,46 +13,23 @@ use super::{
     Amounts, BudgetExceeded, Limit, Spent,
     period::{Calendar, MINUTE_MS, now_ms, time_of},
     refusal::Details,
+    rules::{Measures, Rules},
     threshold::{Alert, MILLION, Threshold, ThresholdReached},
     totals::{from_picodollars, to_count},
     turn::TurnNumber,
 };
-use crate::model::ConfigError;
 
 const USUAL_WAIT: Duration = Duration::from_secs(60);
 /// Nobody knows when a running call will end, so this is only a pause that keeps retries from spinning.
 pub(super) const PAUSE: Duration = Duration::from_secs(1);
 
-/// Any of the three things that a budget limits.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Measures {
-    pub(super) picodollars: Option<i128>,
-    pub(super) tokens: Option<u64>,
-    pub(super) calls: Option<u64>,
-}
-
-impl Measures {
-    pub(super) fn or(self, other: Self) -> Self {
-        let picodollars = self.picodollars.or(other.picodollars);
-        Self { picodollars, tokens: self.tokens.or(other.tokens), calls: self.calls.or(other.calls) }
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Books {
     pub(super) name: Option<Arc<str>>,
-    pub(super) own_limits: Measures,
+    pub(super) rules: Rules,
     /// The limits that were set in the store, which replace those in code.
     pub(super) stored_limits: Measures,
-    pub(super) max_calls_in_flight: Option<u64>,
-    pub(super) max_wait: Option<Duration>,
-    pub(super) allows_unpriced: bool,
     pub(super) calendar: Calendar,
-    pub(super) thresholds: Vec<Threshold>,
-    /// A builder cannot return an error, so a bad amount or setting makes the budget refuse with it.
-    pub(super) bad_limit: Option<ConfigError>,
-    pub(super) bad_spend: Option<ConfigError>,
-    pub(super) bad_setting: Option<ConfigError>,
     pub(super) spent: Amounts,
     pub(super) held: Amounts,
     /// The thresholds that were reached in this period.
@@ -108,7 +85,7 @@ impl Books {
     }
 
     fn limits(&self) -> Measures {
-        self.stored_limits.or(self.own_limits)
+        self.stored_limits.or(self.rules.limits)
     }
 
     /// The tokens and the calls for a minute. A limit of zero never refills, and so is no rate.
@@ -124,17 +101,17 @@ impl Books {
     }
 
     pub(super) fn longest_wait(&self) -> Duration {
-        self.max_wait.unwrap_or(USUAL_WAIT)
+        self.rules.max_wait.unwrap_or(USUAL_WAIT)
     }
 
     /// The picodollars and the tokens of `amounts` that count towards the limits.
     fn counted(&self, amounts: Amounts) -> (i128, u64) {
-        let guesses = if self.allows_unpriced { Amounts::default() } else { amounts };
+        let guesses = if self.rules.allows_unpriced { Amounts::default() } else { amounts };
         (amounts.picodollars + guesses.estimated_picodollars, to_count(amounts.tokens + guesses.estimated_tokens))
     }
 
     pub(super) fn needs_price(&self) -> bool {
-        self.limits().picodollars.is_some() && !self.allows_unpriced
+        self.limits().picodollars.is_some() && !self.rules.allows_unpriced
     }
 
     /// The limit on dollars or tokens that `amounts` reach. No limit on dollars applies to a free call.
@@ -147,8 +124,7 @@ impl Books {
     /// The limit that refuses a call whatever becomes of the calls in flight.
     pub(super) fn lasting_obstacle(&self, is_free: bool, held: Amounts) -> Option<Obstacle> {
         let calls = to_count(self.spent.calls + held.calls);
-        let invalid = self.bad_limit.as_ref().or(self.bad_spend.as_ref()).or(self.bad_setting.as_ref());
-        let limit = (invalid.cloned().map(Limit::Invalid))
+        let limit = (self.rules.problem().cloned().map(Limit::Invalid))
             .or_else(|| self.limit_reached_by(self.spent, is_free))
             .or(self.allowance().calls.filter(|&limit| calls >= limit).map(Limit::Calls))?;
         Some(Obstacle { limit, retry_after: None, can_wait: false })
@@ -162,14 +138,14 @@ impl Books {
             return lasting;
         }
         // An agent may hold a stream open while it makes another call, so waiting for that limit could deadlock.
-        if let Some(limit) = self.max_calls_in_flight.filter(|&limit| to_count(held.calls_in_flight) >= limit) {
+        if let Some(limit) = self.rules.max_calls_in_flight.filter(|&limit| to_count(held.calls_in_flight) >= limit) {
             return Some(Obstacle { limit: Limit::CallsInFlight(limit), retry_after: Some(PAUSE), can_wait: false });
         }
         let endless = Amounts { picodollars: i128::MAX, tokens: i128::MAX, ..Amounts::default() };
         let by_holds = self.limit_reached_by(if is_behind { endless } else { self.spent + held }, is_free);
         let by_rate = self.calendar.is_rate().then(|| self.rate_in_the_way(wanted, held, is_behind)).flatten();
         let (limit, pause) = by_rate.or(by_holds.map(|limit| (limit, PAUSE)))?;
-        Some(Obstacle { limit, retry_after: Some(pause), can_wait: self.max_wait != Some(Duration::ZERO) })
+        Some(Obstacle { limit, retry_after: Some(pause), can_wait: self.rules.max_wait != Some(Duration::ZERO) })
     }
 
     /// The rate that lacks room for longest, and how long that is. A call larger than a rate needs all of it.
@@ -235,8 +211,11 @@ impl Books {
             };
             pairs.iter().any(|&(spent, limit)| limit.is_some_and(|limit| reaches(spent, limit)))
         };
-        let due =
-            self.thresholds.iter().filter(|it| !self.passed.contains(&it.millionths) && is_reached(it.millionths));
+        let due = self
+            .rules
+            .thresholds
+            .iter()
+            .filter(|it| !self.passed.contains(&it.millionths) && is_reached(it.millionths));
         let alerts = Vec::from_iter(due.map(|&Threshold { millionths, ref hook }| {
             let reached = ThresholdReached {
                 name: self.name.clone(),

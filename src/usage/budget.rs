@@ -11,8 +11,9 @@ use jiff::tz::TimeZone;
 
 use super::{
     Amounts, Limit, Period, Spent, ThresholdReached,
-    books::{Books, Measures},
+    books::Books,
     period::time_of,
+    rules::Measures,
     store::{BudgetStore, Change, StoreError},
     threshold::{Alert, MILLION, Threshold},
     totals::to_picodollars,
@@ -64,17 +65,17 @@ impl Budget {
     /// error at once.
     pub fn usd(self, limit: f64) -> Self {
         let limit = amount("Budget::usd", limit);
-        self.with(|books| (books.own_limits.picodollars, books.bad_limit) = (limit.clone().ok(), limit.err()))
+        self.with(|books| (books.rules.limits.picodollars, books.rules.bad_limit) = (limit.clone().ok(), limit.err()))
     }
 
     /// Limits the input and output tokens together.
     pub fn tokens(self, limit: u64) -> Self {
-        self.with(|books| books.own_limits.tokens = Some(limit))
+        self.with(|books| books.rules.limits.tokens = Some(limit))
     }
 
     /// Limits the model calls, embeddings and reranks included. Each retry is a call.
     pub fn calls(self, limit: u64) -> Self {
-        self.with(|books| books.own_limits.calls = Some(limit))
+        self.with(|books| books.rules.limits.calls = Some(limit))
     }
 
     /// Starts again in each period, with no reset for anyone to run. A call is charged to the period in which it ends.
@@ -90,7 +91,7 @@ impl Budget {
     pub fn time_zone(self, name: impl AsRef<str>) -> Self {
         self.with(|books| match TimeZone::get(name.as_ref().trim()) {
             Ok(zone) => (books.calendar.zone, books.clock.period_end) = (zone, None),
-            Err(error) => books.bad_setting = Some(ConfigError::new("Budget::time_zone", error.to_string())),
+            Err(error) => books.rules.bad_setting = Some(ConfigError::new("Budget::time_zone", error.to_string())),
         })
     }
 
@@ -107,24 +108,24 @@ impl Budget {
         let problem =
             || ConfigError::new("Budget::on_threshold", format!("{share} is not a share above 0, such as 0.8"));
         self.with(|books| match (share * MILLION).round() as u32 {
-            0 => books.bad_setting = Some(problem()),
-            millionths => books.thresholds.push(Threshold { millionths, hook: Arc::new(hook) }),
+            0 => books.rules.bad_setting = Some(problem()),
+            millionths => books.rules.thresholds.push(Threshold { millionths, hook: Arc::new(hook) }),
         })
     }
 
     /// Refuses a call while this many have not ended. A streamed call ends with its stream.
     pub fn calls_in_flight(self, limit: u64) -> Self {
-        self.with(|books| books.max_calls_in_flight = Some(limit))
+        self.with(|books| books.rules.max_calls_in_flight = Some(limit))
     }
 
     /// How long a call may wait while only the holds of other calls or a rate are in its way. Default: 60 s. At most a day.
     pub fn max_wait(self, longest: Duration) -> Self {
-        self.with(|books| books.max_wait = Some(longest.min(Duration::from_secs(86_400))))
+        self.with(|books| books.rules.max_wait = Some(longest.min(Duration::from_secs(86_400))))
     }
 
     /// Charges no estimates and no fallback price, so that the limits cover only what is known.
     pub fn allow_unpriced(self) -> Self {
-        self.with(|books| books.allows_unpriced = true)
+        self.with(|books| books.rules.allows_unpriced = true)
     }
 
     /// Starts from this many dollars spent. A negative or NaN amount refuses every call, and the error names it.
@@ -156,7 +157,7 @@ impl Budget {
     /// `limit` is negative or NaN. The limit then stays as it was.
     pub fn set_usd(&self, limit: f64) -> Result<(), ConfigError> {
         let limit = amount("Budget::usd", limit)?;
-        self.lock().bad_limit = None;
+        self.lock().rules.bad_limit = None;
         self.set_limits(Measures { picodollars: Some(limit), ..Measures::default() });
         Ok(())
     }
@@ -240,12 +241,12 @@ impl Budget {
             .map(|obstacle| obstacle.limit)
     }
 
-    /// Starts again from nothing spent, and returns what had been. A call in flight adds its tokens and cost to the new period.
+    /// Starts again from nothing spent, and returns what [`spent`](Self::spent) gave. A call in flight counts afterwards.
     pub fn reset(&self) -> Spent {
         self.change_everywhere(Change::Reset, |books| {
             let spent = books.spent();
             books.restart();
-            (books.spent.calls, books.owed, books.bad_spend) = (-books.held.calls, [0; 2], None);
+            (books.spent.calls, books.owed, books.rules.bad_spend) = (-books.held.calls, [0; 2], None);
             spent
         })
     }
@@ -270,6 +271,21 @@ impl Budget {
             || (has_same_store && name(self) == name(other) && label(self) == label(other))
     }
 
+    /// Whether this is `other`, or a handle of the same budget whose rules are at least as strict.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        let rules = |it: &Self| it.lock().rules.clone();
+        self.address() == other.address() || (self.is_same(other) && rules(self).and(&rules(other)) == rules(self))
+    }
+
+    /// A new handle of this stored budget, with the rules of both.
+    pub(super) fn merged_with(&self, other: &Self) -> Self {
+        let rules = other.lock().rules.clone();
+        let own = self.lock();
+        let mut books = Books::default();
+        (books.name, books.calendar, books.rules) = (own.name.clone(), own.calendar.clone(), own.rules.and(&rules));
+        Self { books: Arc::new(Mutex::new(books)), store: self.store.clone() }
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, Books> {
         let mut books = lock(&self.books);
         books.calendar.period.is_some().then(|| books.advance());
@@ -289,7 +305,7 @@ impl Budget {
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Books) -> T) -> T {
         let mut books = self.lock();
         let (result, first) = (change(&mut books), books.queue.values().next().map(|(waker, _)| waker.clone()));
-        let alerts = (self.store.is_none() && !books.thresholds.is_empty()).then(|| books.take_alerts());
+        let alerts = (self.store.is_none() && !books.rules.thresholds.is_empty()).then(|| books.take_alerts());
         drop(books);
         first.into_iter().for_each(Waker::wake);
         alerts.into_iter().flatten().for_each(Alert::raise);
@@ -304,14 +320,14 @@ impl Budget {
 
     fn set_limits(&self, limits: Measures) {
         self.change_everywhere(Change::SetLimits(limits.into()), |books| {
-            let old = if self.store.is_some() { &mut books.stored_limits } else { &mut books.own_limits };
+            let old = if self.store.is_some() { &mut books.stored_limits } else { &mut books.rules.limits };
             *old = limits.or(*old);
         });
     }
 
     fn set_spent(&self, spent: Measures) {
         self.change_everywhere(Change::SetSpent(spent.into()), |books| {
-            books.bad_spend.take_if(|_| spent.picodollars.is_some());
+            books.rules.bad_spend.take_if(|_| spent.picodollars.is_some());
             spent.picodollars.inspect(|&picodollars| books.set_picodollars(picodollars));
             spent.tokens.inspect(|&tokens| books.set_tokens(tokens));
             spent.calls.inspect(|&calls| books.spent.calls = i128::from(calls) - books.held.calls);
@@ -322,7 +338,7 @@ impl Budget {
         let stored = || Err(ConfigError::new("Budget", "a stored budget starts from what its store has"));
         match if self.store.is_some() { stored() } else { spent } {
             Ok(spent) => self.set_spent(spent),
-            Err(problem) => self.lock().bad_spend = Some(problem),
+            Err(problem) => self.lock().rules.bad_spend = Some(problem),
         }
         self
     }

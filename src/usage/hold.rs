@@ -66,7 +66,12 @@ impl Budgets {
         inner.placed().iter().fold(self.clone(), |all, placed| all.and(nested(placed)))
     }
 
+    /// Two handles of one stored budget become one, so that a call is charged once and meets the limits of both.
     fn and(&self, added: Placed) -> Self {
+        if let Some(twin) = self.iter().find(|own| own.is_same(&added.budget) && !own.includes(&added.budget)) {
+            let others = self.only(|own| own.address() != twin.address());
+            return others.and(Placed { budget: twin.merged_with(&added.budget), ..added });
+        }
         let (Err(position), false) = (self.search(&added.budget), self.has(&added.budget)) else { return self.clone() };
         let (before, after) = self.placed().split_at(position);
         Self(Some(before.iter().cloned().chain([added]).chain(after.iter().cloned()).collect()))
@@ -82,7 +87,7 @@ impl Budgets {
     }
 
     fn has(&self, budget: &Budget) -> bool {
-        self.iter().any(|own| own.is_same(budget))
+        self.iter().any(|own| own.includes(budget))
     }
 
     /// Whether a call that has no price must be charged at the fallback rate.
@@ -111,28 +116,29 @@ impl Budgets {
     }
 
     /// Holds `wanted` in every budget, or in none. The hold `replaced` is about to be given up, so it is not in the way.
-    pub(super) fn hold(&self, wanted: Amounts, replaced: &Hold, place: Option<&Place>) -> Result<Hold, Box<Denial>> {
+    pub(super) fn hold(&self, wanted: Amounts, replaced: Hold, place: Option<&Place>) -> Result<Hold, Box<Denial>> {
         if self.iter().all(|budget| budget.store().is_none()) {
-            return self.hold_here(wanted, replaced, place.and_then(|place| place.number));
+            return self.hold_here(wanted, &replaced, place.and_then(|place| place.number));
         }
         let refuse = |refusal| Box::new(Denial { refusal, blocker: None });
         match place.and_then(|place| place.reservation.as_ref()?.take()) {
             Some(Ok(hold)) if hold.budgets.cover(self) => Ok(hold),
-            Some(Ok(hold)) => self.hold_with_store(wanted, &hold, place),
-            Some(Err(refusal)) => Err(refuse(*refusal)),
+            Some(Ok(hold)) => self.hold_with_store(wanted, hold, place),
+            Some(Err(refusal)) => Err(refuse(refusal)),
             None => self.hold_with_store(wanted, replaced, place),
         }
     }
 
     /// Holds in the local budgets first, and keeps that room while a store is asked for the rest.
-    fn hold_with_store(&self, wanted: Amounts, replaced: &Hold, place: Option<&Place>) -> Result<Hold, Box<Denial>> {
+    fn hold_with_store(&self, wanted: Amounts, replaced: Hold, place: Option<&Place>) -> Result<Hold, Box<Denial>> {
         // The layer above has asked for this very call, or for one whose attempts beneath it cannot ask.
-        let inherits = replaced.amounts.calls > 0 || (place.is_none() && replaced.amounts != Amounts::default());
+        let is_same_call = replaced.amounts.calls > 0 && replaced.amounts.at_least(wanted) == replaced.amounts;
+        let inherits = is_same_call || (place.is_none() && replaced.amounts != Amounts::default());
         let is_settled = |budget: &Budget| budget.store().is_none() || (inherits && replaced.budgets.has(budget));
         let (to_ask, number) = (self.only(|budget| !is_settled(budget)), place.and_then(|place| place.number));
         let Some((first, store)) = to_ask.placed().first().and_then(|first| Some((first, first.budget.store()?)))
         else {
-            return self.hold_here(wanted, replaced, number);
+            return self.hold_here(wanted, &replaced, number);
         };
         let refusal = |limit| {
             first.budget.lock().refusal(Obstacle { limit, retry_after: None, can_wait: false }, first.level_name())
@@ -148,15 +154,17 @@ impl Budgets {
         problem.map_or(Ok(()), |refusal| Err(Box::new(Denial { refusal, blocker: None })))?;
         if let Some((error, allowance)) = store.outage() {
             let allowance = Self::default().with(allowance, "outage", None);
-            let hold = self.hold_here(wanted, replaced, number)?;
+            let hold = self.hold_here(wanted, &replaced, number)?;
             return allowance
-                .hold_here(wanted, replaced, number)
+                .hold_here(wanted, &replaced, number)
                 .map(|more| hold.joined(more))
                 .map_err(|denial| Box::new(Denial { refusal: refusal(Limit::NoBudget).for_outage(error), ..*denial }));
         }
-        let local = self.only(is_settled).hold_here(wanted, replaced, number)?;
-        let (refusal, asked) = (invalid(CANNOT_ASK), store.ask(to_ask.clone(), wanted, number.is_some()));
-        Err(Box::new(Denial { refusal, blocker: Some(Blocker::Store(Reservation::new(local, asked))) }))
+        let local = self.only(is_settled).hold_here(wanted, &replaced, number)?;
+        let (reservation, caller) = Reservation::new(local);
+        drop(replaced);
+        store.ask(to_ask.clone(), wanted, number.is_some(), caller);
+        Err(Box::new(Denial { refusal: invalid(CANNOT_ASK), blocker: Some(Blocker::Store(reservation)) }))
     }
 
     /// Holds without asking any store. A stored budget refuses only if it was spent when the store last spoke of it.

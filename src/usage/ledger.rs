@@ -177,7 +177,7 @@ impl Claim {
             **borrowed = **borrowed + replaced.amounts.spending();
             wanted = wanted.at_least(**borrowed);
         }
-        running.hold = budgets.hold(wanted, &replaced, place)?;
+        running.hold = budgets.hold(wanted, replaced, place)?;
         Ok(())
     }
 

@@ -34,6 +34,7 @@ mod record;
 mod refusal;
 mod reporting;
 mod reservation;
+mod rules;
 mod same_call;
 pub(crate) mod scope;
 pub mod store;

@@ -1,14 +1,12 @@
-//! The room that a call has in its local budgets, while a store decides on the rest.
+//! What a call has while a store decides on it: the room in its local budgets, and then the store's answer.
 
 use std::{
-    pin::Pin,
-    sync::{Arc, Mutex},
-    task::{Context, Poll, ready},
+    mem::take,
+    sync::{Arc, Mutex, Weak},
+    task::{Context, Poll, Waker},
 };
 
-use futures_channel::oneshot;
-
-use super::{BudgetExceeded, hold::Hold, store::Answer};
+use super::{BudgetExceeded, hold::Hold};
 use crate::unwind::lock;
 
 /// An adapter waits for it between two tries at one request, so it is shared. Dropping the last clone gives all back.
@@ -17,33 +15,72 @@ pub(crate) struct Reservation(Arc<Mutex<Pending>>);
 
 crate::model::opaque_debug!(Reservation);
 
+/// The store's side of a reservation.
+#[derive(Clone)]
+pub(super) struct Caller(Weak<Mutex<Pending>>);
+
 struct Pending {
     local: Hold,
-    asked: oneshot::Receiver<Answer>,
     answer: Option<Answer>,
+    waker: Option<Waker>,
+}
+
+pub(super) enum Answer {
+    Granted(Hold),
+    Refused(BudgetExceeded),
+    /// The store is down, or has taken back a grant that the call did not collect.
+    AskAgain,
+}
+
+/// What a store tells a call.
+pub(super) enum Notice {
+    Answer(Answer),
+    /// The call has to wait, so it must not keep others out of its local budgets.
+    Queued,
+    /// Nobody may be polling the call, so a grant that it has not collected is taken back.
+    Lapsed,
 }
 
 impl Reservation {
-    pub(super) fn new(local: Hold, asked: oneshot::Receiver<Answer>) -> Self {
-        Self(Arc::new(Mutex::new(Pending { local, asked, answer: None })))
+    pub(super) fn new(local: Hold) -> (Self, Caller) {
+        let pending = Arc::new(Mutex::new(Pending { local, answer: None, waker: None }));
+        let caller = Caller(Arc::downgrade(&pending));
+        (Self(pending), caller)
     }
 
     pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Pending { asked, answer, .. } = &mut *lock(&self.0);
-        if answer.is_none() {
-            *answer = Some(ready!(Pin::new(asked).poll(cx)).unwrap_or(Answer::Down));
-        }
-        Poll::Ready(())
+        let mut pending = lock(&self.0);
+        pending.waker = pending.answer.is_none().then(|| cx.waker().clone());
+        if pending.answer.is_some() { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// The hold in all of the budgets, or the store's refusal. There is neither if the store is down.
-    pub(super) fn take(&self) -> Option<Result<Hold, Box<BudgetExceeded>>> {
+    /// All that the call holds, or the store's refusal. With neither, the call asks again.
+    pub(super) fn take(&self) -> Option<Result<Hold, BudgetExceeded>> {
         let mut pending = lock(&self.0);
-        let (local, answer) = (std::mem::take(&mut pending.local), pending.answer.take()?);
-        match answer {
+        let (local, answer) = (take(&mut pending.local), pending.answer.take());
+        drop(pending);
+        match answer? {
             Answer::Granted(stored) => Some(Ok(local.joined(stored))),
             Answer::Refused(refusal) => Some(Err(refusal)),
-            Answer::Down => None,
+            Answer::AskAgain => None,
         }
+    }
+}
+
+impl Caller {
+    pub(super) fn is_gone(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+
+    pub(super) fn tell(&self, notice: Notice) {
+        let Some(reservation) = self.0.upgrade() else { return };
+        let mut pending = lock(&reservation);
+        let (given_back, waker) = match notice {
+            Notice::Answer(answer) => (pending.answer.replace(answer), pending.waker.take()),
+            Notice::Queued => (Some(Answer::Granted(take(&mut pending.local))), None),
+            Notice::Lapsed => (pending.answer.as_mut().map(|it| std::mem::replace(it, Answer::AskAgain)), None),
+        };
+        drop((pending, given_back));
+        waker.into_iter().for_each(Waker::wake);
     }
 }

@@ -20,9 +20,17 @@ pub struct ThresholdReached {
     pub spent: Spent,
 }
 
+#[derive(Clone)]
 pub(super) struct Threshold {
     pub(super) millionths: u32,
     pub(super) hook: Arc<dyn Fn(&ThresholdReached) + Send + Sync>,
+}
+
+/// Each request may make its own closure, so the share alone says which threshold it is.
+impl PartialEq for Threshold {
+    fn eq(&self, other: &Self) -> bool {
+        self.millionths == other.millionths
+    }
 }
 
 /// A hook that is due. It runs with no lock held.

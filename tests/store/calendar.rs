@@ -55,8 +55,8 @@ async fn assert_starts_again(budget: Budget, (period, zone, end, next_end): (Per
     drop(stream);
     let spent = use_up().await.spent;
     assert!(spent.estimated_usd > 0.0 && biller.calls() == 8, "{spent:?}");
-    budget.fetch().await.unwrap();
-    assert_eq!(alerts.try_iter().count(), 2);
+    (0..2).for_each(|_| alerts.recv_timeout(Duration::from_secs(30)).unwrap());
+    assert_eq!(alerts.try_iter().count(), 0);
 }
 
 #[tokio::test]

@@ -36,6 +36,22 @@ async fn a_password_is_used_and_never_shown() {
     }
 }
 
+#[tokio::test]
+async fn the_listed_commands_are_enough_and_the_lack_of_one_fails_the_connection() {
+    const COMMANDS: [&str; 10] =
+        ["evalsha", "script|load", "time", "get", "set", "hgetall", "hset", "hdel", "persist", "pexpireat"];
+    let Some(server) = Server::start() else { return };
+    for lacking in COMMANDS.into_iter().chain(["nothing"]) {
+        let allowed =
+            Vec::from_iter(COMMANDS.iter().filter(|&&command| command != lacking).map(|command| format!("+{command}")));
+        let user = ["ACL", "SETUSER", "app", "reset", "on", ">word", "~{tower-genai/v1}:*"];
+        server.query::<()>(&Vec::from_iter(user.into_iter().chain(allowed.iter().map(String::as_str))));
+        server.query::<()>(&["SCRIPT", "FLUSH"]);
+        let connected = BudgetStore::connect(format!("redis://app:word@127.0.0.1:{}", server.port)).await;
+        assert_eq!(connected.is_ok(), lacking == "nothing", "{lacking}: {connected:?}");
+    }
+}
+
 #[cfg(not(feature = "redis-tls"))]
 #[test]
 fn tls_without_its_feature_is_named() {
@@ -150,13 +166,15 @@ async fn the_first_stored_format_opens() {
     ];
     server.query::<()>(&[&["HSET", KEY], fields.as_flattened()].concat());
     let (sender, alerts) = std::sync::mpsc::channel();
-    let budget = server.connect().await.budget("tenant:acme").per(Period::Month).time_zone("Europe/Oslo");
+    let store = server.connect().await;
+    let budget = store.budget("tenant:acme").per(Period::Month).time_zone("Europe/Oslo");
     let budget = budget.usd(100.0).on_threshold(0.8, move |reached| sender.send(reached.share).unwrap());
 
     let spent = budget.fetch().await.unwrap();
     assert_eq!((spent.usd, spent.estimated_usd, spent.held_usd), (2.0, 0.5, 0.03));
     assert_eq!((spent.tokens, spent.estimated_tokens, spent.held_tokens), (10_500, 1_500, 700));
     assert_eq!((spent.calls, spent.calls_in_flight, spent.unpriced_calls, spent.uncounted_calls), (14, 1, 3, 2));
+    store.flush().await.unwrap();
     assert_eq!((budget.reached(), alerts.try_iter().count()), (Some(Limit::Usd(2.0)), 0));
     assert!(server.query::<BTreeMap<String, String>>(&["HGETALL", KEY]).contains_key("lapsed:dead"));
 }

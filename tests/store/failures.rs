@@ -211,3 +211,63 @@ async fn a_request_whose_answer_is_lost_is_applied_once() {
     assert_eq!((spent.calls, spent.calls_in_flight), (21, 1));
     drop(stream);
 }
+
+/// Answers only the requests that are about no budget.
+struct Hollow(Redis);
+
+impl Backend for Hollow {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn exchange(&mut self, request: &Request) -> Result<Response, Box<dyn Error + Send + Sync>> {
+        if request.budgets.is_empty() { self.0.exchange(request) } else { Err("it is broken".into()) }
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_only_seems_to_return_gives_no_new_allowance() {
+    let Some(server) = Server::start() else { return };
+    let store =
+        BudgetStore::new(Hollow(Redis::open(server.url()).unwrap())).unwrap().while_down(Budget::new().calls(1));
+    let biller = Biller::usual(Reply::Rejected(400));
+    for _ in 0..2 {
+        store.budget("tenant").fetch().await.unwrap_err();
+    }
+    for _ in 0..15 {
+        _ = call(&biller, &store.budget("tenant")).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(biller.calls(), 1);
+}
+
+#[tokio::test]
+async fn the_first_process_back_from_a_long_outage_charges_no_other_its_holds() {
+    let Some(server) = Server::start() else { return };
+    let (provider, budget) = (Provider::start(None), allowance(&server.connect().await, "tenant"));
+    let other = Job { stalls: true, ..Job::new(&server, &provider, 10.0, 2) }.start();
+    wait_until("the streams ran", || provider.calls() == 2);
+    signal("STOP", other.0.as_ref().unwrap().id());
+    server.signal("STOP");
+    budget.fetch().await.unwrap_err();
+    tokio::time::sleep(Duration::from_secs(15)).await;
+    server.signal("CONT");
+    let spent = eventually(&budget, |_| true).await;
+    assert_eq!((spent.calls_in_flight, spent.estimated_usd), (2, 0.0));
+}
+
+#[tokio::test]
+async fn a_cluster_is_reached_when_the_node_in_the_url_has_gone() {
+    let Some(mut nodes) = Server::cluster() else { return };
+    nodes.iter().for_each(|node| node.query(&["CONFIG", "SET", "cluster-require-full-coverage", "no"]));
+    let stores = futures_util::future::join_all(nodes.iter().map(Server::connect)).await;
+    let owner = nodes.iter().position(|node| node.query::<u64>(&["DBSIZE"]) > 0).unwrap();
+    let (gone, biller) = ((owner + 1) % 3, Biller::usual(Reply::Whole));
+    nodes[gone].kill();
+    // A pause makes the process give up its connections.
+    nodes[owner].signal("STOP");
+    call(&biller, &stores[gone].budget("tenant")).await.unwrap();
+    thread::sleep(Duration::from_secs(8));
+    nodes[owner].signal("CONT");
+    assert_eq!(eventually(&stores[gone].budget("tenant"), |spent| spent.calls > 0).await.tokens, 2 * TOKENS);
+}

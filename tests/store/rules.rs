@@ -8,7 +8,7 @@ use std::{
 use futures_util::{future::join_all, poll};
 use serde_json::{Value, json};
 use tower::{BoxError, Layer, ServiceExt};
-use tower_genai::{Agent, Budget, BudgetLayer, ChatLayer, Config, Period, Scope, usage::Limit};
+use tower_genai::{Agent, Budget, BudgetLayer, ChatLayer, Config, ModelCall, Period, Scope, usage::Limit};
 
 use crate::{biller::*, server::Server, support::*};
 
@@ -244,22 +244,60 @@ rules! {
             let sender = Arc::clone(&sender);
             budget.on_threshold(share, move |reached| sender.lock().unwrap().send(reached.clone()).unwrap())
         });
-        let after_a_call = async || {
+        let after_a_call = async |expected: usize| {
             call(&biller, &budget).await.unwrap();
             budget.fetch().await.unwrap();
-            let mut shares = Vec::from_iter(alerts.try_iter().map(|it| (it.share, it.name.unwrap(), it.spent.calls)));
+            let due = (0..expected).map(|_| alerts.recv_timeout(Duration::from_secs(30)).unwrap());
+            let mut shares = Vec::from_iter(due.chain(alerts.try_iter()).map(|it| (it.share, it.name.unwrap(), it.spent.calls)));
             shares.sort_by(|a, b| a.0.total_cmp(&b.0));
             shares
         };
         for _ in 0..2 {
-            assert_eq!(after_a_call().await, []);
-            assert_eq!(after_a_call().await, [(0.5, "a".into(), 2)]);
+            assert_eq!(after_a_call(0).await, []);
+            assert_eq!(after_a_call(1).await, [(0.5, "a".into(), 2)]);
             budget.credit_usd(ONE_CALL).unwrap();
-            assert_eq!(after_a_call().await, []);
-            assert_eq!(after_a_call().await, []);
-            assert_eq!(after_a_call().await, [(0.8, "a".into(), 5), (1.0, "a".into(), 5)]);
+            assert_eq!(after_a_call(0).await, []);
+            assert_eq!(after_a_call(0).await, []);
+            assert_eq!(after_a_call(2).await, [(0.8, "a".into(), 5), (1.0, "a".into(), 5)]);
             budget.reset();
         }
+    }
+
+    async fn a_described_call_around_a_client_holds_the_size_of_the_request(new) {
+        let slow = |_: &Value| Plan { reply: Reply::Whole, input: 30_000, output: 100, delay: Duration::from_millis(20) };
+        let (budget, biller) = (new("a").tokens(100_000).calls(5), Biller::new(slow));
+        let large = json!({"messages": [{"role": "user", "content": text_of(30_000)}]});
+        let described = || ModelCall::chat("openai", "gpt-4o").run(call_with(&biller, &budget, large.clone()));
+        scope(&budget).run(join_all((0..12).map(|_| async { described().await }))).await;
+        assert!((1..=4).contains(&biller.calls()), "{}", biller.calls());
+
+        let budget = new("b").calls(1);
+        let around = ModelCall::chat("openai", "gpt-4o").run(call_with(&biller, &budget, large));
+        scope(&budget).run(around).await.unwrap();
+    }
+
+    async fn an_unpriced_model_does_not_pass_a_spent_limit(new) {
+        let budget = new("a").usd(0.001).allow_unpriced();
+        call(&whole(), &budget).await.unwrap();
+        assert_eq!(refusal(call_with(&whole(), &budget, json!({"model": "mystery"})).await).limit, Limit::Usd(0.001));
+    }
+
+    async fn a_waiting_call_keeps_nobody_out_of_its_other_budgets(new) {
+        let (shared, paced, biller) = (Budget::new().calls_in_flight(2), new("a").calls(1).per(Period::Minute), whole());
+        call(&biller, &paced).await.unwrap();
+        let mut waiting = Vec::from_iter((0..2).map(|_| Box::pin(scope(&shared).run(call(&biller, &paced)))));
+        assert!(tokio::time::timeout(Duration::from_millis(500), join_all(&mut waiting)).await.is_err());
+        call(&biller, &shared).await.unwrap();
+    }
+
+    async fn a_waiting_call_that_nobody_polls_loses_its_place(new) {
+        let (budget, biller) = (new("a").usd(2.0 * ONE_CALL), whole());
+        let stream = open_stream(&budget).await;
+        let mut parked = Box::pin(call(&biller, &budget));
+        assert!(tokio::time::timeout(Duration::from_millis(200), &mut parked).await.is_err());
+        drop(stream);
+        call(&biller, &budget).await.unwrap();
+        parked.await.unwrap();
     }
 
     async fn a_budget_that_is_around_a_call_twice_counts_it_once(new) {

@@ -115,11 +115,15 @@ async fn local_and_stored_budgets_nest() {
 }
 
 #[tokio::test]
-async fn two_handles_of_one_budget_around_a_call_count_it_once() {
+async fn two_handles_of_one_budget_count_a_call_once_and_both_limit_it() {
     let Some(server) = Server::start() else { return };
-    let (store, biller) = (server.connect().await, Biller::usual(Reply::Whole));
-    scope(&store.budget("a")).run(call(&biller, &store.budget("a"))).await.unwrap();
-    assert_eq!(store.budget("a").fetch().await.unwrap().tokens, 2 * TOKENS);
+    let store = server.connect().await;
+    for (name, outer, inner) in [("inner", 1_000_000, 2), ("outer", 4 * TOKENS, 100)] {
+        let (outer, inner, biller) =
+            (store.budget(name).tokens(outer), store.budget(name).calls(inner), Biller::usual(Reply::Whole));
+        until_refused(async || scope(&outer).run(call(&biller, &inner)).await).await;
+        assert_eq!((biller.calls(), store.budget(name).fetch().await.unwrap().tokens), (2, 4 * TOKENS));
+    }
 }
 
 #[tokio::test]

@@ -2,16 +2,8 @@
 
 use std::time::Instant;
 
-use futures_channel::oneshot;
-
 use super::units::Key;
-use crate::usage::{Amounts, Budget, BudgetExceeded, Budgets, hold::Hold};
-
-pub(in crate::usage) enum Answer {
-    Granted(Hold),
-    Refused(Box<BudgetExceeded>),
-    Down,
-}
+use crate::usage::{Amounts, Budget, Budgets, reservation::Caller};
 
 pub(super) struct Ask {
     pub(super) budgets: Budgets,
@@ -19,7 +11,8 @@ pub(super) struct Ask {
     pub(super) wanted: Amounts,
     may_wait: bool,
     pub(super) arrived: Instant,
-    pub(super) sender: oneshot::Sender<Answer>,
+    pub(super) caller: Caller,
+    pub(super) has_queued: bool,
 }
 
 /// One of the call's budgets.
@@ -30,13 +23,13 @@ pub(super) struct Part {
 }
 
 impl Ask {
-    pub(super) fn new(budgets: Budgets, wanted: Amounts, may_wait: bool) -> (Self, oneshot::Receiver<Answer>) {
+    pub(super) fn new(budgets: Budgets, wanted: Amounts, may_wait: bool, caller: Caller) -> Self {
         let part = |budget: &Budget| {
             let books = budget.lock();
             Part { key: books.key(), budget: budget.clone(), hold: books.for_store(wanted) }
         };
-        let (parts, (sender, receiver)) = (budgets.iter().map(part).collect(), oneshot::channel());
-        (Self { budgets, parts, wanted, may_wait, arrived: Instant::now(), sender }, receiver)
+        let parts = budgets.iter().map(part).collect();
+        Self { budgets, parts, wanted, may_wait, arrived: Instant::now(), caller, has_queued: false }
     }
 
     pub(super) fn has_time_for(&self, part: usize) -> bool {

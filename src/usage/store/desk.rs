@@ -6,19 +6,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_channel::oneshot;
-
 use super::{
     StoreError,
-    ask::{Answer, Ask},
+    ask::Ask,
     journal::Journal,
     protocol::{Balance, Change},
     units::Key,
 };
-use crate::usage::{Amounts, Budget, period::now_ms, threshold::Alert};
+use crate::usage::{
+    Amounts, Budget,
+    period::now_ms,
+    reservation::{Answer, Caller, Notice},
+    threshold::Alert,
+};
 
 /// A store charges the holds of a process that has been silent for three times this long.
 const RENEWAL: Duration = Duration::from_secs(5);
+/// A store keeps the place of a waiting call for a second, so the call asks again sooner than that.
+const LONGEST_SILENCE: Duration = Duration::from_millis(500);
+const TIME_TO_COLLECT: Duration = Duration::from_millis(300);
 /// In an outage, no more handles of one budget than this wait to be read back.
 const MAX_READERS: usize = 1_024;
 
@@ -41,8 +47,12 @@ pub(super) struct Desk {
     /// What the store's clock showed, and when.
     pub(super) clock: Option<(i64, Instant)>,
     /// What is to be done once the desk is unlocked, since it drops holds and runs hooks.
-    pub(super) answers: Vec<(oneshot::Sender<Answer>, Answer)>,
+    pub(super) notices: Vec<(Caller, Notice)>,
     pub(super) alerts: Vec<Alert>,
+    /// The calls that were granted their holds after a wait, and when.
+    pub(super) granted: Vec<(Caller, Instant)>,
+    /// When the store was last down.
+    pub(super) failed_at: Option<Instant>,
     queued: u64,
 }
 
@@ -59,13 +69,15 @@ pub(super) struct Line {
     pub(super) balance: Option<(Balance, i64)>,
     pub(super) is_due: bool,
     pub(super) renewed: Instant,
+    /// When a call last joined an empty queue, or left the queue.
+    pub(super) moved: Instant,
 }
 
 impl Desk {
     pub(super) fn line(&mut self, key: &Key) -> &mut Line {
         self.lines.entry(Arc::clone(&key.text)).or_insert_with(|| {
-            let (held, changes, readers, queue, balance, is_due) = Default::default();
-            Line { key: key.clone(), held, changes, readers, queue, balance, is_due, renewed: Instant::now() }
+            let ((held, changes, readers, queue, balance, is_due), now) = (Default::default(), Instant::now());
+            Line { key: key.clone(), held, changes, readers, queue, balance, is_due, renewed: now, moved: now }
         })
     }
 
@@ -121,38 +133,52 @@ impl Desk {
     pub(super) fn tick(&mut self) {
         let (mut due, mut late) = (Vec::new(), Vec::new());
         for line in self.lines.values_mut().filter(|line| !line.queue.is_empty() || line.renewed.elapsed() > RENEWAL) {
-            due.push(line.key.clone());
-            line.queue.retain(|_, (ask, _)| !ask.sender.is_canceled());
+            let length = line.queue.len();
+            line.queue.retain(|_, (ask, _)| !ask.caller.is_gone());
             let places = line.queue.iter().filter(|(_, (ask, part))| !ask.has_time_for(*part)).map(|(&place, _)| place);
             late.extend(Vec::from_iter(places).iter().filter_map(|place| line.queue.remove(place)));
+            // The longer a queue has stood still, the less often it asks.
+            let has_moved = line.queue.len() < length;
+            if has_moved || line.renewed.elapsed() >= LONGEST_SILENCE.min(line.moved.elapsed() / 4) {
+                due.push(line.key.clone());
+            }
         }
-        late.into_iter().for_each(|(ask, part)| self.turn_away(ask, part));
+        let lapsed = self.granted.extract_if(.., |(_, at)| at.elapsed() > TIME_TO_COLLECT);
+        self.notices.extend(lapsed.map(|(caller, _)| (caller, Notice::Lapsed)));
+        late.into_iter().for_each(|(ask, part)| _ = self.turn_away(ask, part));
         due.iter().for_each(|key| self.make_due(key));
     }
 
     /// Lets a call wait in the queue of the budget that has no room, or refuses it.
-    pub(super) fn turn_away(&mut self, ask: Ask, part: usize) {
+    /// Returns whether it waits.
+    pub(super) fn turn_away(&mut self, mut ask: Ask, part: usize) -> bool {
         for part in &ask.parts {
             let balance = self.lines.get(&part.key.text).and_then(|line| line.balance.as_ref());
             balance.inspect(|(balance, now)| part.budget.lock().load(balance, *now));
         }
         match ask.budgets.explain(ask.wanted, &ask.parts[part].budget) {
             Some((refusal, can_wait)) if !can_wait || !ask.has_time_for(part) => {
-                self.answers.push((ask.sender, Answer::Refused(refusal.into())));
+                self.notices.push((ask.caller, Notice::Answer(Answer::Refused(refusal))));
+                false
             }
             _ => {
                 let (key, place) = (ask.parts[part].key.clone(), (ask.arrived, self.queued));
                 self.queued += 1;
-                self.line(&key).queue.insert(place, (ask, part));
+                let is_new = !std::mem::replace(&mut ask.has_queued, true);
+                self.notices.extend(is_new.then(|| (ask.caller.clone(), Notice::Queued)));
+                let line = self.line(&key);
+                (is_new && line.queue.is_empty()).then(|| line.moved = Instant::now());
+                line.queue.insert(place, (ask, part));
+                true
             }
         }
     }
 
     /// No call waits for a store that is down.
     pub(super) fn fail(&mut self, error: StoreError) {
-        self.trouble = Some(error);
+        (self.trouble, self.failed_at) = (Some(error), Some(Instant::now()));
         let waiting = self.lines.values_mut().flat_map(|line| std::mem::take(&mut line.queue).into_values());
         let asks = waiting.map(|(ask, _)| ask).chain(self.fresh.drain(..));
-        self.answers.extend(asks.map(|ask| (ask.sender, Answer::Down)));
+        self.notices.extend(asks.map(|ask| (ask.caller, Notice::Answer(Answer::AskAgain))));
     }
 }

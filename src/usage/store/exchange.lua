@@ -94,7 +94,7 @@ local function open(key, presence)
       fields[field] = nil
     elseif kind == 'lapsed' and now - entry[5] > WEEK then
       fields[field] = nil
-    elseif kind == 'process' and field ~= own_field and now - entry[5] > LEASE then
+    elseif kind == 'process' and field ~= own_field and min(now, given(request.judged_at) or 0) - entry[5] > LEASE then
       charge_hold(fields, entry, 1)
       use_rate(book, entry[2], entry[3])
       fields[field], fields['lapsed:' .. process] = nil, text
@@ -156,10 +156,11 @@ local function has_room(book, want, arrived)
     fields.rate_tokens, fields.rate_calls = tokens or rawget(fields, 'rate_tokens'), calls or rawget(fields, 'rate_calls')
   end
   local function lacks(rate, owed, index) return rate and (rate == 0 or owed + (taken[index] + min(wanted[index], rate) - rate) * MINUTE > 0) end
-  if dollars and wanted[1] > 0 and fields.nanodollars + fields.estimated_nanodollars + taken[1] >= dollars then return false end
+  local function spent(figure) return fields[figure] + (want.counts_estimates and fields['estimated_' .. figure] or 0) end
+  if dollars and not want.is_free and spent('nanodollars') + taken[1] >= dollars then return false end
   if in_flight and taken[4] >= in_flight then return false end
   if book.is_rate then return not (lacks(tokens, fields.owed_tokens, 2) or lacks(calls, fields.owed_calls, 3)) end
-  return not (tokens and fields.tokens + fields.estimated_tokens + taken[2] >= tokens or calls and fields.calls + book.held[3] >= calls)
+  return not (tokens and spent('tokens') + taken[2] >= tokens or calls and fields.calls + book.held[3] >= calls)
 end
 
 local function admit(books, call)
@@ -212,6 +213,12 @@ local function close(book)
 end
 
 if request.number <= last or request.acknowledged > last then return respond(last, '', '') end
+-- A user who may not run one of the commands finds out in the first request, and before anything has changed.
+if last == 0 then
+  for _, words in ipairs({ { 'HGETALL' }, { 'PERSIST' }, { 'PEXPIREAT', 1 }, { 'HDEL', 'a' }, { 'HSET', 'a', 1 }, { 'HDEL', 'a' } }) do
+    redis.call(words[1], KEYS[1], unpack(words, 2))
+  end
+end
 local books, blocked_by, balances = {}, {}, {}
 for index, presence in ipairs(request.budgets) do
   books[index] = open(KEYS[index + 1], presence)

@@ -18,14 +18,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_channel::oneshot;
-
-pub(super) use self::ask::Answer;
 pub use self::protocol::{Backend, Balance, Call, Change, Entry, Figures, Presence, Request, Response, Sums, Want};
 #[cfg(feature = "redis")]
 pub use self::redis::Redis;
 use self::{ask::Ask, worker::Worker};
-use super::{Amounts, Budget, Budgets};
+use super::{Amounts, Budget, Budgets, reservation::Caller};
 use crate::unwind::lock;
 
 /// What each process may spend while its store is down.
@@ -155,14 +152,13 @@ impl BudgetStore {
         self.worker.read(|desk| Some((desk.trouble.clone()?, desk.allowance.clone())))
     }
 
-    /// Asks for a hold in all of `budgets`. Dropping the receiver gives up the call's place, or its hold.
-    pub(super) fn ask(&self, budgets: Budgets, wanted: Amounts, may_wait: bool) -> oneshot::Receiver<Answer> {
-        let (ask, receiver) = Ask::new(budgets, wanted, may_wait);
+    /// Asks for a hold in all of `budgets`.
+    pub(super) fn ask(&self, budgets: Budgets, wanted: Amounts, may_wait: bool, caller: Caller) {
+        let ask = Ask::new(budgets, wanted, may_wait, caller);
         self.worker.change(|desk| {
             desk.fresh.push_back(ask);
             desk.trouble.clone().into_iter().for_each(|error| desk.fail(error));
         });
-        receiver
     }
 
     /// Notes a change in what calls hold, what they have spent, and an estimate that no longer counts.

@@ -29,6 +29,9 @@ pub struct Request {
     pub number: u64,
     /// The last request that the store said it had applied. A store that has not applied it ignores this one.
     pub acknowledged: u64,
+    /// When the request was sent, which is when to judge whether another process has been silent for too long. It is
+    /// `None` just after an outage, in which the others could not renew their holds.
+    pub judged_at: Option<i64>,
     /// The budgets that the changes and the calls refer to, by their index here.
     pub budgets: Vec<Presence>,
     /// To be applied first, in order.
@@ -110,6 +113,10 @@ pub struct Want {
     pub limits: Figures,
     /// The most calls that may be in flight.
     pub max_calls_in_flight: Option<i64>,
+    /// Whether the model's price is zero, so that no limit on dollars applies.
+    pub is_free: bool,
+    /// Whether estimates count towards the limits.
+    pub counts_estimates: bool,
 }
 
 /// The store's answer.

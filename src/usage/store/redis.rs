@@ -1,8 +1,10 @@
 //! Redis and Valkey as a backend.
 
-use std::error::Error;
+use std::{error::Error, sync::Arc};
 
-use redis::{Client, ConnectionInfo, ConnectionLike, RedisResult, Script, cluster::ClusterClient};
+use redis::{
+    Client, ConnectionAddr, ConnectionInfo, ConnectionLike, RedisResult, Script, Value, cluster::ClusterClient,
+};
 
 use super::{Backend, Request, Response, StoreError, worker::TIMEOUT};
 
@@ -15,8 +17,10 @@ const VERSION: &str = "v1";
 pub struct Redis {
     client: Client,
     prefix: String,
-    script: Script,
+    script: Arc<Script>,
     connection: Option<Connection>,
+    /// The nodes of a cluster, any of which will do if the URL's is down.
+    nodes: Vec<ConnectionInfo>,
 }
 
 crate::model::opaque_debug!(Redis);
@@ -45,8 +49,8 @@ impl Redis {
         // rustls panics if an application has turned on two providers and chosen neither.
         #[cfg(feature = "redis-tls")]
         is_tls.then(|| rustls::crypto::aws_lc_rs::default_provider().install_default());
-        let script = Script::new(include_str!("exchange.lua"));
-        Ok(Self { client, prefix: String::new(), script, connection: None }.namespace("tower-genai"))
+        let script = Script::new(include_str!("exchange.lua")).into();
+        Ok(Self { client, prefix: String::new(), script, connection: None, nodes: Vec::new() }.namespace("tower-genai"))
     }
 
     /// Keeps these budgets apart from those of other applications. The default is `tower-genai`.
@@ -57,17 +61,34 @@ impl Redis {
         Self { prefix: format!("{{{}/{VERSION}}}:", namespace.as_ref().replace(['{', '}'], "_")), ..self }
     }
 
-    fn connect(&self) -> RedisResult<Connection> {
-        let mut server = self.client.get_connection_with_timeout(TIMEOUT)?;
-        server.set_read_timeout(Some(TIMEOUT))?;
-        server.set_write_timeout(Some(TIMEOUT))?;
-        // A server that is no cluster, or a user who may not ask, gives an error.
-        if redis::cmd("CLUSTER").arg("SLOTS").exec(&mut server).is_err() && server.is_open() {
-            return Ok(Box::new(server));
+    fn connect(&mut self) -> RedisResult<Connection> {
+        let slots = || redis::cmd("CLUSTER").arg("SLOTS").clone();
+        if self.nodes.is_empty() {
+            let mut server = self.client.get_connection_with_timeout(TIMEOUT)?;
+            server.set_read_timeout(Some(TIMEOUT))?;
+            server.set_write_timeout(Some(TIMEOUT))?;
+            // A server that is no cluster, or a user who may not ask, gives an error.
+            if slots().exec(&mut server).is_err() && server.is_open() {
+                return Ok(Box::new(server));
+            }
         }
-        let nodes = [ConnectionInfo::clone(self.client.get_connection_info())];
+        let nodes = self.nodes.iter().chain([self.client.get_connection_info()]).cloned();
         let cluster = ClusterClient::builder(nodes).connection_timeout(TIMEOUT).response_timeout(TIMEOUT).retries(2);
-        Ok(Box::new(cluster.max_retry_wait(100).min_retry_wait(10).build()?.get_connection()?))
+        let mut cluster = cluster.max_retry_wait(100).min_retry_wait(10).build()?.get_connection()?;
+        let ranges: Vec<Vec<Value>> = slots().query(&mut cluster)?;
+        self.nodes = ranges.iter().flatten().filter_map(|node| self.node(node)).collect();
+        Ok(Box::new(cluster))
+    }
+
+    /// The settings of the URL, with the host and the port that an entry of `CLUSTER SLOTS` starts with.
+    fn node(&self, entry: &Value) -> Option<ConnectionInfo> {
+        let [Value::BulkString(own_host), Value::Int(own_port), ..] = entry.as_sequence()? else { return None };
+        let mut address = self.client.get_connection_info().addr().clone();
+        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) = &mut address else {
+            return None;
+        };
+        (*host, *port) = (String::from_utf8(own_host.clone()).ok()?, (*own_port).try_into().ok()?);
+        Some(self.client.get_connection_info().clone().set_addr(address))
     }
 }
 
@@ -77,13 +98,14 @@ impl Backend for Redis {
     }
 
     fn exchange(&mut self, request: &Request) -> Result<Response, Box<dyn Error + Send + Sync>> {
-        let mut call = self.script.key(format!("{}process:{}", self.prefix, request.process));
+        let script = Arc::clone(&self.script);
+        let mut call = script.key(format!("{}process:{}", self.prefix, request.process));
         request.budgets.iter().for_each(|budget| _ = call.key(format!("{}budget:{}", self.prefix, budget.key)));
         call.arg(serde_json::to_vec(request)?);
         // A server may have closed an idle connection. A request is safe to repeat, so it gets a new one at once.
         let attempt = |mut connection: Connection| call.invoke::<Vec<u8>>(&mut *connection).map(|it| (it, connection));
         let result = match self.connection.take().map(attempt) {
-            Some(Err(error)) if !error.is_timeout() => self.connect().and_then(attempt),
+            Some(Err(error)) if error.is_io_error() && !error.is_timeout() => self.connect().and_then(attempt),
             Some(result) => result,
             None => self.connect().and_then(attempt),
         };

@@ -1,18 +1,29 @@
 //! One request to the store: what it takes from the desk, and what its response does there.
 
-use std::{collections::HashMap, mem::take, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    mem::take,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
-    ask::{Answer, Ask, Part},
+    ask::{Ask, Part},
     desk::Desk,
     journal::Record,
     protocol::{Balance, Call, Change, Entry, Presence, Request, Response, Want},
     units::Key,
 };
-use crate::usage::{Amounts, Budget, hold::Hold};
+use crate::usage::{
+    Amounts, Budget,
+    hold::Hold,
+    reservation::{Answer, Notice},
+};
 
 /// The most budgets that are due, and the most new calls, in one request. It keeps other clients from waiting long.
 const MAX_BATCH: usize = 128;
+/// How long other processes get to renew their holds after an outage.
+const GRACE: Duration = Duration::from_secs(10);
 /// How many of a budget's waiting calls ask at once.
 const HEADS: usize = 8;
 
@@ -35,7 +46,8 @@ impl Round {
     pub(super) fn start(desk: &mut Desk) -> (Self, Request) {
         desk.number += 1;
         let (process, number, acknowledged) = (Arc::clone(&desk.process), desk.number, desk.journal.acknowledged);
-        let mut request = Request { process, number, acknowledged, ..Request::default() };
+        let judged_at = desk.failed_at.is_none_or(|at| at.elapsed() > GRACE).then(|| desk.time(Instant::now()));
+        let mut request = Request { process, number, acknowledged, judged_at, ..Request::default() };
         // Requests to a store that is down take nothing new, so that they stay small however long it is away.
         let due = if desk.trouble.is_some() { 0 } else { desk.due.len().min(MAX_BATCH) };
         let (asks, lines, indices) = Default::default();
@@ -44,7 +56,7 @@ impl Round {
             let has_queue = |part: &Part| desk.lines.get(&part.key.text).is_some_and(|line| !line.queue.is_empty());
             let is_limited = |part: &Part| part.budget.lock().obstacle(ask.wanted, Amounts::default(), true).is_some();
             match ask.parts.iter().position(|part| has_queue(part) && is_limited(part)) {
-                Some(part) if ask.has_time_for(part) => desk.turn_away(ask, part),
+                Some(part) if ask.has_time_for(part) => _ = desk.turn_away(ask, part),
                 _ => round.asks.push(ask),
             }
         }
@@ -55,13 +67,14 @@ impl Round {
             round.asks.extend((0..HEADS).map_while(|_| line.queue.pop_first()).map(|(_, (ask, _))| ask));
         }
         let mut asks = take(&mut round.asks);
-        asks.retain(|ask| !ask.sender.is_canceled());
+        asks.retain(|ask| !ask.caller.is_gone());
         asks.sort_by_key(|ask| ask.arrived);
         for ask in &asks {
             let want = |Part { key, budget, hold }: &Part| {
                 let (index, books) = (round.include(key, desk, &mut request), budget.lock());
-                let (limits, max_calls_in_flight) = (books.own_limits.into(), books.stored_calls_in_flight());
-                Want { budget: index, hold: (*hold).into(), limits, max_calls_in_flight }
+                let (limits, max_calls_in_flight) = (books.rules.limits.into(), books.stored_calls_in_flight());
+                let (is_free, counts_estimates) = (ask.wanted.is_free(), !books.rules.allows_unpriced);
+                Want { budget: index, hold: (*hold).into(), limits, max_calls_in_flight, is_free, counts_estimates }
             };
             let wants = ask.parts.iter().map(want).collect();
             request.calls.push(Call { arrived: desk.time(ask.arrived), wants });
@@ -115,16 +128,17 @@ impl Round {
             desk.line(&line.key).balance = Some((balance, now));
         }
         for (ask, blocked_by) in take(&mut self.asks).into_iter().zip(blocked_by) {
-            let (keys, answers) = (Vec::from_iter(ask.parts.iter().map(|part| part.key.clone())), desk.answers.len());
+            let keys = Vec::from_iter(ask.parts.iter().map(|part| part.key.clone()));
+            let mut waits = false;
             match blocked_by.filter(|&part| part < ask.parts.len()) {
-                Some(part) => desk.turn_away(ask, part),
+                Some(part) => waits = desk.turn_away(ask, part),
                 None => grant(ask, desk),
             }
             // The next in line asks at once, and other processes stop leaving room for this call.
-            let has_left = desk.answers.len() > answers;
-            keys.iter()
-                .filter(|key| has_left && self.lines[self.indices[&key.text]].has_queue)
-                .for_each(|key| desk.make_due(key));
+            for key in keys.iter().filter(|key| !waits && self.lines[self.indices[&key.text]].has_queue) {
+                desk.line(key).moved = Instant::now();
+                desk.make_due(key);
+            }
         }
         for Included { key, .. } in &self.lines {
             let line = desk.line(key);
@@ -151,13 +165,14 @@ impl Round {
     }
 }
 
-fn grant(Ask { budgets, parts, wanted, sender, .. }: Ask, desk: &mut Desk) {
+fn grant(Ask { budgets, parts, wanted, caller, has_queued, .. }: Ask, desk: &mut Desk) {
     for Part { key, budget, hold } in &parts {
         let line = desk.line(key);
         line.held = line.held + *hold;
         line.balance.as_ref().inspect(|(balance, now)| budget.lock().load(balance, *now));
     }
-    desk.answers.push((sender, Answer::Granted(Hold { budgets, amounts: wanted })));
+    desk.granted.extend(has_queued.then(|| (caller.clone(), Instant::now())));
+    desk.notices.push((caller, Notice::Answer(Answer::Granted(Hold { budgets, amounts: wanted }))));
 }
 
 /// The store has seen each claim by now, since a budget's changes go with every word on it while it is up.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::protocol::{Balance, Figures, Sums};
 use crate::usage::{
     Amounts,
-    books::{Books, Clock, Measures},
+    books::{Books, Clock},
     period::{Calendar, now_ms},
+    rules::Measures,
     totals::to_count,
 };
 
@@ -74,7 +75,7 @@ impl Books {
 
     /// A store counts all that it is given, so it is given no estimate that this budget leaves out.
     pub(super) fn for_store(&self, amounts: Amounts) -> Amounts {
-        if self.allows_unpriced {
+        if self.rules.allows_unpriced {
             Amounts { estimated_picodollars: 0, estimated_tokens: 0, ..amounts }
         } else {
             amounts
@@ -82,7 +83,7 @@ impl Books {
     }
 
     pub(super) fn stored_calls_in_flight(&self) -> Option<i64> {
-        self.max_calls_in_flight.map(small)
+        self.rules.max_calls_in_flight.map(small)
     }
 
     /// Takes on what the store said when its clock showed `now`.

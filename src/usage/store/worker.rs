@@ -19,7 +19,7 @@ use crate::{
 
 /// A store that has not answered for this long is down.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
-/// How often waiting calls ask again.
+/// How often waiting calls are looked at.
 const TICK: Duration = Duration::from_millis(25);
 const IDLE_TICK: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(200);
@@ -78,7 +78,7 @@ impl Worker {
         self.release(state);
     }
 
-    /// `patience` is how long to wait for a store that is down.
+    /// `patience` is how long to wait for a store that is down. With none, it waits for no hook either.
     pub(super) fn flush(&self, patience: Duration) -> impl Future<Output = Result<(), StoreError>> + use<> {
         let ((done, flushed), mut state) = (oneshot::channel(), lock(&self.state));
         let (after, reported) = (state.desk.number, state.desk.reported + state.desk.due.len());
@@ -98,7 +98,11 @@ impl Worker {
         let is_quiet = desk.claims.is_empty() && hooks.is_empty();
         let outcome = |flush: &Flush| match &desk.trouble {
             Some(error) if flush.started.elapsed() >= flush.patience => Some(Err(error.clone())),
-            _ if flush.is_applied(desk) && (is_quiet || flush.started.elapsed() >= LONGEST_FLUSH) => Some(Ok(())),
+            _ if flush.is_applied(desk)
+                && (is_quiet || flush.patience.is_zero() || flush.started.elapsed() >= LONGEST_FLUSH) =>
+            {
+                Some(Ok(()))
+            }
             _ => None,
         };
         let mut ended = Vec::new();
@@ -108,16 +112,16 @@ impl Worker {
                 None => flushes.push(flush),
             }
         }
-        let (answers, wakes) = (take(&mut desk.answers), state.is_asleep && state.has_work());
+        let (notices, wakes) = (take(&mut desk.notices), state.is_asleep && state.has_work());
         state.is_asleep &= !wakes;
         drop(state);
         wakes.then(|| self.work.notify_one());
-        answers.into_iter().for_each(|(call, answer)| drop(call.send(answer)));
+        notices.into_iter().for_each(|(caller, notice)| caller.tell(notice));
         ended.into_iter().for_each(|(flush, outcome)| drop(flush.send(outcome)));
     }
 
     fn talk(&self, mut backend: impl Backend) {
-        let mut ignored = 0;
+        let (mut ignored, mut is_allowance_used) = (0, false);
         loop {
             let is_idle = |state: &mut State| {
                 state.is_asleep = !state.has_work() && !self.is_over(state);
@@ -138,7 +142,10 @@ impl Worker {
             match (round.take(), result) {
                 (Some(round), Ok(response)) => {
                     ignored = if round.finish(response, desk) { 0 } else { ignored + 1 };
-                    allowance = desk.trouble.take_if(|_| ignored == 0).map(|_| desk.allowance.clone());
+                    // A store may answer an empty request and fail every other, which must not renew the allowance.
+                    let is_well = ignored == 0 && desk.trouble.is_none() && !request.budgets.is_empty();
+                    allowance = (is_well && take(&mut is_allowance_used)).then(|| desk.allowance.clone());
+                    is_allowance_used |= desk.trouble.take_if(|_| ignored == 0).is_some();
                     (ignored > MAX_IGNORED).then(|| desk.fail(self.error("it applies no request")));
                 }
                 (round, Err(error)) => {
