@@ -45,6 +45,9 @@ fn billed(provider: &str, end: [&str; 3]) -> Option<Operation> {
     Some(match (provider, end) {
         (_, ["threads", _, "runs"] | [_, "threads", "runs"] | ["runs", _, "submit_tool_outputs"]) if is_openai => Chat,
         (_, [_, "realtime", "calls"] | ["calls", _, "accept"]) if is_openai => Chat,
+        (_, [_, "agents" | "live", "sessions"] | ["sessions", _, "events" | "accept" | "fork"]) if is_openai => Chat,
+        ("anthropic", ["sessions", _, "events"]) => Chat,
+        ("cohere", [_, "v2", "parse"]) => Ocr,
         (_, ["videos", _, "remix"] | [_, "videos", "edits" | "extensions"] | ["video", "generations", "jobs"])
             if is_openai =>
         {
@@ -89,6 +92,7 @@ fn bedrock<'a>(path: &'a str, last: &str) -> Option<(Operation, Option<&'a str>)
         "async-invoke" => GenerateVideo,
         "retrieveAndGenerate" | "retrieveAndGenerateStream" => Chat,
         "text" if path.contains("/agentAliases/") => Chat,
+        "invoke" if path.ends_with("/guardrail-checks/invoke") => Decide,
         "apply" if path.contains("/guardrail/") => Decide,
         _ => return None,
     };
