@@ -31,6 +31,8 @@ pub(in crate::wire) static CONVERSE: Codec = Codec {
     ..Codec::BASE
 };
 
+pub(in crate::wire) static GPT_STREAM: Codec = Codec { settle: count_cache_once, ..CONVERSE };
+
 const TOOL_USE: Shape = Shape::Fields(&[("toolUse", Shape::FLAT)]);
 /// Nova's web search. It has a fee, and the reply has no count of what is billed.
 const GROUNDING: &str = "nova_grounding";
@@ -132,6 +134,15 @@ pub(super) fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         }
         _ => {}
     }
+}
+
+/// In a stream of an OpenAI model, Bedrock's input count already holds the cache, unless it is too small to.
+pub(super) fn count_cache_once(reply: &mut Reply) {
+    let usage = &mut reply.response.usage;
+    let cached = usage.cache_read_tokens.unwrap_or(0) + usage.cache_write_tokens.unwrap_or(0);
+    let as_stated = usage.input_tokens.and_then(|sum| sum.checked_sub(cached));
+    usage.input_tokens =
+        as_stated.filter(|&input| reply.tally.cache_is_apart && input >= cached).or(usage.input_tokens);
 }
 
 fn read_metadata(metadata: Value<'_>, reply: &mut Reply) {

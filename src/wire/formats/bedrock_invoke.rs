@@ -47,6 +47,8 @@ pub(in crate::wire) static INVOKE: Codec = Codec {
     ..Codec::BASE
 };
 
+pub(in crate::wire) static GPT_STREAM: Codec = Codec { settle: bedrock_converse::count_cache_once, ..INVOKE };
+
 /// Bedrock adds this member to a stream's last event.
 const METRICS: &str = "amazon-bedrock-invocationMetrics";
 

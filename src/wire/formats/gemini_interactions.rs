@@ -158,7 +158,9 @@ pub(super) fn read_usage(counts: Value<'_>, reply: &mut Reply) {
 
 fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     let (interaction, slot) = (event.get("interaction"), event.get("index").count());
+    // Any event can have the usage so far. A step's own share, in `step_usage`, is part of that.
     read_usage(event.get("metadata").any(["usage", "total_usage"]), reply);
+    read_usage(event.get("usage"), reply);
     match Some(event.any(["event_type", "type"]).bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
         b"step.start" => match event.get("step") {
             call if call.get("type").bytes() == b"function_call" => read_delta(slot, call, reply),
@@ -170,12 +172,20 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
             _ => {}
         },
         b"step.delta" | b"content.delta" => read_delta(slot, event.get("delta"), reply),
-        b"interaction.completed" | b"interaction.complete" | b"interaction.failed" | b"interaction.cancelled" => {
+        end @ (b"interaction.completed"
+        | b"interaction.complete"
+        | b"interaction.failed"
+        | b"interaction.cancelled") => {
+            // This event need have no interaction, and so no status.
+            if end == b"interaction.cancelled" {
+                reply.finish_with(0, FinishReason::new("cancelled"));
+            }
             read_reply(interaction, reply);
             reply.is_complete = true;
         }
         _ => {
             identify(interaction, reply);
+            read_usage(interaction.get("usage"), reply);
             reply.identify(event.get("interaction_id"), event.missing());
         }
     }

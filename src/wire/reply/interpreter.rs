@@ -326,7 +326,7 @@ impl Interpreter {
         let reply = &mut self.reply;
         if let Dialect::BuiltIn(codec) = self.dialect {
             reply.close_choices();
-            reply.response.usage = reply.tally.settle(reply.response.usage);
+            reply.settle_usage();
             (codec.settle)(reply);
             if !self.is_inference {
                 reply.response.usage.output_tokens = None;

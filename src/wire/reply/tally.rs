@@ -1,6 +1,9 @@
 use super::Reply;
 use crate::{model::Usage, wire::json::Value};
 
+/// The families whose makers count reasoning apart. Gateways may pass it on in neither the output nor the total.
+const REASON_APART: [&str; 2] = ["gemini", "grok"];
+
 /// What a provider leaves out of its two totals. Until the end, the response's `usage` has the counts as it gives them.
 ///
 /// Counts in a stream are running totals, and an event need not repeat them all. So each is kept by itself, and they
@@ -40,6 +43,20 @@ impl Reply {
     pub(in crate::wire) fn is_placeholder(&self, counts: &[Value<'_>]) -> bool {
         self.response.usage.input_tokens.is_some_and(|known| known > 0)
             && counts.iter().all(|count| count.count().unwrap_or(0) == 0)
+    }
+
+    /// Adds up the reply's own counts.
+    #[inline]
+    pub(super) fn settle_usage(&mut self) {
+        let (mut usage, model) = (self.tally.settle(self.response.usage), self.response.model.as_deref());
+        // With other models, reasoning that exceeds the output is a host's recount of tokens that the output holds.
+        if let Some(reasoning) =
+            usage.reasoning_tokens.filter(|&it| usage.output_tokens.is_some_and(|output| it > output))
+            && model.is_some_and(|model| REASON_APART.iter().any(|family| model.contains(family)))
+        {
+            add(&mut usage.output_tokens, reasoning);
+        }
+        self.response.usage = usage;
     }
 }
 
