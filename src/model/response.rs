@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use super::{Charge, Document, Message, OutputSize, Text, Units, Usage, setters};
+use super::{Charge, Document, Message, Text, Units, Usage, setters};
 
 /// The name that Azure's router answers under, whatever its deployment is called.
 const AZURE_ROUTER: &str = "model-router";
@@ -83,12 +83,13 @@ impl ModelResponse {
         }
     }
 
-    /// Some gateways fill a `usage` that they do not know with zeros. No real output is made from no input, but a
-    /// guardrail that blocks a prompt answers in the model's place.
-    pub(crate) fn forget_zeros_beside(&mut self, output: OutputSize) {
+    /// For a reply that has output. Some servers fill a `usage` that they do not know with zeros. No real output is
+    /// made from no input, but a guardrail that blocks a prompt answers in the model's place.
+    pub(crate) fn forget_zeros(&mut self) {
         let is_zero = self.usage.input_tokens.unwrap_or(0) == 0 && self.usage.output_tokens.unwrap_or(0) == 0;
         let is_blocked = || self.finish_reasons.contains(&FinishReason::CONTENT_FILTER);
-        if is_zero && output.chunks + output.bytes > 0 && !self.waived && !is_blocked() {
+        if is_zero && !self.waived && !is_blocked() {
+            self.cost_usd.take_if(|cost| *cost == 0.0 && self.usage.is_reported());
             (self.usage, self.breakdown) = Default::default();
         }
     }

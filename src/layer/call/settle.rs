@@ -7,7 +7,8 @@ use opentelemetry::trace::{SpanContext, TraceContextExt};
 use super::Call;
 use crate::{
     model::{
-        CallEnding, CallFacts, CallKind, Failure, FinishReason, ModelResponse, Outcome, UsageOwner, plausible::is_word,
+        CallEnding, CallFacts, CallKind, Failure, FinishReason, ModelResponse, Outcome, OutputSize, UsageOwner,
+        plausible::is_word,
     },
     span::OpenSpan,
     usage::{
@@ -48,7 +49,9 @@ impl Call {
             ending.gap = Some(Gap::Malformed.as_str());
         }
         response.settle_model(facts.request.model.as_deref());
-        ending.output.filter(|_| !facts.is_described()).inspect(|&output| response.forget_zeros_beside(output));
+        if !facts.is_described() && ending.output.is_some_and(|output| output != OutputSize::default()) {
+            response.forget_zeros();
+        }
 
         let has_bill = response.has_bill();
         let has_succeeded = matches!(outcome, Outcome::Success) && ending.error_status.is_none();

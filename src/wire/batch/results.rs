@@ -142,8 +142,10 @@ impl Results<'_> {
             // Gemini's batches have a name of their own for this count.
             response.usage.input_tokens = response.usage.input_tokens.or(reply.get("tokenCount").count());
         }
-        if response.error.is_some() && !response.has_bill() {
-            return;
+        match response.error {
+            Some(_) if !response.has_bill() => return,
+            Some(_) => {}
+            None => response.forget_zeros(),
         }
         response.batched = true;
         response.model = response.model.take().or_else(|| self.state.model.clone().map(Into::into));

@@ -10,7 +10,7 @@ use crate::{
     wire::{
         framing::Sieve,
         json::{Shape, Value},
-        reply::{Channel, Reply},
+        reply::{Channel, Reply, update},
     },
 };
 
@@ -109,14 +109,17 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     let metrics = event.get(METRICS);
     reply.is_complete = metrics.exists();
     reply.is_finished |= metrics.exists();
-    // The model's own counts win where the two differ.
-    if reply.response.usage.input_tokens.is_none() && metrics.exists() {
+    // The model's own counts win where the two differ, unless they are zeros.
+    let usage = &mut reply.response.usage;
+    if metrics.exists() && usage.input_tokens.unwrap_or(0) == 0 {
         reply.tally.cache_is_apart = true;
-        reply.response.usage.input_tokens = metrics.get("inputTokenCount").count();
-        reply.response.usage.cache_read_tokens = metrics.get("cacheReadInputTokenCount").count();
-        reply.response.usage.cache_write_tokens = metrics.get("cacheWriteInputTokenCount").count();
+        update(&mut usage.input_tokens, metrics.get("inputTokenCount"));
+        update(&mut usage.cache_read_tokens, metrics.get("cacheReadInputTokenCount"));
+        update(&mut usage.cache_write_tokens, metrics.get("cacheWriteInputTokenCount"));
     }
-    reply.response.usage.output_tokens = reply.response.usage.output_tokens.or(metrics.get("outputTokenCount").count());
+    if usage.output_tokens.unwrap_or(0) == 0 {
+        update(&mut usage.output_tokens, metrics.get("outputTokenCount"));
+    }
 }
 
 fn read_choices(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {

@@ -119,6 +119,7 @@ fn read_step(step: Value<'_>, reply: &mut Reply) {
         b"google_maps_call" => reply.response.has_unmeasured_charge = true,
         _ => {}
     }
+    reply.has_whole_output = true;
     reply.parts(0, step, gemini_steps::read);
 }
 

@@ -139,6 +139,8 @@ fn read_usage(usage: Value<'_>, reply: &mut Reply) {
 fn read_end(response: Value<'_>, reply: &mut Reply) {
     if response.get("output").first().exists() {
         reply.clear_content();
+        // A response that is cancelled at once lists an item that it never began.
+        reply.has_whole_output = response.get("status").bytes() != b"cancelled";
     }
     for item in response.get("output").items() {
         if item.get("type").bytes() == b"function_call" {

@@ -157,6 +157,7 @@ fn read_finished_item(item: Value<'_>, reply: &mut Reply) {
         reply.calls_tool(0);
     }
     openai_tools::count(item, reply);
+    reply.has_whole_output = true;
     reply.response.compacted |= item.get("type").bytes() == b"compaction";
     reply.parts(0, item, read_item);
 }

@@ -338,6 +338,9 @@ impl Interpreter {
         if let Some(side_bill) = &mut reply.side_bill {
             side_bill.settle(&mut reply.response);
         }
+        if reply.has_whole_output {
+            reply.response.forget_zeros();
+        }
         &mut reply.response
     }
 }

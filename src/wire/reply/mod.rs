@@ -40,6 +40,8 @@ pub(super) struct Reply {
     pub(super) has_output: bool,
     /// The bytes of that output.
     output_bytes: usize,
+    /// Set by a finished item of output, which no delta need have announced.
+    pub(super) has_whole_output: bool,
     /// Set once the model has stopped, though usage may follow.
     pub(super) is_finished: bool,
     /// Set by an event that has the final usage and no output, on which a stream may end with no finish reason.

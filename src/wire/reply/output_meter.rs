@@ -1,6 +1,6 @@
 //! Measuring a reply's output, so that it can be estimated if its usage never comes.
 
-use crate::model::OutputSize;
+use crate::model::{OutputSize, plausible::MAX_COUNT};
 
 /// The most text that an event is taken to hold unparsed. A longer one mostly has media, a signature or a repeat.
 const LONGEST_DELTA: usize = 1_000;
@@ -25,8 +25,13 @@ impl OutputMeter {
             self.wrapping = length.saturating_sub(text);
             self.add(text);
         }
-        if let Some(counted) = counted_output.filter(|&counted| counted > 0 && counted != self.counted_output) {
-            (self.size, self.counted_output) = (OutputSize::default(), counted);
+        match counted_output {
+            // A count that goes back to zero no longer covers anything.
+            Some(0) => self.size.chunks += std::mem::take(&mut self.counted_output).min(MAX_COUNT),
+            Some(counted) if counted != self.counted_output => {
+                (self.size, self.counted_output) = (OutputSize::default(), counted);
+            }
+            _ => {}
         }
     }
 
