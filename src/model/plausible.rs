@@ -105,6 +105,7 @@ fn are_possible(usage: &Usage, units: &Units) -> bool {
         usage.cache_read_tokens,
         usage.cache_write_tokens,
         usage.cache_write_1h_tokens,
+        usage.cache_write_12h_tokens,
         usage.reasoning_tokens,
     ];
     let shares = [usage.text, usage.image, usage.audio, usage.video]

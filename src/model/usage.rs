@@ -105,7 +105,7 @@ impl Units {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Charge {
-    /// What the other model did: `advisor`, `declined_attempt`, `image_generation`, or a word of your own.
+    /// What the other model did: `advisor`, `declined_attempt`, `image_generation`, `svg_authoring`, or a word of your own.
     pub kind: Cow<'static, str>,
     /// The other model.
     pub model: Option<Cow<'static, str>>,
@@ -117,6 +117,7 @@ pub struct Charge {
 
 impl Charge {
     pub(crate) const IMAGE_TOOL: &str = "image_generation";
+    pub(crate) const SVG_AUTHOR: &str = "svg_authoring";
 
     /// A charge of this kind, with nothing billed yet.
     pub fn new(kind: impl AsRef<str>) -> Self {

@@ -1,6 +1,6 @@
 //! Anthropic's Messages, also on Vertex AI and Bedrock.
 
-use super::{Codec, anthropic_usage, content, error};
+use super::{Codec, anthropic_usage, content, error, openai_usage};
 use crate::{
     model::{Input, Modality, Part, ToolDefinition},
     wire::{
@@ -21,6 +21,7 @@ pub(in crate::wire) static MESSAGES: Codec = Codec {
         BLOCK,
         CONTENT,
         STOP_DETAILS,
+        openai_usage::COPILOT,
         error::FIELD,
     ])),
     read_reply,
@@ -91,6 +92,7 @@ pub(super) fn read_reply(message: Value<'_>, reply: &mut Reply) {
     reply.finish_reason(0, message.get("stop_reason"));
     anthropic_usage::read(message.get("usage"), reply);
     anthropic_usage::read_ending(message, reply);
+    openai_usage::read_copilot_cost(message, reply);
 }
 
 pub(super) fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
@@ -111,6 +113,7 @@ pub(super) fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         b"message_stop" => reply.is_complete = true,
         _ => {}
     }
+    openai_usage::read_copilot_cost(event, reply);
 }
 
 fn start_block(slot: Option<u64>, block: Value<'_>, reply: &mut Reply) {

@@ -35,10 +35,11 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
     read_event: |_, event, reply| read_reply(event, reply),
     settle: gemini_usage::settle,
     // Vertex AI sends counts at the end. The Gemini API sends them in every event.
+    // One word, `Call"`, serves for `functionCall` and for `toolCall`.
     sieve: Some(&Sieve::new(&[
         "TokenCount",
         "Reason\"",
-        "\"functionCall",
+        "Call\"",
         "\"inlineData",
         "groundingMet",
         error::SUCCESS_WORD,
@@ -50,7 +51,8 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
 
 const CONFIG: (&str, Shape) = ("generationConfig", settings::GEMINI_CONFIG);
 const SNAKE_CONFIG: (&str, Shape) = ("generation_config", settings::GEMINI_CONFIG);
-const CONTENT: Shape = Shape::Fields(&[("parts", Shape::Fields(&[("inlineData", Shape::FLAT)]))]);
+const CONTENT: Shape =
+    Shape::Fields(&[("parts", Shape::Fields(&[("inlineData", Shape::FLAT), gemini_usage::TOOL_CALL]))]);
 const CANDIDATES: (&str, Shape) =
     ("candidates", Shape::Fields(&[("content", CONTENT), gemini_usage::GROUNDING, ("logprobsResult", Shape::Skip)]));
 const USAGE: (&str, Shape) = ("usageMetadata", Shape::All);
@@ -129,6 +131,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
             if source.get("inlineData").get("mimeType").bytes().starts_with(b"image") && !is_thought(source) {
                 reply.side_bill().seen.images += 1;
             }
+            gemini_usage::read_tool_call(source, reply);
             reply.has_output |= source.any(["functionCall", "inlineData", "fileData", "executableCode"]).exists();
             reply.parts(choice, source, |source, parts| parts.extend(part(source)));
             for piece in source.get("functionCall").get("partialArgs").items() {

@@ -112,10 +112,7 @@ fn read_step(step: Value<'_>, reply: &mut Reply) {
         b"image" => reply.side_bill().seen.images += 1,
         b"model_output" => reply.side_bill().seen.images += step.get("content").items().filter(is_image).count() as u64,
         b"function_call" => reply.calls_tool(0),
-        b"google_search_call" => {
-            let mut queries = step.get("arguments").get("queries").items();
-            reply.response.has_unmeasured_charge |= !queries.all(|query| reply.side_bill().search(query.bytes()));
-        }
+        b"google_search_call" => gemini_usage::count_searches(step.get("arguments").get("queries"), reply),
         b"google_maps_call" => reply.response.has_unmeasured_charge = true,
         _ => {}
     }

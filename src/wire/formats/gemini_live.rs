@@ -28,7 +28,7 @@ pub(in crate::wire) static LIVE: Codec = Codec {
     ]),
     read_input: |setup, input| (gemini::GENERATE.read_input)(setup, input),
     reply_shape: &Shape::Fields(&[
-        ("serverContent", Shape::Fields(&[gemini_usage::GROUNDING])),
+        ("serverContent", Shape::Fields(&[gemini_usage::GROUNDING, MODEL_TURN])),
         ("setupComplete", Shape::FLAT),
         ("usageMetadata", Shape::All),
         error::FIELD,
@@ -37,6 +37,8 @@ pub(in crate::wire) static LIVE: Codec = Codec {
     settle,
     ..Codec::BASE
 };
+
+const MODEL_TURN: (&str, Shape) = ("modelTurn", Shape::Fields(&[("parts", Shape::Fields(&[gemini_usage::TOOL_CALL]))]));
 
 /// What a client's message adds to the conversation.
 pub(in crate::wire) fn messages(sent: Value<'_>) -> Vec<Message> {
@@ -67,6 +69,7 @@ fn read_event(_: &[u8], event: Value<'_>, reply: &mut Reply) {
     for part in turn.get("modelTurn").get("parts").items() {
         let is_thought = part.get("thought").bool() == Some(true);
         reply.text(0, if is_thought { Channel::Reasoning } else { Channel::Text }, part.get("text"));
+        gemini_usage::read_tool_call(part, reply);
     }
     reply.text(0, Channel::Text, turn.get("outputTranscription").get("text"));
     for call in event.get("toolCall").get("functionCalls").items() {

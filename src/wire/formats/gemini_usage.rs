@@ -20,6 +20,10 @@ pub(super) const GROUNDING: (&str, Shape) = (
     ]),
 );
 
+/// The member of a part in which the server shows a call to a tool of its own.
+pub(super) const TOOL_CALL: (&str, Shape) =
+    ("toolCall", Shape::Fields(&[("args", Shape::Fields(&[("queries", Shape::FLAT)]))]));
+
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
     let [mut prompt, mut candidates, mut prompt_details, mut tool_details] = [counts.missing(); 4];
     let [mut thoughts, mut tool_use, mut total] = [None; 3];
@@ -97,12 +101,26 @@ pub(super) fn read_grounding(grounding: Value<'_>, reply: &mut Reply) {
     if !grounding.exists() {
         return;
     }
-    let mut queries = grounding.get("webSearchQueries").items().chain(grounding.get("imageSearchQueries").items());
-    let is_counted = queries.all(|query| reply.side_bill().search(query.bytes()));
+    count_searches(grounding.get("webSearchQueries"), reply);
+    count_searches(grounding.get("imageSearchQueries"), reply);
     // Grounding in Maps, or in a search engine of the user's, has a fee of its own.
     let has_other_source = grounding.get("retrievalQueries").first().exists()
         || grounding.get("groundingChunks").items().any(|chunk| chunk.get("maps").exists());
-    reply.response.has_unmeasured_charge |= has_other_source || !is_counted;
+    reply.response.has_unmeasured_charge |= has_other_source;
+}
+
+/// Beside function calling, a search may show only here. Where the grounding repeats a query, it counts once.
+pub(super) fn read_tool_call(part: Value<'_>, reply: &mut Reply) {
+    let call = part.get(TOOL_CALL.0);
+    match call.get("toolType").bytes() {
+        b"GOOGLE_SEARCH_WEB" | b"GOOGLE_SEARCH_IMAGE" => count_searches(call.get("args").get("queries"), reply),
+        b"GOOGLE_MAPS" => reply.response.has_unmeasured_charge = true,
+        _ => {}
+    }
+}
+
+pub(super) fn count_searches(queries: Value<'_>, reply: &mut Reply) {
+    reply.response.has_unmeasured_charge |= !queries.items().all(|query| reply.side_bill().search(query.bytes()));
 }
 
 pub(super) fn settle(reply: &mut Reply) {

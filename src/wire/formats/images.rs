@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, header::CONTENT_TYPE};
 
-use super::{Codec, Replies, content, error, openai_usage};
+use super::{Codec, Replies, content, error, openai_tools, openai_usage};
 use crate::{
     model::{Input, Message, Modality, ModelRequest, Operation, OutputType, Part},
     wire::{
@@ -26,7 +26,13 @@ pub(in crate::wire) static IMAGES: Codec = Codec {
     ]),
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("data", Shape::List), ("images", Shape::List), ("usage", Shape::All), error::FIELD]),
+    reply_shape: &Shape::Fields(&[
+        ("data", Shape::List),
+        ("images", Shape::List),
+        ("usage", Shape::All),
+        openai_tools::SVG_USAGE,
+        error::FIELD,
+    ]),
     read_headers,
     read_reply,
     read_event,
@@ -66,6 +72,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
         add_image(image, reply);
     }
     read_usage(body.get("usage"), reply);
+    openai_tools::bill_svg_author(body, reply);
 }
 
 /// A host that lists failed images too says how many it made.
@@ -97,6 +104,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         reply.response.has_unmeasured_charge |= reply.response.hides_tokens;
         reply.is_finished = true;
         add_image(event, reply);
+        openai_tools::bill_svg_author(event, reply);
     }
     reply.identify(event.missing(), event.get("model"));
     read_usage(usage, reply);

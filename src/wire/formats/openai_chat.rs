@@ -36,6 +36,7 @@ const SHARED: Codec = Codec {
         ("prompt_logprobs", Shape::Skip),
         ("prompt_token_ids", Shape::Skip),
         groq::BREAKDOWN,
+        openai_usage::COPILOT,
         timings::FIELD,
         error::FIELD,
     ])),
@@ -46,9 +47,10 @@ const SHARED: Codec = Codec {
         let choice = body.get("choices").first();
         choice.get("delta").exists() && !choice.any(["message", "finish_reason"]).exists()
     },
+    // With no quote before it, `usage` serves for `copilot_usage` too.
     sieve: Some(&Sieve::new(&[
         "\"finish_reason",
-        "\"usage",
+        "usage",
         "\"cost\"",
         "\"timings",
         "executed_tools",
@@ -101,6 +103,7 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
                 groq::read_breakdown(value.get("usage_breakdown"), reply);
                 error::read(value, false, reply);
             }
+            b"copilot_usage" => openai_usage::read_copilot_cost(body, reply),
             b"usage_breakdown" => groq::read_breakdown(value, reply),
             b"system_fingerprint" if response.system_fingerprint.is_none() => {
                 response.system_fingerprint = value.name().map(Into::into)

@@ -30,9 +30,13 @@ pub(in crate::wire) static RESPONSES: Codec = Codec {
         TOOLS,
         TOOL_USAGE,
         error::FIELD,
-        ("response", Shape::Fields(&[OUTPUT, USAGE, INCOMPLETE, TOOLS, TOOL_USAGE, error::FIELD])),
+        (
+            "response",
+            Shape::Fields(&[OUTPUT, USAGE, INCOMPLETE, TOOLS, TOOL_USAGE, error::FIELD, openai_usage::COPILOT]),
+        ),
         ("item", ITEM),
         timings::FIELD,
+        openai_usage::COPILOT,
     ])),
     read_reply,
     read_event,
@@ -40,7 +44,7 @@ pub(in crate::wire) static RESPONSES: Codec = Codec {
     ..Codec::BASE
 };
 
-const ITEM: Shape = Shape::Fields(&[("environment", Shape::FLAT), ("action", Shape::FLAT)]);
+const ITEM: Shape = Shape::Fields(&[("environment", Shape::FLAT), ("action", Shape::FLAT), openai_tools::SVG_USAGE]);
 const OUTPUT: (&str, Shape) = ("output", ITEM);
 const USAGE: (&str, Shape) = ("usage", Shape::All);
 const INCOMPLETE: (&str, Shape) = ("incomplete_details", Shape::FLAT);
@@ -126,6 +130,7 @@ fn read_response(response: Value<'_>, status: &[u8], reply: &mut Reply) {
     known.service_tier = response.get("service_tier").label().or(known.service_tier.take());
     known.pending = matches!(status, b"queued" | b"in_progress");
     openai_usage::read(response.get("usage"), reply);
+    openai_usage::read_copilot_cost(response, reply);
 
     let output = response.get("output");
     if output.first().exists() {
@@ -197,6 +202,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
             let is_final = matches!(status, b"completed" | b"incomplete" | b"failed" | b"cancelled");
             read_response(response, if is_final && end != b"failed" { status } else { end }, reply);
             timings::read(event.get("timings"), reply);
+            openai_usage::read_copilot_cost(event, reply);
             reply.is_complete = true;
         }
         _ => reply.has_output |= !delta.bytes().is_empty(),

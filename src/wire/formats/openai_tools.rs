@@ -1,13 +1,19 @@
-//! What the server's tools add to the bill of a Responses call.
+//! What the server's tools add to the bill of a Responses call, and the author of an SVG to that of an image.
 
 use super::openai_usage;
 use crate::{
     model::{Charge, Units},
-    wire::{json::Value, reply::Reply},
+    wire::{
+        json::{Shape, Value},
+        reply::{MAX_ENTRIES, Reply},
+    },
 };
+
+pub(super) const SVG_USAGE: (&str, Shape) = ("svg_usage", Shape::All);
 
 /// Counts a finished item of the output.
 pub(super) fn count(item: Value<'_>, reply: &mut Reply) {
+    bill_svg_author(item, reply);
     if item.get("status").bytes() == b"failed" {
         return;
     }
@@ -25,8 +31,18 @@ pub(super) fn count(item: Value<'_>, reply: &mut Reply) {
     }
 }
 
+/// A language model writes an SVG, and its tokens are in no other count.
+pub(super) fn bill_svg_author(image: Value<'_>, reply: &mut Reply) {
+    let (counts, charges) = (image.get(SVG_USAGE.0), &mut reply.response.charges);
+    if counts.is_object() && charges.len() < MAX_ENTRIES {
+        let (model, usage) = (counts.get("model").label(), openai_usage::of_other_model(counts));
+        charges.push(Charge { kind: Charge::SVG_AUTHOR.into(), model, usage, ..Charge::default() });
+    }
+}
+
 /// Forgets the items that were counted, for a response that is about to repeat them.
 pub(super) fn forget(reply: &mut Reply) {
+    reply.response.charges.clear();
     if let Some(bill) = &mut reply.side_bill {
         bill.seen = Units::default();
     }
@@ -55,7 +71,7 @@ pub(super) fn bill(body: Value<'_>, reply: &mut Reply) {
     let usage = openai_usage::of_other_model(body.get("tool_usage").get("image_gen"));
     if usage.output_tokens > Some(0) {
         let model = tool(b"image_generation").and_then(|tool| tool.get("model").label());
-        response.charges = vec![Charge { kind: Charge::IMAGE_TOOL.into(), model, usage, ..Charge::default() }];
+        response.charges.push(Charge { kind: Charge::IMAGE_TOOL.into(), model, usage, ..Charge::default() });
     } else {
         response.has_unmeasured_charge |= units.images > 0;
     }

@@ -4,13 +4,17 @@ use super::gemini_usage;
 use crate::{
     model::{ModalityTokens, Usage},
     wire::{
-        json::Value,
+        json::{Shape, Value},
         reply::{Reply, update},
     },
 };
 
 /// xAI's unit of cost.
 const TICKS_PER_USD: f64 = 1e10;
+/// Copilot's: a billionth of a credit, which is worth a cent.
+const NANO_CREDITS_PER_USD: f64 = 1e11;
+
+pub(super) const COPILOT: (&str, Shape) = ("copilot_usage", Shape::FLAT);
 
 #[inline]
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
@@ -45,6 +49,7 @@ fn read_counts(counts: Value<'_>, reply: &mut Reply) {
                 update_second_spelling(&mut usage.cache_read_tokens, value);
             }
             b"cache_creation_input_tokens" => update_second_spelling(&mut usage.cache_write_tokens, value),
+            b"cached_tokens_details" => read_cached_shares(value, usage),
             b"reasoning_tokens" => update_second_spelling(&mut usage.reasoning_tokens, value),
             // Mistral, and Vertex AI's compatible endpoint, name the tier here.
             b"service_tier" => *tier = value.label().or(tier.take()),
@@ -98,13 +103,16 @@ fn read_input_details(details: Value<'_>, usage: &mut Usage) {
             b"cache_creation_tokens" | b"cache_creation_input_tokens" => {
                 update_second_spelling(&mut usage.cache_write_tokens, value);
             }
-            b"cached_tokens_details" => {
-                for (key, value) in value.members() {
-                    read_share(key, value, usage, |tokens| &mut tokens.cache_read);
-                }
-            }
+            b"cache_write_tokens_details" => update(&mut usage.cache_write_12h_tokens, value.get("ttl_12h_tokens")),
+            b"cached_tokens_details" => read_cached_shares(value, usage),
             _ => read_share(key, value, usage, |tokens| &mut tokens.input),
         }
+    }
+}
+
+fn read_cached_shares(details: Value<'_>, usage: &mut Usage) {
+    for (key, value) in details.members() {
+        read_share(key.strip_prefix(b"cached_").unwrap_or(key), value, usage, |tokens| &mut tokens.cache_read);
     }
 }
 
@@ -126,6 +134,14 @@ fn read_share(key: &[u8], value: Value<'_>, usage: &mut Usage, side: impl Fn(&mu
         _ => return,
     });
     *share = value.count().unwrap_or(*share);
+}
+
+/// The charge that Copilot states beside `usage`, in the reply or in one of its last events.
+#[inline]
+pub(super) fn read_copilot_cost(holder: Value<'_>, reply: &mut Reply) {
+    if let Some(charge) = holder.get(COPILOT.0).get("total_nano_aiu").float() {
+        reply.response.cost_usd = Some(charge / NANO_CREDITS_PER_USD);
+    }
 }
 
 /// The charge that OpenRouter, Perplexity, DeepInfra or xAI adds to `usage`.

@@ -115,8 +115,8 @@ macro_rules! add_fields {
 
 fn add_item(sum: &mut UsageItem, item: &UsageItem) {
     let (tokens, more) = (&mut sum.tokens, item.tokens);
-    add_fields!(tokens, more, add_known: input_tokens, output_tokens, reasoning_tokens);
-    add_fields!(tokens, more, add_known: cache_read_tokens, cache_write_tokens, cache_write_1h_tokens);
+    add_fields!(tokens, more, add_known: input_tokens, output_tokens, reasoning_tokens, cache_read_tokens);
+    add_fields!(tokens, more, add_known: cache_write_tokens, cache_write_1h_tokens, cache_write_12h_tokens);
     add_fields!(tokens, more, add_shares: text, image, audio, video);
     add_fields!(sum.units, item.units, Add::add: web_searches, file_searches, search_units, images, pages);
     add_fields!(sum.units, item.units, Add::add: characters, audio_seconds, video_seconds);
