@@ -83,7 +83,9 @@ impl ModelResponse {
     /// Leaves out each name that is not one, and a bill that cannot be true. Returns whether the bill was possible.
     pub(crate) fn keep_plausible(&mut self) -> bool {
         keep_label(&mut self.id);
-        [&mut self.model, &mut self.service_tier, &mut self.system_fingerprint].into_iter().for_each(keep_name);
+        [&mut self.model, &mut self.service_tier, &mut self.system_fingerprint, &mut self.completion_window]
+            .into_iter()
+            .for_each(keep_name);
         self.charges.iter_mut().for_each(|charge| keep_label(&mut charge.model));
 
         let has_possible_cost = self.cost_usd.take_if(|cost| !is_possible_cost(*cost)).is_none();

@@ -17,6 +17,8 @@ pub(crate) struct Terms {
     pub(crate) has_extra_fee: bool,
     /// Whether the work goes on at the provider until it has a finish reason, whatever becomes of this reply.
     pub(crate) runs_until_finished: bool,
+    /// How long a background request lets the provider take, unless that is as soon as possible.
+    pub(crate) completion_window: Option<&'static str>,
 }
 
 impl ModelResponse {
@@ -24,6 +26,7 @@ impl ModelResponse {
     pub(crate) fn apply_terms(&mut self, facts: &CallFacts, has_succeeded: bool) {
         let (request, terms) = (&facts.request, facts.request.terms);
         self.has_unmeasured_charge |= terms.has_extra_fee;
+        self.completion_window = self.completion_window.take().or(terms.completion_window.map(Into::into));
         if has_succeeded && self.error.is_none() && self.units.characters == 0 {
             self.units.characters = terms.characters;
         }

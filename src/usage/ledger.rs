@@ -5,9 +5,10 @@
 //! A view with no bill enters an estimate, and a later view with the bill replaces that entry.
 
 use std::{
+    borrow::Cow,
     mem::{replace, take},
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{
             AtomicBool, AtomicU8,
             Ordering::{AcqRel, Acquire, Release},
@@ -42,6 +43,7 @@ pub(crate) struct Claim {
     is_refused: AtomicBool,
     /// Whether the layer still has the request of a call that waited.
     pub(crate) is_deferred: AtomicBool,
+    completion_window: OnceLock<Cow<'static, str>>,
     running: Mutex<Underway>,
     estimated: Mutex<Option<Box<Estimated>>>,
 }
@@ -317,6 +319,15 @@ impl Claim {
         let given_back =
             |held: Amounts| Amounts { calls: 0, ..if is_rejected { held } else { held - held.spending() } };
         drop(lock(&self.running).hold.split_off(given_back));
+    }
+
+    /// Only the request that queues a response names its window, so the line keeps it for the view that has the bill.
+    #[inline]
+    pub(crate) fn share_window(&self, window: &mut Option<Cow<'static, str>>) {
+        match window {
+            Some(window) => _ = self.completion_window.set(window.clone()),
+            None => *window = self.completion_window.get().cloned(),
+        }
     }
 
     pub(crate) fn is_to(&self, host: &str, port: Option<u16>) -> bool {

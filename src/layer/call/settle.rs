@@ -49,6 +49,7 @@ impl Call {
             ending.gap = Some(Gap::Malformed.as_str());
         }
         response.settle_model(facts.request.model.as_deref());
+        self.line.as_ref().unwrap_or(self.shared_claim()).share_window(&mut response.completion_window);
         if !facts.is_described() && ending.output.is_some_and(|output| output != OutputSize::default()) {
             response.forget_zeros();
         }

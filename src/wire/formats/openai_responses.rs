@@ -2,7 +2,7 @@
 
 use super::{Background, Codec, content, error, openai_content, openai_tools, openai_usage, settings, timings};
 use crate::{
-    model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part},
+    model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part, shared_name},
     wire::{
         framing::Sieve,
         json::{Shape, Value},
@@ -20,6 +20,7 @@ pub(in crate::wire) static RESPONSES: Codec = Codec {
         ("reasoning", Shape::FLAT),
         ("prompt", Shape::FLAT),
         ("conversation", Shape::FLAT),
+        ("background_options", Shape::FLAT),
     ]),
     read_settings,
     read_input,
@@ -56,6 +57,11 @@ fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
     settings::read(body, request);
     request.prompt_name = body.get("prompt").get("id").name();
     request.prompt_version = body.get("prompt").get("version").name();
+    request.terms.completion_window = match body.get("background_options").get("completion_window").bytes() {
+        b"" | b"soonest" => None,
+        _ if body.get("background").bool() != Some(true) => None,
+        window => shared_name(window).or(Some("unknown")),
+    };
 }
 
 pub(super) fn read_input(body: Value<'_>, input: &mut Input) {
