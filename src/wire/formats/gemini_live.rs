@@ -64,6 +64,11 @@ pub(in crate::wire) fn has_usage(event: Value<'_>) -> bool {
     event.get("usageMetadata").any(["promptTokenCount", "responseTokenCount", "candidatesTokenCount"]).exists()
 }
 
+/// Why a turn ended, if not because the model had finished. Mostly its input or its output was blocked.
+pub(in crate::wire) fn end_reason(event: Value<'_>) -> Option<&str> {
+    event.get("serverContent").get("turnCompleteReason").code().filter(|word| !word.ends_with("UNSPECIFIED"))
+}
+
 fn read_event(_: &[u8], event: Value<'_>, reply: &mut Reply) {
     let turn = event.get("serverContent");
     for part in turn.get("modelTurn").get("parts").items() {
@@ -83,7 +88,9 @@ fn read_event(_: &[u8], event: Value<'_>, reply: &mut Reply) {
 
     // A turn may go on after a tool call, so only the last output tells why it ended.
     let is_set = |flag| turn.get(flag).bool() == Some(true);
-    if is_set("interrupted") {
+    if let Some(reason) = end_reason(event) {
+        reply.finish_with(0, FinishReason::new(reason));
+    } else if is_set("interrupted") {
         reply.finish_with(0, FinishReason::new("cancelled"));
     } else if event.get("toolCall").exists() {
         reply.finish_with(0, FinishReason::TOOL_CALL);

@@ -73,6 +73,10 @@ impl Live {
                     open.session_id = Some(id.into());
                 }
                 let is_complete = event.get("serverContent").get("turnComplete").bool() == Some(true);
+                // A turn that is blocked can end with no output and no usage.
+                if open.len() > 0 && gemini_live::end_reason(event).is_some() {
+                    open[0].has_begun = true;
+                }
                 let is_error = event.get("error").exists();
                 (gemini_live::has_output(event), gemini_live::has_usage(event), is_complete, is_error, is_whole)
             });

@@ -3,6 +3,7 @@
 //! The events of one response are read by a format, as those of an HTTP stream are.
 
 mod address;
+mod commands;
 mod history;
 mod live;
 mod open;
@@ -14,7 +15,7 @@ pub(crate) use address::Address;
 pub use address::SocketApi;
 pub(crate) use open::{Ended, Ending, Key, MAX_ENDED};
 
-use self::{live::Live, open::OpenResponses, realtime::Realtime};
+use self::{commands::Commands, live::Live, open::OpenResponses, realtime::Realtime};
 use super::json::{Parser, Shape, Value};
 use crate::model::ModelRequest;
 
@@ -52,7 +53,7 @@ pub(crate) struct SocketReader<C> {
 
 enum Protocol {
     Realtime(Box<Realtime>),
-    Responses,
+    Responses(Commands),
     Live(Box<Live>),
 }
 
@@ -60,7 +61,7 @@ impl<C> SocketReader<C> {
     pub(crate) fn new(api: SocketApi, address: &Address<'_>) -> Self {
         let protocol = match api {
             SocketApi::OpenAiRealtime => Protocol::Realtime(Box::new(Realtime::new(address))),
-            SocketApi::OpenAiResponses => Protocol::Responses,
+            SocketApi::OpenAiResponses => Protocol::Responses(Commands::default()),
             SocketApi::GeminiLive => Protocol::Live(Box::default()),
         };
         Self { protocol, open: OpenResponses::new(api.codec()) }
@@ -71,7 +72,7 @@ impl<C> SocketReader<C> {
     pub(crate) fn sending<O: Observer<Call = C>>(&mut self, data: &[u8], observer: &mut O) -> Result<(), O::Refusal> {
         match &mut self.protocol {
             Protocol::Realtime(realtime) => realtime.sending(data, &mut self.open, observer),
-            Protocol::Responses => responses::sending(data, &mut self.open, observer),
+            Protocol::Responses(commands) => responses::sending(data, commands, &mut self.open, observer),
             Protocol::Live(live) => live.sending(data, &mut self.open, observer),
         }
     }
@@ -80,7 +81,7 @@ impl<C> SocketReader<C> {
     pub(crate) fn received(&mut self, data: &[u8], observer: &mut impl Observer<Call = C>) {
         match &mut self.protocol {
             Protocol::Realtime(realtime) => realtime.received(data, &mut self.open, observer),
-            Protocol::Responses => responses::received(data, &mut self.open, observer),
+            Protocol::Responses(commands) => responses::received(data, commands, &mut self.open, observer),
             Protocol::Live(live) => live.received(data, &mut self.open, observer),
         }
     }

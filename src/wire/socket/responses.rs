@@ -6,6 +6,7 @@ use http::HeaderMap;
 
 use super::{
     Ending, Observer,
+    commands::{self, Commands},
     open::{Key, OpenResponses},
     parse, peek,
 };
@@ -18,10 +19,13 @@ const ENVELOPE: &Shape = &Shape::Fields(&[("response", Shape::Fields(&[("usage",
 
 pub(super) fn sending<O: Observer>(
     data: &[u8],
+    commands: &mut Commands,
     open: &mut OpenResponses<O::Call>,
     observer: &mut O,
 ) -> Result<(), O::Refusal> {
-    if peek::member(data, b"type") == Some(b"response.create") {
+    let kind = peek::member(data, b"type").unwrap_or_default();
+    commands.note_sent(kind);
+    if kind == b"response.create" {
         let detail = Detail { content: observer.wants_content(), every_chunk: false };
         let request = *read_request(&open.endpoint, &HeaderMap::new(), detail, data).request;
         let call = observer.ask(ModelRequest { stream: true, ..request })?;
@@ -30,11 +34,16 @@ pub(super) fn sending<O: Observer>(
     Ok(())
 }
 
-pub(super) fn received<O: Observer>(data: &[u8], open: &mut OpenResponses<O::Call>, observer: &mut O) {
-    let Some(kind) = peek::member(data, b"type") else { return };
+pub(super) fn received<O: Observer>(
+    data: &[u8],
+    commands: &mut Commands,
+    open: &mut OpenResponses<O::Call>,
+    observer: &mut O,
+) {
+    let Some(kind) = peek::member(data, b"type").filter(|kind| !commands.take_answer(kind)) else { return };
     let lane = lane(data, open);
     match kind.strip_prefix(b"response.").unwrap_or(kind) {
-        b"error" => fail(data, lane, open, observer),
+        b"error" => fail(data, lane, commands, open, observer),
         step @ (b"created" | b"queued" | b"in_progress" | b"completed" | b"incomplete" | b"failed" | b"cancelled"
         | b"done") => advance(step, data, lane, open, observer),
         step => {
@@ -102,12 +111,20 @@ fn advance<O: Observer>(
 }
 
 /// An error with the status of a bad request refuses a request that waits. Any other ends the running response.
-fn fail<O: Observer>(data: &[u8], lane: Option<Key>, open: &mut OpenResponses<O::Call>, observer: &mut O) {
-    let status = parse(data, &Shape::FLAT, false, |event, _| event.any(["status", "status_code"]).count());
-    let status = status.and_then(|status| u16::try_from(status).ok()).filter(|status| (400..600).contains(status));
+fn fail<O: Observer>(
+    data: &[u8],
+    lane: Option<Key>,
+    commands: &mut Commands,
+    open: &mut OpenResponses<O::Call>,
+    observer: &mut O,
+) {
     let (running, waiting) = (running(lane, open), waiting(lane, open));
+    let (status, is_about_command) = parse(data, commands::ERROR, false, |event, _| {
+        (event.any(["status", "status_code"]).count(), commands.take_error(event, waiting.is_some()))
+    });
+    let status = status.and_then(|status| u16::try_from(status).ok()).filter(|status| (400..600).contains(status));
     let position = if status.is_some_and(|status| status < 500) { waiting.or(running) } else { running.or(waiting) };
-    let Some(position) = position else { return };
+    let Some(position) = position.filter(|_| !is_about_command) else { return };
     open[position].read(data, observer);
     let ending = if open[position].has_begun { Ending::Whole } else { Ending::Rejected(status) };
     observer.end(open.take(position, ending));
