@@ -2,7 +2,7 @@
 
 use super::{Background, Codec, content, error, openai_content, openai_tools, openai_usage, settings, timings};
 use crate::{
-    model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part, shared_name},
+    model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part},
     wire::{
         framing::Sieve,
         json::{Shape, Value},
@@ -60,7 +60,9 @@ fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
     request.terms.completion_window = match body.get("background_options").get("completion_window").bytes() {
         b"" | b"soonest" => None,
         _ if body.get("background").bool() != Some(true) => None,
-        window => shared_name(window).or(Some("unknown")),
+        b"2h" => Some("2h"),
+        b"8h" => Some("8h"),
+        _ => Some("unknown"),
     };
 }
 
