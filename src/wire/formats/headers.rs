@@ -32,6 +32,8 @@ pub(in crate::wire) fn read_bill(headers: &HeaderMap, reply: &mut Reply) {
             "x-litellm-response-cost" => {
                 response.cost_usd = parse(headers, name).filter(|cost: &f64| cost.is_finite() && *cost > 0.0);
             }
+            // The usage of such a reply is all zeros, and for once that is true.
+            "x-openrouter-cache-status" => response.waived = word().is_some_and(|status| status == "HIT"),
             "x-ms-served-model" => reply.side_bill().served_model = word(),
             "x-amzn-bedrock-service-tier" | "x-gemini-service-tier" => reply.side_bill().served_tier = word(),
             "x-amzn-bedrock-performanceconfig-latency" => response.speed = word().map(Into::into),
