@@ -3,6 +3,7 @@
 #[path = "../api/support/mod.rs"]
 mod support;
 
+mod bills;
 mod creation;
 mod damage;
 mod edges;

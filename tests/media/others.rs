@@ -42,7 +42,14 @@ async fn a_billed_path_with_no_reader_makes_a_record_that_says_so() {
     for (url, name) in [
         (&*openai("videos"), "generate_video m"),
         (&openai("threads/t1/runs"), "chat m"),
+        (&openai("agents/sessions"), "chat m"),
+        (&openai("agents/sessions/s1/events"), "chat m"),
+        (&openai("live/sessions"), "chat m"),
+        (&openai("live/sessions/s1/accept"), "chat m"),
         ("https://api.anthropic.com/v1/complete", "text_completion m"),
+        ("https://api.anthropic.com/v1/sessions/s1/events", "chat m"),
+        ("https://api.cohere.com/v2/parse", "ocr m"),
+        ("https://bedrock-runtime.us-east-1.amazonaws.com/guardrail-checks/invoke", "decide m"),
         (&format!("{vertex}/imagen-4:predict"), "generate_image m"),
         (&format!("{vertex}/veo-3:predictLongRunning"), "generate_video m"),
         ("https://bedrock-runtime.us-east-1.amazonaws.com/model/amazon.nova-canvas-v1/invoke", "generate_image m"),
@@ -66,6 +73,7 @@ async fn what_is_free_at_a_known_host_has_no_span() {
         &openai("files"),
         &openai("moderations"),
         &openai("conversations"),
+        &openai("live/sessions/s1/hangup"),
         "https://aiplatform.googleapis.com/v1/publishers/anthropic/models/count-tokens:rawPredict",
         "https://aiplatform.googleapis.com/v1/publishers/google/models/veo-3:fetchPredictOperation",
     ];

@@ -8,5 +8,6 @@ mod link;
 mod once;
 mod privacy;
 mod recipe;
+mod side_events;
 #[path = "../api/support/mod.rs"]
 mod support;

@@ -4,6 +4,7 @@ mod bill;
 mod bounds;
 mod content;
 mod counts;
+mod easily_missed;
 mod failures;
 mod formats;
 mod framing;

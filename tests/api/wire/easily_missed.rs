@@ -1,0 +1,217 @@
+//! Parts of a bill that come in an unusual place, or that do not mean what they seem to.
+
+use super::*;
+
+/// An event with output, after which the sieve is at work.
+fn gemini_text() -> Value {
+    json!({"modelVersion": "gemini-3-flash", "candidates": [{"content": {"parts": [{"text": "a"}]}}]})
+}
+
+fn responses_stream(last: Value) -> Exchange {
+    reply(RESPONSES, sse(json!([{"type": "response.output_text.delta", "delta": "a"}, last])))
+}
+
+fn completed(response: &Value) -> Value {
+    json!({"type": "response.completed", "response": response})
+}
+
+#[tokio::test]
+async fn only_a_gpt_stream_on_bedrock_has_the_cache_in_its_input() {
+    let url = |model, action| format!("https://bedrock-runtime.us-east-1.amazonaws.com/model/{model}/{action}");
+    let (gpt, claude) = ("global.openai.gpt-5.6-luna", "us.anthropic.claude-haiku-4-5");
+    for (model, stated, in_stream) in [(gpt, 92, 92), (gpt, 2, 92), (claude, 92, 182)] {
+        let usage =
+            json!({"inputTokens": stated, "outputTokens": 3, "cacheReadInputTokens": 60, "cacheWriteInputTokens": 30});
+        let events = json!([["messageStop", {"stopReason": "end_turn"}], ["metadata", {"usage": usage}]]);
+        let metrics = json!([{"choices": [], "amazon-bedrock-invocationMetrics": {
+            "inputTokenCount": stated, "outputTokenCount": 3,
+            "cacheReadInputTokenCount": 60, "cacheWriteInputTokenCount": 30,
+        }}]);
+        for (exchange, input) in [
+            (reply(&url(model, "converse-stream"), aws_events(events)), in_stream),
+            (reply(&url(model, "invoke-with-response-stream"), aws_chunks(metrics)), in_stream),
+            (reply(&url(model, "converse"), json!({"usage": usage})), stated + 90),
+        ] {
+            assert_eq!(tokens(&exchange.span().await), json!([input, 3]), "{}", exchange.url);
+        }
+    }
+    let own = json!({"prompt_tokens": 92, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 10}});
+    let events = aws_chunks(json!([stop(), {"choices": [], "usage": own}]));
+    assert_eq!(tokens(&reply(&url(gpt, "invoke-with-response-stream"), events).span().await), json!([92, 3]));
+}
+
+#[tokio::test]
+async fn reasoning_that_a_gateway_leaves_out_of_its_total_is_output() {
+    for (model, output, total, billed) in [
+        ("google/gemini-2.5-flash", 20, 120, 220),
+        ("xai/grok-4", 20, 120, 220),
+        ("google/gemini-2.5-flash", 20, 320, 220),
+        ("google/gemini-2.5-flash", 220, 320, 220),
+        ("qwen3", 190, 290, 190),
+    ] {
+        let usage = json!({
+            "input_tokens": 100, "output_tokens": output, "total_tokens": total,
+            "output_tokens_details": {"reasoning_tokens": 200},
+        });
+        let body = json!({"model": model, "status": "completed", "usage": usage});
+        let streamed = chat(sse(json!([stop(), body])));
+        for exchange in [chat(body.clone()), streamed, responses_stream(completed(&body)), reply(RESPONSES, body)] {
+            assert_eq!(tokens(&exchange.span().await), json!([100, billed]), "{model} {output} {total}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn copilot_states_its_charge_in_each_of_its_formats() {
+    let charge = json!({"token_details": [{"token_type": "input"}], "total_nano_aiu": 200_000_000});
+    let usage = json!({"input_tokens": 8, "output_tokens": 5});
+    let body = json!({"status": "completed", "usage": usage, "copilot_usage": charge});
+    let messages = json!([
+        {"type": "content_block_delta", "delta": {"text": "a"}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage, "copilot_usage": charge},
+    ]);
+    for exchange in [
+        chat(body.clone()),
+        chat(sse(json!([delta("a"), stop(), {"usage": usage}, {"copilot_usage": charge}, "[DONE]"]))),
+        reply(RESPONSES, body.clone()),
+        responses_stream(completed(&body)),
+        responses_stream(json!({"type": "response.completed", "response": {"usage": usage}, "copilot_usage": charge})),
+        reply(ANTHROPIC, body.clone()),
+        reply(ANTHROPIC, sse(messages)),
+    ] {
+        assert_eq!(exchange.record().await.cost_usd(), Some(0.002), "{:?}", exchange.frames);
+    }
+}
+
+#[tokio::test]
+async fn zeros_beside_output_are_unreported() {
+    let zeros = json!({"input_tokens": 0, "output_tokens": 0, "cost": 0});
+    let response = json!({"status": "completed", "output": [{"type": "message"}], "usage": zeros});
+    let counted = |count, reason: Value| {
+        let mut event = gemini_text();
+        event["candidates"][0]["finishReason"] = reason;
+        event["usageMetadata"] = json!({"promptTokenCount": count, "candidatesTokenCount": count});
+        event
+    };
+    let mut silent_end = counted(0, json!("STOP"));
+    silent_end["candidates"][0]["content"].take();
+    let interaction = json!({"event_type": "interaction.completed", "interaction": {
+        "status": "completed", "steps": [{"type": "model_output"}],
+        "usage": {"total_input_tokens": 0, "total_output_tokens": 0},
+    }});
+    let converse = json!({"stopReason": "end_turn", "usage": {"inputTokens": 0, "outputTokens": 0}});
+    for exchange in [
+        chat(sse(json!([delta("a"), stop(), {"usage": zeros}]))),
+        reply(RESPONSES, response.clone()),
+        reply(RESPONSES, sse(json!([completed(&response)]))),
+        reply(ANTHROPIC, json!({"stop_reason": "end_turn", "usage": zeros})),
+        reply(GEMINI, counted(0, json!("STOP"))),
+        reply(GEMINI, sse(json!([counted(4, Value::Null), silent_end]))),
+        reply("https://generativelanguage.googleapis.com/v1beta/interactions", sse(json!([interaction]))),
+        reply(CONVERSE, converse),
+        reply(COHERE, json!({"finish_reason": "COMPLETE", "usage": {"billed_units": zeros}})),
+        reply(OLLAMA, json!({"done": true, "done_reason": "stop", "prompt_eval_count": 0, "eval_count": 0})),
+    ] {
+        let record = exchange.record().await;
+        let seen = (record.items[0].tokens.is_reported(), record.cost_usd(), record.estimate.is_some());
+        assert_eq!(seen, (false, None, true), "{:?}", exchange.frames);
+    }
+}
+
+#[tokio::test]
+async fn zeros_from_openrouters_cache_are_free() {
+    let exchange = chat(sse(json!([delta("a"), stop(), usage(0, 0)]))).header("x-openrouter-cache-status", "HIT");
+    let record = exchange.record().await;
+    assert_eq!((record.cost_usd(), record.is_complete), (Some(0.0), true));
+}
+
+#[tokio::test]
+async fn bedrocks_metrics_replace_a_models_zeros() {
+    let metrics = json!({"inputTokenCount": 7, "outputTokenCount": 3});
+    let events = json!([delta("a"), usage(0, 0), {"choices": [], "amazon-bedrock-invocationMetrics": metrics}]);
+    assert_eq!(tokens(&reply(INVOKE, aws_chunks(events)).span().await), json!([7, 3]));
+}
+
+#[tokio::test]
+async fn the_author_of_an_svg_is_an_item_of_its_own() {
+    let author = json!({"model": "writer", "input_tokens": 20, "output_tokens": 80, "reasoning_tokens": 30});
+    let usage = json!({"input_tokens": 2, "output_tokens": 1});
+    let call = json!({"type": "image_generation_call", "status": "completed", "svg_usage": author});
+    let drawn = json!({"image_gen": {"input_tokens": 5, "output_tokens": 4}});
+    let response = json!({"status": "completed", "output": [call], "usage": usage, "tool_usage": drawn});
+    let done = json!({"type": "response.output_item.done", "item": call});
+    let mut not_repeated = response.clone();
+    not_repeated["output"] = json!([]);
+    let images = "https://api.openai.com/v1/images/generations";
+    let all = [json!([null, 2, 1]), json!(["svg_authoring", 20, 80]), json!(["image_generation", 5, 4])];
+    for (exchange, count) in [
+        (reply(images, json!({"data": [{}], "usage": usage, "svg_usage": author})), 2),
+        (reply(images, sse(json!([{"type": "image_generation.completed", "usage": usage, "svg_usage": author}]))), 2),
+        (reply(RESPONSES, sse(json!([done, completed(&response)]))), 3),
+        (reply(RESPONSES, sse(json!([done, completed(&not_repeated)]))), 3),
+        (reply(RESPONSES, response), 3),
+    ] {
+        let items = exchange.record().await.items;
+        let seen: Vec<_> =
+            items.iter().map(|it| json!([it.charge, it.tokens.input_tokens, it.tokens.output_tokens])).collect();
+        assert_eq!((&seen[..], items[1].model.as_deref()), (&all[..count], Some("writer")));
+    }
+}
+
+#[tokio::test]
+async fn the_image_tools_cache_reads_have_a_modality() {
+    let cached = json!({"cached_image_tokens": 30, "cached_text_tokens": 10});
+    let drawn = json!({"input_tokens": 50, "output_tokens": 4, "cached_tokens": 40, "cached_tokens_details": cached});
+    let body = json!({"usage": {"input_tokens": 2, "output_tokens": 1}, "tool_usage": {"image_gen": drawn}});
+    let tokens = reply(RESPONSES, body).record().await.items[1].tokens;
+    assert_eq!((tokens.cache_read_tokens, tokens.image.cache_read, tokens.text.cache_read), (Some(40), 30, 10));
+}
+
+#[tokio::test]
+async fn twelve_hour_cache_writes_are_a_share_that_must_be_possible() {
+    for (written, kept) in [(60_u64, Some(60)), (1 << 40, None)] {
+        let lifetimes = json!({"ttl_12h_tokens": written, "ttl_30m_tokens": 20});
+        let details = json!({"cache_write_tokens": 80, "cache_write_tokens_details": lifetimes});
+        let body = json!({"usage": {"input_tokens": 100, "output_tokens": 1, "input_tokens_details": details}});
+        for exchange in [responses_stream(completed(&body)), reply(RESPONSES, body.clone()), chat(body)] {
+            assert_eq!(exchange.record().await.items[0].tokens.cache_write_12h_tokens, kept);
+        }
+    }
+}
+
+#[tokio::test]
+async fn any_event_of_an_interaction_can_have_the_usage_so_far() {
+    let usage = json!({"total_input_tokens": 10, "total_output_tokens": 2});
+    for event in [
+        json!({"event_type": "interaction.status_update", "status": "in_progress", "usage": usage}),
+        json!({"event_type": "interaction.in_progress", "interaction": {"usage": usage}}),
+        json!({"event_type": "step.stop", "usage": usage, "step_usage": {"total_output_tokens": 1}}),
+        json!({"event_type": "interaction.cancelled", "usage": usage}),
+    ] {
+        let text = json!({"event_type": "step.delta", "delta": {"type": "text", "text": "a"}});
+        let exchange =
+            reply("https://generativelanguage.googleapis.com/v1beta/interactions", sse(json!([text, event])));
+        let record = exchange.record().await;
+        assert_eq!((record.items[0].tokens.input_tokens, record.items[0].tokens.output_tokens), (Some(10), Some(2)));
+        assert_eq!(record.is_complete, event["event_type"] == "interaction.cancelled");
+    }
+}
+
+#[tokio::test]
+async fn a_search_that_gemini_shows_as_a_tool_call_counts_once() {
+    let usage = json!({"promptTokenCount": 10, "candidatesTokenCount": 1});
+    for (tool, grounded, searches) in [
+        ("GOOGLE_SEARCH_WEB", json!([]), 2),
+        ("GOOGLE_SEARCH_IMAGE", json!(["tides", "ferries"]), 3),
+        ("FILE_SEARCH", json!([]), 0),
+    ] {
+        let parts = json!([{"toolCall": {"toolType": tool, "args": {"queries": ["tides", "", "quays"]}}}]);
+        let end = json!({"finishReason": "STOP", "groundingMetadata": {"webSearchQueries": grounded}});
+        let mut whole = json!({"modelVersion": "gemini-3-flash", "candidates": [end], "usageMetadata": usage});
+        let events = sse(json!([gemini_text(), {"candidates": [{"content": {"parts": parts}}]}, whole]));
+        whole["candidates"][0]["content"] = json!({"parts": parts});
+        for exchange in [reply(GEMINI, events), reply(GEMINI, whole)] {
+            assert_eq!(exchange.record().await.items[0].units.web_searches, searches, "{tool}");
+        }
+    }
+}
