@@ -2,6 +2,24 @@
 -- KEYS[1] has the number of the process's last request. Each further key is the hash of one budget.
 -- docs/shared-budgets.md describes what is stored. Every number is an integer below 2^53, which Lua holds exactly.
 
+---@alias Fields table<string, any>
+---@alias Hold number[] Nanodollars, tokens, calls and calls in flight.
+---@alias Presence { period: number[], is_rate: boolean, held: Fields, waiting: [number, Fields] }
+---@alias Entry { budget: integer, number: number, time: number, change: any }
+---@alias Want { budget: integer, hold: Fields, limits: Fields, max_calls_in_flight: number, is_free: boolean, counts_estimates: boolean }
+---@alias Call { arrived: number, wants: Want[] }
+
+---@class Book
+---@field key string
+---@field presence Presence
+---@field is_rate boolean
+---@field stored Fields The hash as it was read.
+---@field fields Fields The hash as it will be written.
+---@field own Hold What this process holds.
+---@field held Hold What all processes hold.
+---@field waiting table[] The first waiting call of each other process.
+---@field has_turned_away boolean?
+
 local MINUTE, HOUR, WEEK = 60000, 3600000, 604800000
 -- How long a process may be silent before its holds are charged, and before its waiting call loses its place.
 local LEASE, PLACE = 15000, 1000
@@ -16,40 +34,62 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local last = tonumber(redis.call('GET', KEYS[1])) or 0
 local own_field = 'process:' .. request.process
 
+---@generic T
+---@param value T
+---@return T?
 local function given(value)
   if value ~= cjson.null then return value end
 end
 
+---@param applied number
+---@param blocked_by string
+---@param budgets string
+---@return string
 local function respond(applied, blocked_by, budgets)
   return format('{"now":%d,"applied":%d,"blocked_by":[%s],"budgets":[%s]}', now, applied, blocked_by, budgets)
 end
 
 -- A hold's estimates count like the rest of it.
+---@param sums Fields
+---@return Hold
 local function hold_of(sums)
   return { sums.nanodollars + sums.estimated_nanodollars, sums.tokens + sums.estimated_tokens, sums.calls, sums.calls_in_flight }
 end
 
+---@param total Hold
+---@param hold Hold
 local function add(total, hold)
   for index = 1, 4 do total[index] = total[index] + hold[index] end
 end
 
+---@param fields Fields
+---@param prefix string
 local function forget(fields, prefix)
   for field in pairs(fields) do
     if field:sub(1, #prefix) == prefix then fields[field] = nil end
   end
 end
 
+---@param fields Fields
+---@param figure string
+---@param amount number?
+---@param at number
 local function set_spent(fields, figure, amount, at)
   for _, field in ipairs(GROUPS[figure]) do fields[field] = nil end
   fields[figure], fields[figure .. '_set_at'] = amount, at
   forget(fields, 'lapsed:')
 end
 
+---@param fields Fields
+---@param at number
 local function restart(fields, at)
   for figure in pairs(GROUPS) do set_spent(fields, figure, nil, at) end
   forget(fields, 'threshold:')
 end
 
+---@param book Book
+---@param tokens number
+---@param calls number
 local function use_rate(book, tokens, calls)
   if book.is_rate then
     local fields = book.fields
@@ -58,12 +98,17 @@ local function use_rate(book, tokens, calls)
 end
 
 -- Charges the hold of a silent process as an estimate, or with a sign of -1 takes that back.
+---@param fields Fields
+---@param hold Hold
+---@param sign 1|-1
 local function charge_hold(fields, hold, sign)
   fields.estimated_nanodollars = fields.estimated_nanodollars + sign * hold[1]
   fields.estimated_tokens = fields.estimated_tokens + sign * hold[2]
   for _, field in ipairs({ 'calls', 'unpriced_calls', 'uncounted_calls' }) do fields[field] = fields[field] + sign * hold[3] end
 end
 
+---@param text string
+---@return number[]
 local function numbers(text)
   local list = {}
   for number in text:gmatch('%S+') do list[#list + 1] = tonumber(number) end
@@ -71,6 +116,9 @@ local function numbers(text)
 end
 
 -- Reads a budget and brings it up to now. Gives nothing if a new period is due and the process has sent another.
+---@param key string
+---@param presence Presence
+---@return Book?
 local function open(key, presence)
   local fields, stored, texts, flat = setmetatable({}, ZEROS), {}, {}, redis.call('HGETALL', key)
   for index = 1, #flat, 2 do
@@ -79,8 +127,11 @@ local function open(key, presence)
     fields[field], stored[field] = value, value
   end
   local own = hold_of(presence.held)
-  local book = { key = key, fields = fields, stored = stored, is_rate = presence.is_rate, presence = presence }
-  book.own, book.held, book.waiting = own, { unpack(own) }, {}
+  ---@type Book
+  local book = {
+    key = key, presence = presence, is_rate = presence.is_rate, stored = stored, fields = fields,
+    own = own, held = { unpack(own) }, waiting = {},
+  }
   if book.is_rate then
     local elapsed = max(0, now - fields.refilled_at)
     fields.owed_tokens = max(0, fields.owed_tokens - elapsed * fields.rate_tokens)
@@ -88,7 +139,7 @@ local function open(key, presence)
   end
   for field, text in pairs(texts) do
     local kind, process = field:match('^(%a+):(.*)')
-    local entry = kind ~= 'threshold' and numbers(text)
+    local entry = kind == 'threshold' and {} or numbers(text)
     if kind == 'lapsed' and process == request.process then
       charge_hold(fields, entry, -1)
       fields[field] = nil
@@ -112,6 +163,8 @@ local function open(key, presence)
   return book
 end
 
+---@param book Book
+---@param entry Entry
 local function apply(book, entry)
   local fields, change, at = book.fields, entry.change, entry.time
   if change == 'clear_limits' then
@@ -132,7 +185,9 @@ local function apply(book, entry)
     use_rate(book, change.charge.tokens + change.charge.estimated_tokens, change.charge.calls)
   elseif change.refund then
     for _, group in ipairs({ DOLLARS, TOKENS }) do
-      for _, field in ipairs(at >= fields[group[1] .. '_set_at'] and group or {}) do fields[field] = fields[field] - change.refund[field] end
+      if at >= fields[group[1] .. '_set_at'] then
+        for _, field in ipairs(group) do fields[field] = fields[field] - change.refund[field] end
+      end
     end
   elseif change.set_spent then
     for figure, amount in pairs(change.set_spent) do
@@ -144,6 +199,10 @@ local function apply(book, entry)
 end
 
 -- The rule of `Books::obstacle`. An earlier call that waits in another process counts as if it had its hold already.
+---@param book Book
+---@param want Want
+---@param arrived number
+---@return boolean
 local function has_room(book, want, arrived)
   local fields, wanted, taken = book.fields, hold_of(want.hold), { unpack(book.held) }
   local function limit(figure) return rawget(fields, 'max_' .. figure) or given(want.limits[figure]) end
@@ -155,7 +214,9 @@ local function has_room(book, want, arrived)
   if book.is_rate then
     fields.rate_tokens, fields.rate_calls = tokens or rawget(fields, 'rate_tokens'), calls or rawget(fields, 'rate_calls')
   end
-  local function lacks(rate, owed, index) return rate and (rate == 0 or owed + (taken[index] + min(wanted[index], rate) - rate) * MINUTE > 0) end
+  local function lacks(rate, owed, index)
+    return rate and (rate == 0 or owed + (taken[index] + min(wanted[index], rate) - rate) * MINUTE > 0)
+  end
   local function spent(figure) return fields[figure] + (want.counts_estimates and fields['estimated_' .. figure] or 0) end
   if dollars and not want.is_free and spent('nanodollars') + taken[1] >= dollars then return false end
   if in_flight and taken[4] >= in_flight then return false end
@@ -163,6 +224,9 @@ local function has_room(book, want, arrived)
   return not (tokens and spent('tokens') + taken[2] >= tokens or calls and fields.calls + book.held[3] >= calls)
 end
 
+---@param books Book[]
+---@param call Call
+---@return integer|'null' blocked_by
 local function admit(books, call)
   for index, want in ipairs(call.wants) do
     local book = books[want.budget + 1]
@@ -180,6 +244,8 @@ local function admit(books, call)
 end
 
 -- Writes the fields that have changed, and gives the `Balance`.
+---@param book Book
+---@return string
 local function close(book)
   local fields, own, held, waiting = book.fields, book.own, book.held, given(book.presence.waiting)
   local entry = format('%d %d %d %d %d', own[1], own[2], own[3], own[4], now)
@@ -202,7 +268,11 @@ local function close(book)
     if not rawget(fields, field) then redis.call('HDEL', book.key, field) end
   end
   local period_end = rawget(fields, 'period_end')
-  if limits[1] then redis.call('PERSIST', book.key) elseif period_end then redis.call('PEXPIREAT', book.key, format('%d', period_end + HOUR)) end
+  if limits[1] then
+    redis.call('PERSIST', book.key)
+  elseif period_end then
+    redis.call('PEXPIREAT', book.key, format('%d', period_end + HOUR))
+  end
   return format(
     '{"spent":{"nanodollars":%d,"estimated_nanodollars":%d,"tokens":%d,"estimated_tokens":%d,"calls":%d,"unpriced_calls":%d,'
       .. '"uncounted_calls":%d},"held":{"nanodollars":%d,"tokens":%d,"calls":%d,"calls_in_flight":%d},"limits":{%s},'
