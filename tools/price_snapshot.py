@@ -1,92 +1,70 @@
-"""Write the installed genai-prices package's data as a price file, with figures and no prose.
+"""Merge the prices of genai-prices and LiteLLM into one price file, with figures and no prose.
 
     pip install -r tools/requirements.txt
-    python tools/price_snapshot.py --date 2026-12-28 --output src/usage/price/table/snapshot.json
+    pip download --no-deps --dest wheels litellm==1.116.0
+    python tools/price_snapshot.py --litellm wheels/litellm-*.whl --date 2027-01-04 \\
+        --output src/usage/price/table/snapshot.json
 
-The output is the crate's own snapshot, or a newer table for `TOWER_GENAI_PRICES`.
+The output is the crate's own snapshot, or a newer table for `TOWER_GENAI_PRICES`. The script prints what has changed
+since the file was last written, and each difference that `price_corrections.toml` does not decide.
 """
 
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import json
-from datetime import date, time
-from decimal import Decimal
-from importlib.metadata import distribution
+from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
-from typing import TypeAlias
 
-from genai_prices.data import providers
-from genai_prices.types import ModelPrice, Provider
+import price_file
+import read_genai_prices
+import read_litellm
+from price_corrections import Corrections
+from price_merge import Merger
+from price_model import Json
 
-Json: TypeAlias = "dict[str, Json] | list[Json] | str | float"
-
-PACKAGE = "genai-prices"
-PROVIDER_FIELDS = ("id", "name", "api_pattern", "fallback_model_providers")
-MODEL_FIELDS = ("id", "match", "prices", "price_variants")
-
-
-def fields(value: object, names: tuple[str, ...]) -> dict[str, Json]:
-    """The fields that are set. Python's `or_` and `and_` lose their underscore."""
-    return {name.rstrip("_"): plain(field) for name in names if (field := getattr(value, name)) is not None}
+CORRECTIONS = Path(__file__).with_name("price_corrections.toml")
 
 
-def plain(value: object) -> Json:
-    match value:
-        case str() | int():
-            return value
-        case Decimal():
-            return int(value) if value == int(value) else float(value)
-        case date() | time():
-            return value.isoformat().replace("+00:00", "Z")
-        case list():
-            return [plain(item) for item in value]
-        case dict():
-            return {key: plain(item) for key, item in value.items()}
-        case ModelPrice():
-            return fields(value, tuple(name for name in vars(value) if not name.startswith("_")))
-        case _ if dataclasses.is_dataclass(value):
-            return fields(value, tuple(field.name for field in dataclasses.fields(value)))
-    raise TypeError(f"{PACKAGE} has a value of a new type: {value!r}")
+def entries(text: str) -> dict[str, Json]:
+    providers = json.loads(text)["providers"]
+    return {f"{provider['id']} {model['id']}": model for provider in providers for model in provider["models"]}
 
 
-def with_list(head: dict[str, Json], name: str, lines: list[str]) -> str:
-    """An object that ends in a list with one entry a line, so that a new snapshot gives a readable diff."""
-    entries = ",\n".join(lines)
-    return f'{compact(head)[:-1]},"{name}":[\n{entries}\n]}}'
+def changes(old: dict[str, Json], new: dict[str, Json]) -> Iterator[str]:
+    for name in sorted(old.keys() | new.keys()):
+        if name not in old or name not in new:
+            yield f"{'added' if name in new else 'removed'}: {name}"
+        elif parts := [part for part in old[name] | new[name] if old[name].get(part) != new[name].get(part)]:
+            prices = f" {old[name]['prices']} -> {new[name]['prices']}" if "prices" in parts else ""
+            yield f"changed: {name}: {', '.join(parts)}{prices}"
 
 
-def compact(value: Json) -> str:
-    return json.dumps(value, separators=(",", ":"))
-
-
-def provider_text(provider: Provider) -> str:
-    models = [compact(fields(model, MODEL_FIELDS)) for model in provider.models]
-    return with_list(fields(provider, PROVIDER_FIELDS), "models", models)
-
-
-def snapshot(released: date) -> str:
-    package = distribution(PACKAGE)
-    licence = package.read_text("licenses/LICENSE")
-    if licence is None:
-        raise SystemExit(f"{PACKAGE} {package.version} has no licence file to credit")
-    head: dict[str, Json] = {
-        "source": PACKAGE,
-        "version": package.version,
-        "date": released.isoformat(),
-        "url": "https://github.com/pydantic/genai-prices",
-        "license": licence,
-    }
-    return with_list(head, "providers", [provider_text(provider) for provider in providers]) + "\n"
+def open_questions(merger: Merger) -> Iterator[str]:
+    for (provider, model), figures in merger.undecided.items():
+        pairs = "; ".join(f"{figure} {ours} or {theirs}" for figure, (ours, theirs) in figures.items())
+        yield f"undecided: {provider} {model}: {pairs}"
+    for entry in merger.corrections.unused():
+        yield f"unused correction: {entry['providers']} {entry['models']}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--date", type=date.fromisoformat, required=True, help="the day that this version was released")
+    parser.add_argument("--litellm", type=Path, required=True, help="LiteLLM's wheel, which need not be installed")
+    parser.add_argument("--date", type=date.fromisoformat, required=True, help="a day on which both were the newest")
     parser.add_argument("--output", type=Path, required=True, help="the file to write")
     arguments = parser.parse_args()
-    arguments.output.write_text(snapshot(arguments.date), encoding="utf-8")
+    today = arguments.date.isoformat()
+    sources = [read_genai_prices.read(today), read_litellm.read(arguments.litellm, today)]
+    merger = Merger(Corrections.read(CORRECTIONS), today)
+    text = price_file.text(sources, today, merger.merge(*sources), merger.corrections)
+    new = entries(text)
+    old = entries(arguments.output.read_text(encoding="utf-8")) if arguments.output.exists() else new
+    arguments.output.write_text(text, encoding="utf-8")
+    for line in [*changes(old, new), *open_questions(merger)]:
+        print(line)
+    print(f"{len(new)} models; {len(merger.undecided)} names have an undecided rate (genai-prices' figure is first)")
 
 
 if __name__ == "__main__":
