@@ -56,7 +56,7 @@
 //! | `anyhow` (default) | The causes of an `anyhow::Error` give its `error.type` |
 //! | `axum` (default) | A [`Scope`] covers the body of an axum response |
 //! | `reqwest`, `reqwest-middleware`, `async-openai`, `aws` | Adapters for those clients |
-//! | `prices` | Cost from the `genai-prices` table |
+//! | `prices` | Cost from the list prices of genai-prices and LiteLLM |
 //! | `sdk` | Span processors and a console tree |
 //! | `testing` | A recorder of spans and usage records, for your own tests |
 //! | `otlp`, `otlp-grpc`, `otlp-tls` | `Telemetry`, which sets up export in one call |

@@ -113,7 +113,7 @@ pub enum CostSource {
     Stated,
     /// Your [`Config::price`](crate::Config::price) function gave it, or the [prices](super::Prices) that you loaded.
     User,
-    /// The list prices of `genai-prices` gave it: the crate's snapshot, or a newer one that you loaded.
+    /// List prices gave it: the crate's snapshot, or a newer one that you loaded.
     Table,
 }
 

@@ -18,6 +18,8 @@ mod conventions;
 mod cost;
 #[cfg(feature = "prices")]
 mod cost_data;
+#[cfg(feature = "prices")]
+mod cost_rates;
 mod dedup;
 mod errors;
 mod estimates;

@@ -21,6 +21,8 @@ pub struct Billed<'a> {
     pub speed: Option<&'a str>,
     /// The region that the reply or the host's name ties the call to, such as `us` or `europe-west4`.
     pub region: Option<&'a str>,
+    /// How long a background request let the provider take, such as `2h`.
+    pub completion_window: Option<&'a str>,
     /// Whether the item is a result of a batch.
     pub is_batch: bool,
     /// Whether the item was also charged for something that the reply does not measure, such as a container's time.
@@ -44,6 +46,7 @@ impl<'a> Billed<'a> {
             service_tier: response.service_tier.as_deref(),
             speed: response.speed.as_deref(),
             region: response.region.as_deref().or_else(|| region_of(host?)),
+            completion_window: response.completion_window.as_deref(),
             is_batch: response.batched || response.service_tier.as_deref() == Some("batch"),
             has_unmeasured_charge: response.has_unmeasured_charge,
             usage: &response.usage,
@@ -65,12 +68,13 @@ impl<'a> Billed<'a> {
 }
 
 /// What comes before and after the region in the names of regional hosts.
-const REGIONAL_HOSTS: [(&str, &str); 5] = [
+const REGIONAL_HOSTS: [(&str, &str); 6] = [
     ("", "-aiplatform.googleapis.com"),
     ("aiplatform.", ".rep.googleapis.com"),
     ("", ".api.openai.com"),
     ("api.", ".mistral.ai"),
     ("bedrock-runtime.", ".amazonaws.com"),
+    ("bedrock-mantle.", ".api.aws"),
 ];
 
 fn region_of(host: &str) -> Option<&str> {

@@ -7,8 +7,10 @@ use std::{
 };
 
 use genai_prices::{Calculator, PriceRequest, Usage};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::{names, rules::Multiplier, text_rates::ExtraRates};
 use crate::{
     model::Warnings,
     usage::{CostSource, PriceDate},
@@ -25,10 +27,16 @@ pub(in crate::usage) struct Catalog {
     pub(super) has_warned: AtomicBool,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(super) struct Provider {
     /// The providers whose models it resells.
-    pub(super) fallbacks: Vec<String>,
-    /// Each model's JSON by its id. Text takes a tenth of the memory that parsed JSON would.
+    fallback_model_providers: Option<Vec<String>>,
+    pub(super) multipliers: Vec<Multiplier>,
+    /// The starts of the names of models with a fee that no reply shows.
+    pub(super) unmeasured_fees: Vec<String>,
+    /// Each model's JSON by its id in lower case. Text takes a tenth of the memory that parsed JSON would.
+    #[serde(skip)]
     pub(super) models: HashMap<String, Box<str>>,
 }
 
@@ -46,15 +54,17 @@ impl Catalog {
 
     /// The model that a name, an alias or a dated name stands for.
     pub(super) fn find(&self, provider: &str, name: &str) -> Option<Entry> {
-        let found = self.matcher.calculate(&PriceRequest::new(name, &Usage::new()).with_provider_id(provider)).ok()?;
-        self.entry(provider, &found.model_id)
+        names::with_parent(provider).find_map(|provider| {
+            let found = self.matcher.calculate(&PriceRequest::new(name, &Usage::new()).with_provider_id(provider));
+            self.entry(provider, &found.ok()?.model_id)
+        })
     }
 
     pub(super) fn entry(&self, provider: &str, id: &str) -> Option<Entry> {
-        let own = self.providers.get(provider)?;
-        let mut sellers = iter::once(own).chain(own.fallbacks.iter().filter_map(|other| self.providers.get(other)));
-        let model = serde_json::from_str(sellers.find_map(|seller| seller.models.get(id))?).ok()?;
-        Some(Entry { model, is_resold: !own.models.contains_key(id) })
+        let (own, id) = (self.providers.get(provider)?, id.to_lowercase());
+        let others = own.fallback_model_providers.iter().flatten().filter_map(|other| self.providers.get(other));
+        let model = serde_json::from_str(iter::once(own).chain(others).find_map(|it| it.models.get(&id))?).ok()?;
+        Some(Entry { model, is_resold: !own.models.contains_key(&id) })
     }
 
     pub(super) fn warn_if_old(&self, today: PriceDate, warnings: &Warnings) {
@@ -74,6 +84,7 @@ impl Catalog {
 /// A calculator with one model, which any name matches under this provider.
 pub(super) fn calculator_of(provider: &str, mut model: Value) -> genai_prices::Result<Calculator> {
     model["match"] = json!({"starts_with": ""});
+    ExtraRates::remove_from(&mut model);
     Calculator::from_json(
         json!([{"id": provider, "name": provider, "api_pattern": "$", "models": [model]}]).to_string(),
     )

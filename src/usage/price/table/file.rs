@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use genai_prices::{Calculator, PriceRequest, Usage};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -12,12 +13,15 @@ use super::{
 use crate::usage::{CostSource, PriceDate};
 
 /// The `source` of a file that holds list prices, as the snapshot does.
-const LIST_PRICES: &str = "genai-prices";
+const LIST_PRICES: [&str; 2] = ["list-prices", "genai-prices"];
+/// Stands in for a rate that is `"unknown"`. Any use of it gives a cost too high to be possible, which is left unset.
+/// So the library's own sums tell whether an item needs that rate, however its shares overlap.
+const PROHIBITIVE_RATE: f64 = 1e30;
 
 /// What a file that was written by hand leaves out is taken from `snapshot`.
 pub(super) fn read(text: &str, snapshot: Option<&Catalog>) -> Result<Catalog, String> {
     let mut file: Value = serde_json::from_str(text).map_err(|error| format!("not valid JSON: {error}"))?;
-    let source = if file["source"] == LIST_PRICES { CostSource::Table } else { CostSource::User };
+    let source = if LIST_PRICES.iter().any(|it| file["source"] == *it) { CostSource::Table } else { CostSource::User };
     let date = file.get("date").map(|date| {
         date.as_str().and_then(PriceDate::parse).ok_or(format!("the date {date} is not a day written as YYYY-MM-DD"))
     });
@@ -29,13 +33,14 @@ pub(super) fn read(text: &str, snapshot: Option<&Catalog>) -> Result<Catalog, St
     for (position, provider) in (1..).zip(&mut providers) {
         complete_provider(provider, position, snapshot)?;
     }
-    let matcher = Calculator::from_json(json!(providers).to_string()).map_err(|error| error.to_string())?;
     // A newer table may have kinds of price that this release lacks. In any other file, such a key is a slip.
     if source == CostSource::User {
         providers.iter().try_for_each(check_price_keys)?;
     }
-    let providers = providers.iter().map(|provider| (id(provider).to_owned(), index(provider))).collect();
-    Ok(Catalog { source, date, matcher, providers, has_warned: false.into() })
+    let indexed = providers.iter_mut().map(|it| Ok((id(it).to_owned(), index(it, snapshot.is_some())?)));
+    let indexed = indexed.collect::<Result<_, String>>()?;
+    let matcher = Calculator::from_json(Value::Array(providers).to_string()).map_err(|error| error.to_string())?;
+    Ok(Catalog { source, date, matcher, providers: indexed, has_warned: false.into() })
 }
 
 fn id(entry: &Value) -> &str {
@@ -65,15 +70,29 @@ fn complete_provider(provider: &mut Value, position: usize, snapshot: Option<&Ca
         if model["prices"].is_null() {
             return Err(format!("provider {name:?} model {model_id:?} has no `prices`"));
         }
+        replace_unknown_rates(model);
         if model["match"].is_null() {
             check_spelling(&model_id)?;
             // Replies name a model by a dated name, which a contract's price must cover too.
-            let known = snapshot.and_then(|snapshot| snapshot.entry(&name, &model_id));
+            let known = names::with_parent(&name).find_map(|name| snapshot?.entry(name, &model_id));
             let rules = known.map(|mut known| known.model["match"].take()).into_iter();
             model["match"] = json!({"or": rules.chain([json!({"equals": model_id})]).collect::<Vec<_>>()});
         }
     }
     Ok(())
+}
+
+fn replace_unknown_rates(value: &mut Value) {
+    match value {
+        Value::String(text) if text == "unknown" => *value = json!(PROHIBITIVE_RATE),
+        Value::Array(items) => items.iter_mut().for_each(replace_unknown_rates),
+        Value::Object(fields) => {
+            let rates =
+                fields.iter_mut().filter(|(name, _)| !matches!(name.as_str(), "id" | "name" | "match" | "when"));
+            rates.for_each(|(_, field)| replace_unknown_rates(field));
+        }
+        _ => {}
+    }
 }
 
 /// An id with a stray character would match no call, and the list price would be used with no sign of it.
@@ -105,13 +124,14 @@ fn is_unknown(key: &str) -> bool {
     priced.is_ok_and(|priced| !priced.warnings.is_empty())
 }
 
-fn index(provider: &Value) -> Provider {
-    let fallbacks = list(&provider["fallback_model_providers"]).iter().filter_map(Value::as_str);
-    Provider {
-        fallbacks: fallbacks.map(String::from).collect(),
-        models: list(&provider["models"])
-            .iter()
-            .map(|model| (id(model).to_owned(), model.to_string().into()))
-            .collect(),
+/// Checking rates is most of the library's work on a file. A test checks the snapshot's, so they are taken out.
+fn index(provider: &mut Value, needs_check: bool) -> Result<Provider, String> {
+    let mut indexed = Provider::deserialize(&*provider).map_err(|it| format!("provider {:?}: {it}", id(provider)))?;
+    for model in provider["models"].as_array_mut().into_iter().flatten() {
+        indexed.models.insert(id(model).to_lowercase(), model.to_string().into());
+        if !needs_check {
+            *model = json!({"id": model["id"].take(), "match": model["match"].take()});
+        }
     }
+    Ok(indexed)
 }

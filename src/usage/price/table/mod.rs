@@ -1,4 +1,4 @@
-//! Prices from the snapshot of `genai-prices`, and from the user's data in the same form.
+//! Prices from the snapshot of list prices, and from the user's data in the same form.
 
 mod catalog;
 mod file;
@@ -14,7 +14,10 @@ use std::{
 
 use self::{catalog::Catalog, names::Seller, rates::Rates};
 use super::{Billed, Cost, PriceDate};
-use crate::model::{CallFacts, Memo, MemoKey, ModelResponse, Warnings};
+use crate::{
+    model::{CallFacts, Memo, MemoKey, ModelResponse, Warnings},
+    usage::CostSource,
+};
 
 const MAX_REMEMBERED: usize = 1024;
 
@@ -51,13 +54,15 @@ impl Table {
     ) -> Option<Cost> {
         let now = SystemTime::now();
         let today = PriceDate::of(now);
-        let rates = self.rates(Seller::of(facts), &names::model(billed), today)?;
+        let rates_of = |model: &str| self.rates(Seller::of(facts), model, today, warnings);
+        let asked_for = || billed.requested_model.filter(|asked_for| names::is_same_model(asked_for, billed.model));
+        let rates = rates_of(&names::model(billed)).or_else(|| rates_of(asked_for()?))?;
         let cost = Cost::new(rates.cost(billed, facts, response, now)?, rates.catalog.source)?;
         rates.catalog.warn_if_old(today, warnings);
         Some(Cost { date: rates.catalog.date, ..cost })
     }
 
-    fn rates(&self, seller: Seller<'_>, model: &str, day: PriceDate) -> Option<Arc<Rates>> {
+    fn rates(&self, seller: Seller<'_>, model: &str, day: PriceDate, warnings: &Warnings) -> Option<Arc<Rates>> {
         let key = MemoKey::of(&(seller, model, day));
         let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = state.remembered.get(&key) {
@@ -67,10 +72,7 @@ impl Table {
         drop(state);
 
         let catalogs: Vec<_> = loaded.iter().chain([&*SNAPSHOT]).collect();
-        let rates = seller.id(&catalogs).and_then(|provider| {
-            let (catalog, entry) = catalogs.iter().find_map(|&it| Some((it, it.find(&provider, model)?)))?;
-            Rates::new(catalog, provider, &entry, day).map(Arc::new)
-        });
+        let rates = seller.id(&catalogs).and_then(|provider| look_up(&catalogs, provider, model, day, warnings));
 
         let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
         // Other prices may have been loaded while no lock was held.
@@ -82,4 +84,29 @@ impl Table {
         }
         rates
     }
+}
+
+/// A model's rates in the first catalog that has it.
+fn look_up(
+    catalogs: &[&Arc<Catalog>],
+    seller: String,
+    model: &str,
+    day: PriceDate,
+    warnings: &Warnings,
+) -> Option<Arc<Rates>> {
+    let (catalog, entry) = catalogs.iter().find_map(|&it| Some((it, it.find(&seller, model)?)))?;
+    let (loaded, providers) = (catalogs[0], || catalogs.iter().filter_map(|it| it.providers.get(&seller)));
+    // A provider's name may be one that a route gives, so it is suspect only once its price has been passed over.
+    let mut unknown = loaded.providers.keys().filter(|id| !catalog.providers.contains_key(*id));
+    if let Some(id) = unknown.find(|id| loaded.find(id, model).is_some()) {
+        warnings.give(&format!("{model:?} has its list price at {seller:?}; yours is for the unknown provider {id:?}"));
+    }
+    let name = model.to_lowercase();
+    if catalog.source == CostSource::Table
+        && providers().flat_map(|it| &it.unmeasured_fees).any(|it| name.starts_with(it))
+    {
+        return None;
+    }
+    let multipliers: Vec<_> = providers().flat_map(|it| it.multipliers.clone()).collect();
+    Rates::new(catalog, seller, entry, &multipliers, day).map(Arc::new)
 }

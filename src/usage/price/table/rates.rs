@@ -7,25 +7,28 @@ use std::{sync::Arc, time::SystemTime};
 
 use foldhash::HashSet;
 use genai_prices::{Calculator, PriceRequest, UsageKey};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     catalog::{Catalog, Entry, calculator_of},
     file::list,
-    rules::{self, Condition},
-    text_rates::{Price, TextRates},
+    rules::{self, Condition, Multiplier},
+    text_rates::{ExtraRates, Price, TextRates},
 };
 use crate::{
     model::{CallFacts, Charge, ModelResponse, Operation, Units, Usage},
-    usage::{CostSource, PriceDate, price::Billed},
+    usage::{PriceDate, price::Billed},
 };
 
 pub(super) struct Rates {
     pub(super) catalog: Arc<Catalog>,
     provider: String,
-    model: String,
     calculator: Calculator,
-    text: Option<TextRates>,
+    standard: Variant,
+    multipliers: Vec<Multiplier>,
+    /// Whether audio always has a rate of its own, so that the rate of text cannot stand in for it.
+    prices_audio_apart: bool,
     /// The names of the prices that it has, such as `input_mtok`.
     keys: HashSet<String>,
     variants: Vec<Variant>,
@@ -33,17 +36,26 @@ pub(super) struct Rates {
     long_context: Option<u64>,
 }
 
-/// A set of special rates that is in force, such as a batch's.
+/// A set of rates that is in force, such as a batch's.
 struct Variant {
     when: Vec<(String, String)>,
     text: Option<TextRates>,
+    extra: ExtraRates,
 }
 
 impl Rates {
-    pub(super) fn new(catalog: &Arc<Catalog>, provider: String, entry: &Entry, day: PriceDate) -> Option<Self> {
-        let model = entry.model["id"].as_str()?.to_owned();
-        if catalog.source == CostSource::Table && rules::is_incomplete(&provider, &model) {
-            return None;
+    pub(super) fn new(
+        catalog: &Arc<Catalog>,
+        provider: String,
+        mut entry: Entry,
+        of_provider: &[Multiplier],
+        day: PriceDate,
+    ) -> Option<Self> {
+        let model = entry.model["id"].as_str()?.to_lowercase();
+        let own = Vec::<Multiplier>::deserialize(&entry.model["multipliers"]).unwrap_or_default();
+        // The first day of 1970 was a Thursday.
+        if let (2 | 3, Some(periods)) = (day.days % 7, entry.model["prices"].as_array_mut()) {
+            periods.retain(|period| period["weekdays_only"] != true);
         }
         let has_begun =
             |dated: &&Value| dated["constraint"]["start_date"].as_str().and_then(PriceDate::parse) <= Some(day);
@@ -55,24 +67,26 @@ impl Rates {
             variants.filter_map(|it| Some((conditions_of(it)?, it["prices"].as_object()?))).collect();
         let calculator = calculator_of(&provider, entry.model.clone()).ok()?;
         let no_usage = genai_prices::Usage::new();
-        let text_under = |when: &[(String, String)]| {
+        let under = |when: &[(String, String)]| {
             let mut prices = prices.clone();
             // Each price is that of the first variant that holds and has one.
             for (_, own) in variants.iter().rev().filter(|(own, _)| own.iter().all(|it| when.contains(it))) {
                 prices.extend(own.iter().filter(|(_, price)| !price.is_null()).map(|(k, v)| (k.clone(), v.clone())));
             }
             let request = request(&provider, &no_usage, when, day.start());
-            TextRates::new(&entry.model, &prices, &calculator, &request)
+            let text = TextRates::new(&entry.model, &prices, &calculator, &request);
+            Variant { when: when.to_vec(), text, extra: ExtraRates::new(&prices) }
         };
         Some(Self {
             catalog: Arc::clone(catalog),
-            text: text_under(&[]),
-            variants: variants.iter().map(|(when, _)| Variant { when: when.clone(), text: text_under(when) }).collect(),
+            standard: under(&[]),
+            variants: variants.iter().map(|(when, _)| under(when)).collect(),
+            multipliers: own.iter().chain(of_provider).filter(|row| row.is_for(&model)).cloned().collect(),
+            prices_audio_apart: matches!(&*provider, "openai" | "azure") && model.contains("audio"),
             calculator,
             keys: prices.keys().filter(|key| !(entry.is_resold && key.contains("searches"))).cloned().collect(),
             long_context: tiers.filter_map(|tier| tier["start"].as_u64()).min(),
             provider,
-            model,
         })
     }
 
@@ -84,8 +98,8 @@ impl Rates {
         time: SystemTime,
     ) -> Option<f64> {
         let operation = facts.request.operation;
-        if billed.has_unmeasured_charge
-            || rules::has_service_fee(facts, response.was_routed)
+        // Azure's router and Bedrock's guardrails have fees of their own.
+        if (billed.has_unmeasured_charge || response.was_routed || facts.request.guardrail_id.is_some())
             || !self.covers_tokens(billed, operation)
             || !self.covers_units(billed, operation, response)
             || self.hides_long_context(billed, response)
@@ -93,13 +107,14 @@ impl Rates {
             return None;
         }
         let conditions = rules::conditions(billed, facts)?;
-        let (when, text) = self.variant(&conditions).map_or((&[][..], &self.text), |it| (&it.when, &it.text));
+        let Variant { when, text, extra } = self.variant(&conditions).unwrap_or(&self.standard);
         let mut factor = 1.0;
         for condition in conditions.into_iter().flatten().filter(|it| when.iter().all(|(key, _)| key != it.0)) {
-            factor *= rules::multiplier(&self.provider, &self.model, condition, billed)?;
+            factor *= rules::factor(&self.multipliers, condition, billed)?;
         }
         let price = text.as_ref().and_then(|text| text.price(billed.usage, billed.units));
         let price = price.or_else(|| self.library_price(billed.usage, billed.units, when, time))?;
+        let price = extra.add_to(price, billed.usage, billed.units)?;
         Some(price.total + (factor - 1.0) * price.of_tokens)
     }
 
@@ -144,7 +159,7 @@ impl Rates {
             return !billed.units.is_empty();
         }
         let is_embedding = operation == Operation::Embeddings;
-        let audio_is_apart = is_embedding || rules::prices_audio_apart(&self.provider, &self.model);
+        let audio_is_apart = is_embedding || self.prices_audio_apart;
         // A decision's output is free, so rates that charge for it are those of the model's other API.
         let covers_output = match operation {
             Operation::Decide => usage.output_tokens.unwrap_or(0) == 0 || !self.keys.contains("output_mtok"),
@@ -172,7 +187,7 @@ impl Rates {
         let images_are_tokens = is_billed(Some(usage.image.output))
             && (self.keys.contains("output_image_mtok") || usage.output_tokens == Some(usage.image.output));
         let images_are_a_charge = response.charges.iter().any(|charge| charge.kind == Charge::IMAGE_TOOL);
-        // Audio that is reported both ways, for a model that has both rates, would be charged twice.
+        // A medium that is reported both ways, for a model that has both rates, would be charged twice.
         let covers_seconds = if self.keys.contains("audio_hours") {
             !is_billed(Some(usage.audio.input))
         } else {
@@ -181,8 +196,10 @@ impl Rates {
         self.covers(units.web_searches, "web_searches_kcount")
             && self.covers(units.file_searches, "storage_searches_kcount")
             && self.covers(units.pages, "input_document_kpages")
-            && (units.video_seconds == 0.0 || is_billed(Some(usage.video.output)))
-            && (units.images == 0 || images_are_tokens || images_are_a_charge)
+            && (units.video_seconds == 0.0
+                || is_billed(Some(usage.video.output)) != self.keys.contains("output_video_hours"))
+            && (units.images == 0
+                || (images_are_tokens || images_are_a_charge) != self.keys.contains("output_images_kcount"))
             && (units.audio_seconds == 0.0 || covers_seconds)
             && (self.covers(units.characters, "input_mchars") || is_billed(usage.output_tokens))
             && (self.covers(units.search_units, "rerank_searches_kcount")
@@ -289,9 +306,9 @@ mod tests {
             let mut rng = Rng::with_seed(id.bytes().map(u64::from).sum());
             models += 1;
             for day in changes.into_iter().chain(["2024-01-01"]).map(|day| PriceDate::parse(day).unwrap()) {
-                let Some(rates) = Rates::new(&SNAPSHOT, provider.clone(), &entry, day) else { continue };
-                let variants = rates.variants.iter().map(|variant| (&variant.when[..], &variant.text));
-                for (when, text) in variants.chain([(&[][..], &rates.text)]) {
+                let rates = Rates::new(&SNAPSHOT, provider.clone(), SNAPSHOT.entry(provider, id).unwrap(), &[], day);
+                let rates = rates.unwrap_or_else(|| panic!("the library rejects the rates of {provider} {id}"));
+                for Variant { when, text, .. } in rates.variants.iter().chain([&rates.standard]) {
                     for _ in 0..40 {
                         let (usage, units) = (usage(&mut rng, rates.long_context), Units::default());
                         let Some(price) = text.as_ref().and_then(|text| text.price(&usage, &units)) else { continue };

@@ -1,13 +1,13 @@
-//! The arithmetic for an ordinary item: text tokens and nothing else.
+//! The arithmetic that the library does not do: that of an item with only text tokens, and of the rates that it lacks.
 //!
-//! The library works out anew for each item how some seventy units overlap, which takes microseconds. This gives the
-//! same result to the last bit, and leaves every other item to the library.
+//! The library works out anew for each item how some seventy units overlap, which takes microseconds. For text, this
+//! gives the same result to the last bit.
 
 use genai_prices::{Calculator, PriceRequest};
 use serde_json::{Map, Value};
 
 use super::file::list;
-use crate::model::{ModalityTokens, Units, Usage};
+use crate::model::{ModalityTokens, Units, Usage, plausible::is_possible_cost};
 
 const TOKENS_IN_A_RATE: f64 = 1e6;
 
@@ -25,6 +25,14 @@ pub(super) struct TextRates {
     cache_read: Option<Rate>,
     cache_write: Option<Rate>,
     cache_write_1h: Option<Rate>,
+}
+
+/// The rates that the library has no name for.
+pub(super) struct ExtraRates {
+    /// For a write that is kept for twelve hours, and for the ordinary write that the library takes it for.
+    cache_write_12h: Option<(Rate, Rate)>,
+    thousand_images: f64,
+    video_hour: f64,
 }
 
 struct Rate {
@@ -86,6 +94,39 @@ impl TextRates {
             + self.input.cost(uncached, input)
             + cost(&self.output, output);
         Some(Price { total, of_tokens: total })
+    }
+}
+
+impl ExtraRates {
+    pub(super) const KEYS: [&str; 3] = ["cache_write_12h_mtok", "output_images_kcount", "output_video_hours"];
+
+    pub(super) fn new(prices: &Map<String, Value>) -> Self {
+        let rate = |key| prices.get(key).and_then(Rate::new);
+        let ([write_12h, images, video], write) = (Self::KEYS.map(rate), rate("cache_write_mtok"));
+        let [thousand_images, video_hour] = [images, video].map(|rate| rate.map_or(0.0, |rate| rate.base));
+        Self { cache_write_12h: write_12h.zip(write.or_else(|| rate("input_mtok"))), thousand_images, video_hour }
+    }
+
+    /// The library would warn of them, as it does of any rate that it leaves out of a cost.
+    pub(super) fn remove_from(model: &mut Value) {
+        if let Value::Object(fields) = model {
+            fields.retain(|key, _| !Self::KEYS.contains(&key.as_str()));
+            fields.values_mut().for_each(Self::remove_from);
+        }
+        model.as_array_mut().into_iter().flatten().for_each(Self::remove_from);
+    }
+
+    pub(super) fn add_to(&self, price: Price, usage: &Usage, units: &Units) -> Option<Price> {
+        let mut of_tokens = 0.0;
+        if let Some(count @ 1..) = usage.cache_write_12h_tokens {
+            let (long, ordinary) = self.cache_write_12h.as_ref().filter(|_| Some(count) <= usage.cache_write_tokens)?;
+            let cost = |rate: &Rate| rate.cost(count as f64, usage.input_tokens.unwrap_or(0) as f64);
+            of_tokens =
+                Some(cost(long) - cost(ordinary)).filter(|&more| more >= 0.0 && is_possible_cost(price.total))?;
+        }
+        let of_units =
+            self.thousand_images * units.images as f64 / 1e3 + self.video_hour * units.video_seconds / 3600.0;
+        Some(Price { total: price.total + of_tokens + of_units, of_tokens: price.of_tokens + of_tokens })
     }
 }
 
