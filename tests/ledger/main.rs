@@ -18,3 +18,5 @@ mod stalls;
 mod unpriced;
 mod unreported;
 mod waiting;
+#[cfg(feature = "prices")]
+mod window;
