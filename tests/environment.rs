@@ -15,6 +15,8 @@ mod masks;
 mod prices;
 #[path = "environment/recorded.rs"]
 mod recorded;
+#[path = "environment/silence.rs"]
+mod silence;
 #[path = "api/support/mod.rs"]
 mod support;
 #[path = "environment/variables.rs"]

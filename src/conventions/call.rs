@@ -7,7 +7,10 @@ use opentelemetry::trace::SpanKind;
 use super::{Attributes, SpanStart, names::*, openinference};
 use crate::{
     config::{Conventions, Settings},
-    model::{CallEnding, CallFacts, Destination, ModelResponse, Operation, Outcome, OutputType, Usage, UsageOwner},
+    model::{
+        CallEnding, CallFacts, Destination, HeaderFacts, ModelResponse, Operation, Outcome, OutputType, Usage,
+        UsageOwner,
+    },
     usage::{CostSource, Estimate, UsageItem, UsageRecord},
 };
 
@@ -186,6 +189,17 @@ pub(crate) fn put_response_texts(
     attributes.put_list(RESPONSE_FINISH_REASONS, mem::take(&mut response.finish_reasons).into_iter().map(Cow::from));
     attributes.put_some(OPENAI_RESPONSE_SERVICE_TIER, facts.request.openai_api_type.and(response.service_tier.take()));
     attributes.put_some(OPENAI_SYSTEM_FINGERPRINT, response.system_fingerprint.take());
+}
+
+/// The request's id has moved from `headers` to the usage record, and comes from there.
+pub(crate) fn put_headers(attributes: &mut Attributes, headers: &HeaderFacts, request_id: Option<String>) {
+    attributes.put_some(REQUEST_ID, request_id);
+    attributes.put_count(REMAINING_TOKENS, headers.tokens.remaining);
+    attributes.put_count(TOKEN_LIMIT, headers.tokens.limit);
+    attributes.put_count(REMAINING_REQUESTS, headers.requests.remaining);
+    attributes.put_count(REQUEST_LIMIT, headers.requests.limit);
+    attributes.put_some(RETRY_AFTER, headers.retry_after.map(|pause| pause.as_secs_f64()));
+    attributes.put_count(HTTP_RESEND_COUNT, headers.resend_count);
 }
 
 fn put_item(attributes: &mut Attributes, item: &UsageItem) {

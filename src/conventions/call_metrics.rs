@@ -20,12 +20,38 @@ use crate::{
 
 /// Which of a call's metrics are this layer's to record.
 pub(crate) struct CallMetrics<'a> {
+    /// Set if this layer counts the call.
+    pub(crate) billing: Option<Billing>,
     pub(crate) duration: Option<Duration>,
     pub(crate) tokens: bool,
     pub(crate) estimate: Option<Estimate>,
     pub(crate) replaced: Option<Estimate>,
     /// The keys of the scope that the tokens and the cost are grouped by.
     pub(crate) scope_keys: &'a [Key],
+}
+
+/// How much of a call's bill the metrics have.
+#[derive(Clone, Copy)]
+pub(crate) enum Billing {
+    Priced,
+    Unpriced,
+    Unreported,
+    Pending,
+    Elsewhere,
+    NotBilled,
+}
+
+impl Billing {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Priced => "priced",
+            Self::Unpriced => "unpriced",
+            Self::Unreported => "unreported",
+            Self::Pending => "pending",
+            Self::Elsewhere => "elsewhere",
+            Self::NotBilled => "not_billed",
+        }
+    }
 }
 
 /// Records the waits between one stream's chunks.
@@ -96,7 +122,9 @@ impl Instruments {
             duration: ours.duration.map(|time| time.as_secs_f64()),
             time_to_first_chunk: ours.duration.and(call.ending.time_to_first_chunk).map(|time| time.as_secs_f64()),
             tokens: None,
+            counted_as: ours.billing.map(|billing| (call.record.outcome, billing.as_str())),
         };
+        names.add_spender(call, ours.scope_keys);
         if !ours.tokens || call.facts.is_poll() {
             return self.measure(call, &names, &Sums::default(), times);
         }
@@ -104,7 +132,6 @@ impl Instruments {
             let tokens = Some([item.tokens.input_tokens, item.tokens.output_tokens]);
             self.measure(call, names, &Sums::of(item), Sample { tokens, ..times });
         };
-        names.add_spender(call, ours.scope_keys);
         measure_item(&names, &call.own_item(), times);
         for item in call.record.charges() {
             (names.asked_for, names.answered) = (item.model.as_deref(), item.model.as_deref());

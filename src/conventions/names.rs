@@ -29,6 +29,7 @@ names! {
     SERVER_PORT = "server.port",
     HTTP_REQUEST_METHOD = "http.request.method",
     HTTP_STATUS_CODE = "http.response.status_code",
+    HTTP_RESEND_COUNT = "http.request.resend_count",
     URL_FULL = "url.full",
 
     // A model call's request.
@@ -70,6 +71,12 @@ names! {
     OPENAI_SYSTEM_FINGERPRINT = "openai.response.system_fingerprint",
     RESPONSE_PENDING = "tower_genai.response.pending",
     UNREAD = "tower_genai.unread",
+    REQUEST_ID = "tower_genai.request_id",
+    REMAINING_TOKENS = "tower_genai.rate_limit.remaining_tokens",
+    TOKEN_LIMIT = "tower_genai.rate_limit.limit_tokens",
+    REMAINING_REQUESTS = "tower_genai.rate_limit.remaining_requests",
+    REQUEST_LIMIT = "tower_genai.rate_limit.limit_requests",
+    RETRY_AFTER = "tower_genai.retry_after",
 
     // Usage, on the span that owns it.
     INPUT_TOKENS = "gen_ai.usage.input_tokens",

@@ -61,7 +61,7 @@ impl Instruments {
     pub(super) fn record_pending_when_collected(self: &Arc<Self>, meter: &Meter) {
         if self.known.holds_back {
             let instruments = Arc::clone(self);
-            let gauge = meter.u64_observable_gauge("tower_genai.collection");
+            let gauge = meter.u64_observable_gauge("tower_genai.collection").with_description("Has no points.");
             gauge.with_callback(move |_| instruments.record_all_pending()).build();
         }
     }

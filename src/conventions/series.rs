@@ -4,12 +4,25 @@ use opentelemetry::{KeyValue, metrics::Histogram};
 
 use super::Instruments;
 use crate::{
-    model::{ModalityTokens, Operation},
-    usage::UsageItem,
+    model::{ModalityTokens, Operation, Units},
+    usage::{CallOutcome, UsageItem},
 };
 
 const TOKEN_MODALITY: &str = "gen_ai.token.modality";
 const MODALITIES: [&str; 4] = ["text", "image", "audio", "unknown"];
+const OUTCOME: &str = "tower_genai.call.outcome";
+const BILLING: &str = "tower_genai.call.billing";
+const UNIT: &str = "tower_genai.unit";
+const UNITS: [&str; 8] = [
+    "web_searches",
+    "file_searches",
+    "images",
+    "audio_seconds",
+    "characters",
+    "search_units",
+    "pages",
+    "video_seconds",
+];
 const V1_41_TOKEN_TYPE: &str = "gen_ai.token.type";
 
 pub(super) struct Series {
@@ -29,6 +42,8 @@ pub(super) struct Sample {
     pub(super) time_to_first_chunk: Option<f64>,
     /// Input and output, if the tokens are this layer's to record.
     pub(super) tokens: Option<[Option<u64>; 2]>,
+    /// The outcome and the billing, if the call is this layer's to count.
+    pub(super) counted_as: Option<(CallOutcome, &'static str)>,
 }
 
 /// What any number of items give the counters.
@@ -38,6 +53,7 @@ pub(super) struct Sums {
     reasoning: u64,
     /// Input, output, cache reads and cache writes, each by modality.
     tokens: [[u64; MODALITIES.len()]; 4],
+    units: [f64; UNITS.len()],
 }
 
 impl Sums {
@@ -58,11 +74,32 @@ impl Sums {
             by_modality(usage.cache_read_tokens, |tokens| tokens.cache_read),
             by_modality(usage.cache_write_tokens, |_| 0),
         ];
-        Self { cost: item.cost_usd, reasoning: usage.reasoning_tokens.unwrap_or(0), tokens }
+        let Units {
+            web_searches,
+            file_searches,
+            images,
+            audio_seconds,
+            characters,
+            search_units,
+            pages,
+            video_seconds,
+        } = item.units;
+        let units = [
+            web_searches as f64,
+            file_searches as f64,
+            images as f64,
+            audio_seconds,
+            characters as f64,
+            search_units as f64,
+            pages as f64,
+            video_seconds,
+        ];
+        Self { cost: item.cost_usd, reasoning: usage.reasoning_tokens.unwrap_or(0), tokens, units }
     }
 
     pub(super) fn add(&mut self, more: &Self) {
         self.cost = self.cost.into_iter().chain(more.cost).reduce(|sum, more| sum + more);
+        self.units.iter_mut().zip(more.units).for_each(|(sum, more)| *sum += more);
         self.reasoning = self.reasoning.saturating_add(more.reasoning);
         for (sum, more) in self.tokens.as_flattened_mut().iter_mut().zip(more.tokens.as_flattened()) {
             *sum = sum.saturating_add(*more);
@@ -89,16 +126,33 @@ impl Instruments {
         if let Some(cost) = sums.cost {
             self.cost.add(cost, &labels);
         }
+        for (unit, amount) in UNITS.into_iter().zip(sums.units).filter(|&(_, amount)| amount > 0.0) {
+            with_label(&mut labels, Some(KeyValue::new(UNIT, unit)), |labels| self.units.add(amount, labels));
+        }
         let is_inference = series.operation.is_some_and(Operation::is_inference);
         if is_inference {
             self.add_to_counters(sums, &mut labels);
         }
         labels.extend(series.error.clone());
+        self.count_calls(samples, &mut labels);
         let tokens = || samples.iter().filter_map(|sample| sample.tokens);
         let input_tokens = if is_inference { &self.input_tokens } else { &self.embeddings_input_tokens };
         self.record_tokens(input_tokens, tokens().map(|[input, _]| input), "input", &mut labels);
         if is_inference {
             self.record_tokens(&self.output_tokens, tokens().map(|[_, output]| output), "output", &mut labels);
+        }
+    }
+
+    fn count_calls(&self, samples: &[Sample], labels: &mut Vec<KeyValue>) {
+        for alike in samples.chunk_by(|one, next| one.counted_as == next.counted_as) {
+            let Some((outcome, billing)) = alike[0].counted_as else { continue };
+            let outcome = match outcome {
+                CallOutcome::Success => "success",
+                CallOutcome::Interrupted => "interrupted",
+                CallOutcome::Failed => "failed",
+            };
+            let more = [KeyValue::new(OUTCOME, outcome), KeyValue::new(BILLING, billing)];
+            with_label(labels, more, |labels| self.calls.add(alike.len() as u64, labels));
         }
     }
 
@@ -132,7 +186,7 @@ impl Instruments {
     }
 }
 
-fn with_label(labels: &mut Vec<KeyValue>, label: Option<KeyValue>, record: impl FnOnce(&[KeyValue])) {
+fn with_label(labels: &mut Vec<KeyValue>, label: impl IntoIterator<Item = KeyValue>, record: impl FnOnce(&[KeyValue])) {
     let without = labels.len();
     labels.extend(label);
     record(labels);

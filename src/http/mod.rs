@@ -8,6 +8,7 @@ mod inspector;
 pub(crate) mod late_answer;
 mod message;
 pub(crate) mod meta;
+pub(crate) mod provider_headers;
 mod request_body;
 mod signature;
 pub(crate) mod trace_context;

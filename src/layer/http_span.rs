@@ -6,7 +6,7 @@ use super::wrapper::{forward_to_inner, service_of};
 use crate::{
     config::Config,
     conventions::{Attributes, SpanStart, names},
-    http::{RequestHead, ResponseHead, Url, default_port},
+    http::{RequestHead, ResponseHead, Url, default_port, provider_headers},
     model::Outcome,
     span::{Complete, Enclosing, Finish, Guard, Listeners, OpenSpan, Origin, ResponseFuture, TracedError},
 };
@@ -54,7 +54,9 @@ impl HttpSpanLayer {
         let Some(listeners) = listeners.filter(|listeners| listeners.wants_spans) else { return Guard(None) };
         Guard::start(|| {
             let mut span = OpenSpan::new(self.config.clone(), listeners, parent, enclosing.clone());
-            span.start(span_start(request.method(), &request.url(), self.record_path));
+            let mut start = span_start(request.method(), &request.url(), self.record_path);
+            start.attributes.put_count(names::HTTP_RESEND_COUNT, provider_headers::resend_count(request.headers_mut()));
+            span.start(start);
             request.replace_context(&span.context);
             Some(Box::new(PlainCall { span, status: None }))
         })

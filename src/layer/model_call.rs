@@ -138,7 +138,7 @@ impl From<CallFacts> for ModelCallState {
 }
 
 impl LevelState for ModelCallState {
-    fn is_model_call(&self) -> bool {
+    fn is_model_call() -> bool {
         true
     }
 

@@ -54,6 +54,14 @@ impl<V, const MAX: usize> Memo<V, MAX> {
         self.0.get(key.bytes()?)
     }
 
+    pub(crate) fn get_mut(&mut self, key: &MemoKey) -> Option<&mut V> {
+        self.0.get_mut(key.bytes()?)
+    }
+
+    pub(crate) fn retain(&mut self, keeps: impl Fn(&V) -> bool) {
+        self.0.retain(|_, value| keeps(value));
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         self.0.len() < MAX
     }

@@ -13,6 +13,7 @@
 mod bounded;
 mod call;
 pub(crate) mod config_error;
+mod headers;
 pub(crate) mod hosts;
 mod memo;
 mod message;
@@ -32,6 +33,7 @@ pub(crate) use bounded::bounded;
 pub use call::OutputSize;
 pub(crate) use call::{CallEnding, CallFacts, CallKind, Destination, UsageOwner};
 pub(crate) use config_error::ConfigError;
+pub(crate) use headers::{HeaderFacts, Quota};
 pub(crate) use hosts::{Hosts, without_brackets};
 pub(crate) use memo::{Memo, MemoKey};
 pub use message::{Document, Media, Message, Modality, Part, ToolDefinition};

@@ -8,6 +8,7 @@ pub(crate) mod listeners;
 mod open;
 mod origin;
 mod own_first;
+mod silence;
 #[cfg_attr(not(feature = "tracing"), path = "without_tracing.rs")]
 mod tracing;
 

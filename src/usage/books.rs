@@ -197,14 +197,28 @@ impl Books {
         self.tokens_set_at = Some(Instant::now());
     }
 
-    /// The hooks whose share of any allowance is spent, and that have not run in this period.
-    pub(super) fn take_alerts(&mut self) -> Vec<Alert> {
+    /// What is spent of dollars, tokens and calls, each beside its allowance.
+    fn allowances_spent(&self) -> [(i128, Option<i128>); 3] {
         let ((picodollars, tokens), limits) = (self.counted(self.spent), self.allowance());
-        let pairs = [
+        [
             (picodollars, limits.picodollars),
             (tokens.into(), limits.tokens.map(Into::into)),
             (self.spent.calls, limits.calls.map(Into::into)),
-        ];
+        ]
+    }
+
+    /// A limit of zero is all used.
+    pub(super) fn share_used(&self) -> Option<f64> {
+        let rates = self.owed.into_iter().zip(self.rates().map(|rate| Some(i128::from(rate?) * i128::from(MINUTE_MS))));
+        let share = |(used, limit): (i128, Option<i128>)| {
+            Some(if limit? == 0 { 1.0 } else { used.max(0) as f64 / limit? as f64 })
+        };
+        self.allowances_spent().into_iter().chain(rates).filter_map(share).reduce(f64::max)
+    }
+
+    /// The hooks whose share of any allowance is spent, and that have not run in this period.
+    pub(super) fn take_alerts(&mut self) -> Vec<Alert> {
+        let pairs = self.allowances_spent();
         let is_reached = |millionths: u32| {
             let reaches = |spent: i128, limit: i128| {
                 spent.saturating_mul(MILLION as i128) >= limit.saturating_mul(millionths.into())

@@ -6,7 +6,7 @@ use super::{
     Amounts, Budget, BudgetExceeded, Limit,
     books::Obstacle,
     reservation::Reservation,
-    turn::{Blocker, Place, TurnNumber},
+    turn::{Blocker, Cause, Place, TurnNumber},
 };
 use crate::model::ConfigError;
 
@@ -95,6 +95,11 @@ impl Budgets {
         self.placed().iter().any(|placed| placed.budget.lock().needs_price())
     }
 
+    /// The name of each budget that has one, and the share used of its fullest limit.
+    pub(crate) fn shares_used(&self) -> impl Iterator<Item = (Arc<str>, f64)> {
+        self.iter().map(Budget::lock).filter_map(|books| Some((books.name.clone()?, books.share_used()?)))
+    }
+
     /// The refusal of the innermost budget that is spent. Nothing is held, and calls in flight do not matter.
     pub(crate) fn exhausted(&self) -> Option<BudgetExceeded> {
         let refusals = self.placed().iter().filter_map(|placed| {
@@ -164,7 +169,10 @@ impl Budgets {
         let (reservation, caller) = Reservation::new(local);
         drop(replaced);
         store.ask(to_ask.clone(), wanted, number.is_some(), caller);
-        Err(Box::new(Denial { refusal: invalid(CANNOT_ASK), blocker: Some(Blocker::Store(reservation)) }))
+        Err(Box::new(Denial {
+            refusal: invalid(CANNOT_ASK),
+            blocker: Some(Blocker { cause: Cause::Store(reservation), meter: None }),
+        }))
     }
 
     /// Holds without asking any store. A stored budget refuses only if it was spent when the store last spoke of it.
@@ -201,7 +209,8 @@ fn hold_in_each(
     if let Some(obstacle) = obstacle
         && strongest.as_ref().is_none_or(|(other, _)| placed.rank(&obstacle) > *other)
     {
-        let blocker = turn.filter(|_| obstacle.can_wait).map(|_| Blocker::Room(placed.budget.clone(), wanted));
+        let blocker = turn.filter(|_| obstacle.can_wait).map(|_| Cause::Room(placed.budget.clone(), wanted));
+        let blocker = blocker.map(|cause| Blocker { cause, meter: None });
         let (rank, refusal) = (placed.rank(&obstacle), books.refusal(obstacle, placed.level_name()));
         strongest = Some((rank, Box::new(Denial { refusal, blocker })));
     }

@@ -60,4 +60,4 @@ pub use scope::ScopeAttributes;
 pub use threshold::ThresholdReached;
 pub(crate) use totals::{Amounts, CallCounts, Spend, Sums};
 pub use totals::{NotCounted, Totals};
-pub(crate) use turn::{Blocker, Place, Turn};
+pub(crate) use turn::{Blocker, Place, Turn, WaitMeter};

@@ -39,6 +39,9 @@ pub struct UsageRecord {
     pub is_complete: bool,
     /// The provider's id for the response.
     pub response_id: Option<String>,
+    /// The provider's id for the request, from the response's headers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
     /// The call's trace, whether or not it was sampled.
     #[serde(serialize_with = "as_optional_text")]
     pub trace_id: Option<TraceId>,

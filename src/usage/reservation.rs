@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use super::{BudgetExceeded, hold::Hold};
+use super::{BudgetExceeded, hold::Hold, turn::QueueName};
 use crate::unwind::lock;
 
 /// An adapter waits for it between two tries at one request, so it is shared. Dropping the last clone gives all back.
@@ -22,6 +22,7 @@ pub(super) struct Caller(Weak<Mutex<Pending>>);
 struct Pending {
     local: Hold,
     answer: Option<Answer>,
+    queue: Option<QueueName>,
     waker: Option<Waker>,
 }
 
@@ -36,14 +37,14 @@ pub(super) enum Answer {
 pub(super) enum Notice {
     Answer(Answer),
     /// The call has to wait, so it must not keep others out of its local budgets.
-    Queued,
+    Queued(QueueName),
     /// Nobody may be polling the call, so a grant that it has not collected is taken back.
     Lapsed,
 }
 
 impl Reservation {
     pub(super) fn new(local: Hold) -> (Self, Caller) {
-        let pending = Arc::new(Mutex::new(Pending { local, answer: None, waker: None }));
+        let pending = Arc::new(Mutex::new(Pending { local, answer: None, queue: None, waker: None }));
         let caller = Caller(Arc::downgrade(&pending));
         (Self(pending), caller)
     }
@@ -52,6 +53,10 @@ impl Reservation {
         let mut pending = lock(&self.0);
         pending.waker = pending.answer.is_none().then(|| cx.waker().clone());
         if pending.answer.is_some() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    pub(super) fn take_queue(&self) -> Option<QueueName> {
+        lock(&self.0).queue.take()
     }
 
     /// All that the call holds, or the store's refusal. With neither, the call asks again.
@@ -77,7 +82,10 @@ impl Caller {
         let mut pending = lock(&reservation);
         let (given_back, waker) = match notice {
             Notice::Answer(answer) => (pending.answer.replace(answer), pending.waker.take()),
-            Notice::Queued => (Some(Answer::Granted(take(&mut pending.local))), None),
+            Notice::Queued(name) => {
+                pending.queue = Some(name);
+                (Some(Answer::Granted(take(&mut pending.local))), None)
+            }
             Notice::Lapsed => (pending.answer.as_mut().map(|it| std::mem::replace(it, Answer::AskAgain)), None),
         };
         drop((pending, given_back));

@@ -2,7 +2,10 @@
 
 use std::{
     pin::Pin,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
@@ -29,10 +32,36 @@ pub(crate) struct Place {
 
 /// What a call has to wait for.
 #[derive(Clone)]
-pub(crate) enum Blocker {
+pub(crate) struct Blocker {
+    pub(super) cause: Cause,
+    pub(crate) meter: Option<Arc<dyn WaitMeter>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Cause {
     /// The budget that has no room, and what the call wants to hold in it.
     Room(Budget, Amounts),
     Store(Reservation),
+}
+
+pub(crate) trait WaitMeter: Send + Sync {
+    fn record_wait(&self, budget: Option<&str>, wait: Duration);
+}
+
+/// Reports a wait when it is dropped, unless the call waited only for a store's answer.
+struct Stopwatch {
+    meter: Arc<dyn WaitMeter>,
+    since: Instant,
+    queue: Option<QueueName>,
+}
+
+/// The name of the budget in whose queue a call waits.
+pub(super) struct QueueName(pub(super) Option<Arc<str>>);
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        self.queue.iter().for_each(|name| self.meter.record_wait(name.0.as_deref(), self.since.elapsed()));
+    }
 }
 
 /// A call's right to wait. Dropping it gives up the call's place.
@@ -40,6 +69,7 @@ pub(crate) enum Blocker {
 pub(crate) struct Turn {
     waiting: Option<Box<Waiting>>,
     reservation: Option<Reservation>,
+    stopwatch: Option<Box<Stopwatch>>,
     has_waited: bool,
     waits_for_no_room: bool,
 }
@@ -58,6 +88,7 @@ struct Waiting {
 
 impl Turn {
     pub(crate) fn place(&mut self) -> Place {
+        self.note_stores_queue();
         let number = self.waiting.as_ref().map_or(Some(TurnNumber(u64::MAX)), |it| it.deadline.map(|_| it.number));
         Place { number: number.filter(|_| !self.waits_for_no_room), reservation: self.reservation.take() }
     }
@@ -71,19 +102,24 @@ impl Turn {
         self.waits_for_no_room = true;
     }
 
-    pub(crate) fn wait_for(&mut self, blocker: Blocker) {
+    pub(crate) fn wait_for(&mut self, Blocker { cause, meter }: Blocker) {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         self.has_waited = true;
-        match (blocker, &mut self.waiting) {
-            (Blocker::Store(reservation), _) => {
-                self.leave_queue();
+        let start = |meter| Box::new(Stopwatch { meter, since: Instant::now(), queue: None });
+        self.stopwatch = self.stopwatch.take().or_else(|| meter.map(start));
+        if let (Cause::Room(budget, _), Some(stopwatch)) = (&cause, &mut self.stopwatch) {
+            stopwatch.queue = Some(QueueName(budget.lock().name.clone()));
+        }
+        match (cause, &mut self.waiting) {
+            (Cause::Store(reservation), _) => {
+                self.waiting.iter().for_each(|waiting| waiting.leave_queue());
                 self.reservation = Some(reservation);
             }
-            (Blocker::Room(budget, wanted), Some(waiting)) => {
+            (Cause::Room(budget, wanted), Some(waiting)) => {
                 (waiting.budget.address() != budget.address()).then(|| waiting.leave_queue());
                 (waiting.budget, waiting.wanted) = (budget, wanted);
             }
-            (Blocker::Room(budget, wanted), waiting) => {
+            (Cause::Room(budget, wanted), waiting) => {
                 let deadline = Some(Instant::now() + budget.lock().longest_wait());
                 let (number, tick) = (TurnNumber(NEXT.fetch_add(1, Relaxed)), Delay::new(TICK));
                 *waiting = Some(Box::new(Waiting { number, budget, wanted, deadline, tick, idle: None }));
@@ -92,8 +128,18 @@ impl Turn {
     }
 
     /// Lets the next call go, and keeps this one's number in case it has to come back.
-    pub(crate) fn leave_queue(&self) {
+    #[inline]
+    pub(crate) fn leave_queue(&mut self) {
         self.waiting.iter().for_each(|waiting| waiting.leave_queue());
+        self.note_stores_queue();
+        self.stopwatch = None;
+    }
+
+    #[inline]
+    fn note_stores_queue(&mut self) {
+        if let (Some(stopwatch), Some(reservation)) = (&mut self.stopwatch, &self.reservation) {
+            stopwatch.queue = reservation.take_queue().or(stopwatch.queue.take());
+        }
     }
 
     /// Ready when it is worth asking the budgets again.

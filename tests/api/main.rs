@@ -29,6 +29,7 @@ mod levels;
 mod marked;
 mod mcp;
 mod metrics;
+mod on_call;
 mod peers;
 #[cfg(all(feature = "otlp", feature = "reqwest-middleware"))]
 mod privacy;

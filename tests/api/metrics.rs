@@ -45,6 +45,7 @@ async fn every_instrument_is_the_same_sampled_or_not() {
             ("gen_ai.invoke_agent.tool_calls", "{tool_call}", 1, Some(1.0)),
             ("gen_ai.execute_tool.duration", "s", 1, None),
             ("gen_ai.retrieval.duration", "s", 1, None),
+            ("tower_genai.client.calls", "{call}", 0, Some(4.0)),
             ("tower_genai.client.cost", "{USD}", 0, Some(1.5)),
         ];
         for (name, unit, count, sum) in expected {

@@ -15,7 +15,7 @@ pub(super) use self::settle::{GATEWAY_TIMEOUTS, Settlement};
 use crate::{
     config::Config,
     conventions::{SpanStart, call},
-    model::{CallFacts, UsageOwner},
+    model::{CallFacts, HeaderFacts, UsageOwner},
     span::{Enclosing, Listeners, OpenSpan},
     usage::{Answer, BudgetExceeded, Claim, Denial, Duties, Place, Turn, price},
 };
@@ -40,6 +40,7 @@ pub(super) fn billing_duties(listeners: &Listeners, has_span: bool) -> Duties {
 
 pub(super) struct Call {
     pub(super) facts: CallFacts,
+    pub(super) headers: HeaderFacts,
     pub(super) claim: Arc<Claim>,
     /// The claim of an earlier view of this exchange, such as an inner layer's, which came with the response.
     pub(super) mark: Option<Arc<Claim>>,
@@ -68,6 +69,7 @@ impl Call {
         Self {
             claim: Arc::new(Claim::new(&facts)),
             facts,
+            headers: HeaderFacts::default(),
             mark: None,
             line: None,
             answer: Answer::default(),
@@ -104,6 +106,7 @@ impl Call {
                     Some(blocker) if cx.is_some() => turn.wait_for(blocker),
                     _ => {
                         self.claim.mark_refused();
+                        denial.blocker.is_none().then(|| count_refusal(&denial.refusal, span.inner(), &span.listeners));
                         self.admission = Admission::Denied(denial);
                     }
                 },
@@ -222,5 +225,20 @@ fn ask(claim: &Claim, facts: &CallFacts, span: &OpenSpan, place: Option<&Place>)
         return Err(Box::new(Denial { refusal: BudgetExceeded::for_lack_of_budget(), blocker: None }));
     }
     let wanted = (!payer.budgets.is_empty()).then(|| settings.with_pricing(|pricing| pricing.hold(facts)));
-    claim.admit(payer, span.outer.call.as_ref(), wanted, place)
+    claim.admit(payer, span.outer.call.as_ref(), wanted, place).map_err(|mut denial| {
+        denial.blocker.iter_mut().for_each(|it| it.meter = span.listeners.instruments.clone().map(|meter| meter as _));
+        denial
+    })
+}
+
+#[cold]
+pub(super) fn count_refusal(refusal: &BudgetExceeded, around: &Enclosing, listeners: &Listeners) {
+    let Some(instruments) = &listeners.instruments else { return };
+    let agent = around.account.as_ref().and_then(|account| account.agent());
+    instruments.record_refusal(
+        refusal,
+        agent.map(|name| &**name),
+        (&around.scope, &listeners.settings.metric_attributes),
+    );
+    instruments.record_shares(&around.budgets);
 }

@@ -7,7 +7,7 @@ use opentelemetry::{KeyValue, trace::TraceContextExt};
 use super::{Call, Settlement, billing_duties};
 use crate::{
     conventions::{
-        self, Attributes, CallContent, CallMetrics,
+        self, Attributes, Billing, CallContent, CallMetrics,
         call::{self, FinishedCall},
     },
     model::{CallEnding, CallFacts, CallKind, ModelResponse, Outcome, UsageOwner},
@@ -41,6 +41,7 @@ impl Call {
             self.facts.kind = CallKind::Wire;
             self.facts.request.model.clone_from(&response.model);
         }
+        settlement.record.request_id = self.headers.request_id.take();
         settlement.give_to_hook(span);
 
         self.prefer_session(span);
@@ -56,6 +57,7 @@ impl Call {
         if span.is_recording {
             let mut attributes = self.closing_attributes(span, &call, &settlement, was_poll);
             call::put_response_texts(&mut attributes, &self.facts, response, settlement.record.response_id.take());
+            call::put_headers(&mut attributes, &self.headers, settlement.record.request_id.take());
             span.end(settlement.duration, &settlement.outcome, attributes, own_attributes, |attributes, room| {
                 let operation = self.facts.request.operation;
                 content.iter().for_each(|content| content.record(attributes, room, operation, settings));
@@ -114,7 +116,13 @@ impl Settlement {
     pub(in crate::layer) fn record_metrics(&self, span: &OpenSpan, call: &FinishedCall<'_>) {
         let (Some(instruments), duties) = (&span.listeners.instruments, self.settled.duties) else { return };
         let (is_timed, is_metered) = (duties.intersects(Duties::TIMING), duties.intersects(Duties::METRICS));
+        if self.is_kept_back {
+            return;
+        }
+        let is_counted =
+            if call.facts.kind == CallKind::Batch { is_metered } else { is_timed && !call.facts.is_poll() };
         let metrics = CallMetrics {
+            billing: is_counted.then(|| self.billing(call.response)),
             duration: is_timed.then_some(self.duration),
             tokens: if call.response.has_bill() { is_metered } else { is_timed && self.is_metered_here },
             estimate: self.record.estimate.filter(|_| is_metered),
@@ -122,5 +130,17 @@ impl Settlement {
             scope_keys: &span.listeners.settings.metric_attributes,
         };
         instruments.record_call(call, metrics);
+        (!span.inner().budgets.is_empty()).then(|| instruments.record_shares(&span.inner().budgets));
+    }
+
+    fn billing(&self, response: &ModelResponse) -> Billing {
+        match self.record.cost_usd() {
+            _ if !self.may_be_billed => Billing::NotBilled,
+            _ if !self.is_metered_here => Billing::Elsewhere,
+            _ if response.pending => Billing::Pending,
+            _ if !self.record.is_complete && response.cost_usd.is_none() => Billing::Unreported,
+            Some(_) => Billing::Priced,
+            None => Billing::Unpriced,
+        }
     }
 }

@@ -31,6 +31,9 @@ pub(in crate::layer) struct Settlement {
     pub(super) duration: Duration,
     /// Whether the call is a point of the token histograms even if it has no usage.
     pub(super) is_metered_here: bool,
+    /// Whether a budget kept the call from being made, so that it is counted only as a refusal.
+    pub(super) is_kept_back: bool,
+    pub(super) may_be_billed: bool,
 }
 
 impl Call {
@@ -91,6 +94,7 @@ impl Call {
             },
             is_complete,
             response_id: None,
+            request_id: None,
             trace_id: ids.map(SpanContext::trace_id),
             span_id: ids.filter(|_| span.started_with.is_some()).map(SpanContext::span_id),
             scope: payer.scope.clone(),
@@ -116,7 +120,8 @@ impl Call {
         let is_inner_layers = owner == UsageOwner::ThisSpan && !settled.duties.intersects(Duties::SPAN);
         let owner = if is_inner_layers && span.is_recording { UsageOwner::InnerLayer } else { owner };
         let is_metered_here = !is_refused && !yielded.intersects(Duties::METRICS);
-        Settlement { record, settled, outcome, ending, owner, duration, is_metered_here }
+        let is_kept_back = is_refused && !is_made;
+        Settlement { record, settled, outcome, ending, owner, duration, is_metered_here, is_kept_back, may_be_billed }
     }
 
     /// Whether the provider may charge for a call that brought no bill, as far as its end tells.

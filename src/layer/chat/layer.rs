@@ -159,6 +159,9 @@ impl ChatLayer {
     pub(crate) fn open(&self, request: &mut impl Inspect, parent: &Context) -> ChatCall {
         let listeners = Listeners::find(&self.0.config, parent);
         let settings = &listeners.settings;
+        listeners.explain_silence(parent, || {
+            self.resolve(request.method(), &request.url(), settings).is_some_and(|routed| !routed.needs_shape)
+        });
         // A gateway with its telemetry off still hears the next gateway's answer, to pass it on to its own caller.
         let relays = || {
             let caller = Enclosing::of(parent).gateway_caller.as_ref();

@@ -15,6 +15,7 @@ use crate::{
         RequestHead, ResponseHead, Witness, content_length, for_each_slice,
         handshake::{self, Later, Received},
         late_answer::CommentReader,
+        provider_headers,
     },
     layer::{
         call::{Call, GATEWAY_TIMEOUTS},
@@ -56,13 +57,15 @@ pub(super) enum Purpose {
 impl RoundTrip {
     #[inline(always)]
     pub(super) fn new(
-        (call, purpose, witness): (Call, Purpose, Option<Witness>),
+        (mut call, purpose, witness): (Call, Purpose, Option<Witness>),
         request: &mut impl RequestHead,
         (config, listeners, parent): (&Config, Listeners, &Context),
     ) -> Box<Self> {
         let is_internal = call.facts.destination.is_in(&listeners.settings.internal_hosts);
         let is_offered = is_internal && !matches!(purpose, Purpose::BatchOrder);
         handshake::offer(request.headers_mut(), is_offered.then_some(call.facts.request.operation));
+        call.headers.resend_count =
+            listeners.wants_spans.then(|| provider_headers::resend_count(request.headers_mut())).flatten();
         let span = OpenSpan::new(config.clone(), listeners, parent, purpose.inside(&call, parent));
         let (place, unread, later, comments) = (Box::new_uninit(), None, None, None);
         Box::write(
@@ -106,6 +109,14 @@ impl RoundTrip {
             response.extensions_mut().insert(NotBilled);
         }
         answer.not_billed = response.extensions_mut().get::<NotBilled>().is_some();
+        // A cache repeats the headers of another request.
+        if !answer.not_billed && matches!(purpose, Purpose::Inference(_)) {
+            provider_headers::read_response(response.headers_mut(), &mut call.headers);
+            span.listeners
+                .instruments
+                .iter()
+                .for_each(|it| it.record_quota(&call.facts, &call.headers, status.is_success()));
+        }
         self.later = later;
         self.hear(answer);
     }

@@ -8,7 +8,7 @@ use std::{
 
 use opentelemetry::Context;
 
-use super::{Fails, Handle, Level, running::Running, stream::Wrap};
+use super::{Fails, Handle, Level, open::LevelState, running::Running, stream::Wrap};
 use crate::{
     config::Config,
     span::{CallerKnown, Complete, InFlight, Listeners, Origin, ResponseFuture, TracedError, TracingSpan},
@@ -57,6 +57,7 @@ impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
 
     fn run(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, config: &Config, parent: Context) -> Running {
         let mut listeners = Listeners::find(config, &parent);
+        listeners.explain_silence(&parent, L::State::is_model_call);
         listeners.wants_usage |= level.as_mut().is_some_and(|level| !level.description().budgets.is_empty());
         let Some(mut level) = listeners.any_possible().then(|| level.or_else(describe)).flatten() else {
             return Running::unheard(config, parent);

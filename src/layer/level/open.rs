@@ -40,7 +40,10 @@ pub(crate) trait LevelState: Any + Send {
     fn place(&mut self, _outer: &Enclosing, _inner: &mut Enclosing) {}
 
     /// Whether the budgets must be asked before the level's own code runs.
-    fn is_model_call(&self) -> bool {
+    fn is_model_call() -> bool
+    where
+        Self: Sized,
+    {
         false
     }
 

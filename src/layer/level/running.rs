@@ -53,7 +53,7 @@ impl Running {
         listeners: Listeners,
         parent: &Context,
     ) -> Self {
-        let (outer, is_model_call) = (Enclosing::of(parent), state.is_model_call());
+        let (outer, is_model_call) = (Enclosing::of(parent), S::is_model_call());
         let mut inner = place(&mut state, &config, &budgets, outer);
         let (agent, tool_calls) = (state.agent_name(), state.is_tool_call().into());
         let account = Account::open(outer.account.as_ref(), agent, OpenLevel::new(state, attributes));

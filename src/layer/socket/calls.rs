@@ -15,7 +15,7 @@ use crate::{
         handshake::{self, Received},
     },
     layer::{
-        call::{Call, INCOMPLETE, billing_duties},
+        call::{Call, INCOMPLETE, billing_duties, count_refusal},
         chunk_clock::ChunkClock,
     },
     model::{CallFacts, CallKind, Destination, ModelRequest, Outcome},
@@ -107,7 +107,9 @@ impl Calls {
     }
 
     fn new_call(&self, request: ModelRequest, parent: &Context) -> Option<(Call, OpenSpan)> {
-        let listeners = Some(Listeners::find(&self.config, parent)).filter(Listeners::any)?;
+        let listeners = Listeners::find(&self.config, parent);
+        listeners.explain_silence(parent, || true);
+        let listeners = Some(listeners).filter(Listeners::any)?;
         let (destination, request) = (self.destination.clone(), Box::new(request));
         let mut call = Call::new(CallFacts { destination, request, kind: CallKind::Wire });
         call.hear(self.answer.unwrap_or_default());
@@ -150,12 +152,11 @@ impl Calls {
     #[cold]
     fn check_budgets(&mut self) -> Result<(), BudgetExceeded> {
         let parent = self.parent();
-        let outer = Enclosing::of(&parent);
-        if outer.budgets.is_empty() && self.config.beneath(&outer.settings).require_budget {
-            return Err(BudgetExceeded::for_lack_of_budget());
-        }
-        if let Some(refusal) = outer.budgets.exhausted() {
+        let (outer, listeners) = (Enclosing::of(&parent), Listeners::find(&self.config, &parent));
+        let lacks_budget = outer.budgets.is_empty() && listeners.settings.require_budget;
+        if let Some(refusal) = lacks_budget.then(BudgetExceeded::for_lack_of_budget).or(outer.budgets.exhausted()) {
             outer.account.iter().for_each(|account| account.add(&Sums::default(), Some(CallEvent::Refused)));
+            count_refusal(&refusal, outer, &listeners);
             return Err(refusal);
         }
         self.is_media_allowed = true;

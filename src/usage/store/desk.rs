@@ -18,6 +18,7 @@ use crate::usage::{
     period::now_ms,
     reservation::{Answer, Caller, Notice},
     threshold::Alert,
+    turn::QueueName,
 };
 
 /// A store charges the holds of a process that has been silent for three times this long.
@@ -165,7 +166,8 @@ impl Desk {
                 let (key, place) = (ask.parts[part].key.clone(), (ask.arrived, self.queued));
                 self.queued += 1;
                 let is_new = !std::mem::replace(&mut ask.has_queued, true);
-                self.notices.extend(is_new.then(|| (ask.caller.clone(), Notice::Queued)));
+                let name = || QueueName(ask.parts[part].budget.lock().name.clone());
+                self.notices.extend(is_new.then(|| (ask.caller.clone(), Notice::Queued(name()))));
                 let line = self.line(&key);
                 (is_new && line.queue.is_empty()).then(|| line.moved = Instant::now());
                 line.queue.insert(place, (ask, part));

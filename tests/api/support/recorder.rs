@@ -133,6 +133,7 @@ impl Recorder {
         {
             let point = |attributes: &mut dyn Iterator<Item = &KeyValue>, sum, count, bounds| Point {
                 name: metric.name().to_owned(),
+                description: metric.description().to_owned(),
                 unit: metric.unit().to_owned(),
                 attributes: to_map(attributes),
                 sum,
@@ -149,6 +150,9 @@ impl Recorder {
                             histogram
                                 .data_points()
                                 .map(|p| point(&mut p.attributes(), p.sum() as f64, p.count(), p.bounds().collect())),
+                        ),
+                        MetricData::Gauge(gauge) => points.extend(
+                            gauge.data_points().map(|p| point(&mut p.attributes(), p.value() as f64, 0, Vec::new())),
                         ),
                         other => panic!("unexpected {other:?}"),
                     }
@@ -176,6 +180,7 @@ impl Recorder {
 #[derive(Debug)]
 pub struct Point {
     pub name: String,
+    pub description: String,
     pub unit: String,
     pub attributes: BTreeMap<String, serde_json::Value>,
     pub sum: f64,

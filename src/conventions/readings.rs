@@ -1,0 +1,69 @@
+//! Gauges that forget. The SDK's own repeats its last value for ever, so one low quota would alert until a restart.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use opentelemetry::{
+    KeyValue,
+    metrics::{AsyncInstrumentBuilder, ObservableGauge},
+};
+
+use crate::{
+    model::{Memo, MemoKey},
+    unwind::lock,
+};
+
+/// A reading of this age is collected for the last time.
+const LIFETIME: Duration = Duration::from_secs(60);
+/// As many as the SDK keeps for an instrument.
+const MAX_SERIES: usize = 2_000;
+
+/// The latest value of each series.
+pub(super) struct Readings<T>(Arc<Mutex<Memo<Reading<T>, MAX_SERIES>>>);
+
+struct Reading<T> {
+    labels: Vec<KeyValue>,
+    value: T,
+    at: Instant,
+}
+
+impl<T: Send + 'static> Readings<T> {
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    /// `labels` is asked only if `key` has no reading.
+    pub(super) fn set(&self, key: &MemoKey, labels: impl FnOnce() -> Vec<KeyValue>, value: T) {
+        let (mut readings, at) = (lock(&self.0), Instant::now());
+        match readings.get_mut(key) {
+            Some(reading) => (reading.value, reading.at) = (value, at),
+            None => readings.insert(key, Reading { labels: labels(), value, at }),
+        }
+    }
+
+    /// `points` gives a reading's values, each with the label that tells it from the others. Callbacks run in the
+    /// order of their gauges, so the last gauge of these readings `forgets`.
+    pub(super) fn show_on<Points: IntoIterator<Item = (Option<KeyValue>, f64)>>(
+        &self,
+        gauge: AsyncInstrumentBuilder<'_, ObservableGauge<f64>, f64>,
+        forgets: bool,
+        points: impl Fn(&T) -> Points + Send + Sync + 'static,
+    ) {
+        let readings = Arc::clone(&self.0);
+        let gauge = gauge.with_callback(move |gauge| {
+            let mut readings = lock(&readings);
+            // Two keys can have the same labels, and the later observation stands.
+            let mut in_order = Vec::from_iter(readings.values());
+            in_order.sort_unstable_by_key(|reading| reading.at);
+            for Reading { labels, value, .. } in in_order {
+                for (label, value) in points(value) {
+                    gauge.observe(value, &Vec::from_iter(labels.iter().cloned().chain(label)));
+                }
+            }
+            readings.retain(|reading| !forgets || reading.at.elapsed() < LIFETIME);
+        });
+        gauge.build();
+    }
+}

@@ -1,0 +1,94 @@
+//! Reading request ids, rate limits and retries from the headers that providers and their SDKs send.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+
+use crate::model::{HeaderFacts, plausible::is_label};
+
+#[derive(Clone, Copy)]
+enum Meaning {
+    RequestId,
+    /// Proxies set this header too, so a provider's own outranks it.
+    CommonRequestId,
+    RemainingTokens,
+    TokenLimit,
+    RemainingRequests,
+    RequestLimit,
+    RetryAfter,
+    RetryAfterMilliseconds,
+}
+
+fn meaning(header: &str) -> Option<Meaning> {
+    Some(match header {
+        "request-id" | "x-amzn-requestid" | "apim-request-id" | "mistral-correlation-id" => Meaning::RequestId,
+        "x-request-id" => Meaning::CommonRequestId,
+        "x-ratelimit-remaining-tokens"
+        | "x-ratelimit-remaining-tokens-minute"
+        | "x-ratelimitbysize-remaining-minute"
+        | "anthropic-ratelimit-tokens-remaining" => Meaning::RemainingTokens,
+        "x-ratelimit-limit-tokens"
+        | "x-ratelimit-limit-tokens-minute"
+        | "x-ratelimitbysize-limit-minute"
+        | "anthropic-ratelimit-tokens-limit" => Meaning::TokenLimit,
+        "x-ratelimit-remaining-requests"
+        | "x-ratelimit-remaining-req-10-second"
+        | "x-ratelimit-remaining-req-minute"
+        | "x-ratelimit-remaining"
+        | "anthropic-ratelimit-requests-remaining" => Meaning::RemainingRequests,
+        "x-ratelimit-limit-requests"
+        | "x-ratelimit-limit-req-10-second"
+        | "x-ratelimit-limit-req-minute"
+        | "x-ratelimit-limit"
+        | "anthropic-ratelimit-requests-limit" => Meaning::RequestLimit,
+        "retry-after" => Meaning::RetryAfter,
+        "retry-after-ms" => Meaning::RetryAfterMilliseconds,
+        _ => return None,
+    })
+}
+
+/// A value that cannot be what its header means, such as Azure's quota of -1, is left out.
+pub(crate) fn read_response(headers: &HeaderMap, facts: &mut HeaderFacts) {
+    let mut request_id = None;
+    for (name, value) in headers {
+        let Some(meaning) = meaning(name.as_str()) else { continue };
+        let text = value.to_str().unwrap_or_default().trim_ascii();
+        let id = || Some(text).filter(|id| !id.is_empty() && is_label(id));
+        let count = |earlier: Option<u64>| text.parse().ok().or(earlier);
+        match meaning {
+            Meaning::RequestId => request_id = id().or(request_id),
+            Meaning::CommonRequestId => request_id = request_id.or_else(id),
+            Meaning::RemainingTokens => facts.tokens.remaining = count(facts.tokens.remaining),
+            Meaning::TokenLimit => facts.tokens.limit = count(facts.tokens.limit),
+            Meaning::RemainingRequests => facts.requests.remaining = count(facts.requests.remaining),
+            Meaning::RequestLimit => facts.requests.limit = count(facts.requests.limit),
+            Meaning::RetryAfter => facts.retry_after = facts.retry_after.or_else(|| pause(text, 1.0).or(until(text))),
+            Meaning::RetryAfterMilliseconds => facts.retry_after = pause(text, 1000.0).or(facts.retry_after),
+        }
+    }
+    facts.request_id = request_id.map(str::to_owned);
+}
+
+fn pause(number: &str, units_in_second: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(number.parse::<f64>().ok()? / units_in_second).ok()
+}
+
+fn until(date: &str) -> Option<Duration> {
+    let then = DateTimeParser::new().parse_timestamp(date).ok()?;
+    Some(Timestamp::now().duration_until(then).try_into().unwrap_or_default())
+}
+
+/// The SDKs of OpenAI, Anthropic and Groq count their retries, and those of AWS their attempts.
+pub(crate) fn resend_count(headers: &HeaderMap) -> Option<u64> {
+    let count = headers.iter().find_map(|(name, value)| match name.as_str() {
+        "x-stainless-retry-count" => value.to_str().ok()?.trim_ascii().parse().ok(),
+        "amz-sdk-request" => {
+            let attempt =
+                value.to_str().ok()?.split(';').find_map(|part| part.trim_ascii().strip_prefix("attempt="))?;
+            attempt.parse::<u64>().ok()?.checked_sub(1)
+        }
+        _ => None,
+    });
+    count.filter(|&count| count > 0)
+}
