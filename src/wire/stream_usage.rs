@@ -9,8 +9,18 @@ use super::json::{Parser, Shape, Value};
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 /// Their callers get a stream's usage without this crate, so no chunk of it may be taken away.
-const SEND_IT_UNASKED: [&str; 9] =
-    ["baseten", "cloudflare", "deepseek", "groq", "huggingface", "mistral", "openrouter", "perplexity", "together"];
+const SEND_IT_UNASKED: [&str; 10] = [
+    "baseten",
+    "cloudflare",
+    "deepseek",
+    "groq",
+    "huggingface",
+    "mistral",
+    "nous",
+    "openrouter",
+    "perplexity",
+    "together",
+];
 
 /// What a request has by way of `stream_options`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -62,13 +72,16 @@ pub(crate) fn with_stream_usage(body: &[u8], options: StreamOptions) -> Option<V
 
 /// Whether an event's data is the chunk that `include_usage` adds: it has usage and no choice.
 pub(crate) fn is_usage_chunk(data: &[u8]) -> bool {
-    if memchr::memmem::find(data, b"_tokens\"").is_none() {
+    const KEY: &[u8] = b"\"usage\"";
+    let opens_object = |at: usize| data[at + KEY.len()..].iter().find(|byte| !b": \t".contains(byte)) == Some(&b'{');
+    if !memchr::memmem::find_iter(data, KEY).any(opens_object) {
         return false;
     }
     let mut parser = Parser::new(&Shape::Fields(&[("choices", Shape::List)]), false);
     let is_whole = parser.feed(data.trim_ascii()).is_some_and(<[u8]>::is_empty) && parser.is_done();
     let chunk = parser.root();
-    let has_more = chunk.get("error").exists() || chunk.get("choices").items().next().is_some();
+    let has_more = ["error", "citations", "search_results"].iter().any(|&key| chunk.get(key).exists())
+        || chunk.get("choices").items().next().is_some();
     let is_usage_chunk = is_whole && chunk.get("usage").is_object() && !has_more;
     parser.recycle();
     is_usage_chunk

@@ -52,10 +52,10 @@ async fn each_providers_request_id_is_on_the_span_and_the_record_and_outranks_a_
         }
     }
     for response in [ok(chat_reply(1, 1)), status(500, ""), Response::new(Script::new(chat_events(1, 2)))] {
-        let recorder = Recorder::new();
-        answer(&recorder.with_hook(recorder.config()), with_headers(response, &[("x-request-id", "req_2")])).await;
+        let (recorder, is_billed) = (Recorder::new(), response.status() == 200);
+        answer(&recorder.config(), with_headers(response, &[("x-request-id", "req_2")])).await;
         assert_eq!(recorder.only_span().get("tower_genai.request_id"), "req_2");
-        assert_eq!(json!(recorder.records()[0])["request_id"], "req_2");
+        assert_eq!(json!(recorder.records())[0]["request_id"], json!(is_billed.then_some("req_2")));
     }
 }
 

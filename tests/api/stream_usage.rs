@@ -117,7 +117,8 @@ async fn a_host_that_rejects_the_option_fails_one_call_and_is_named_once() {
         (400, r#"{"error":{"message":"the prompt is too long"}}"#, false),
         (422, quoted, false),
         (400, "1 validation error: {'stream_options': {'include_usage': True}}", false),
-        (500, "stream_options", false),
+        (500, "unexpected keyword argument 'stream_options'", true),
+        (503, "stream_options", false),
     ];
     let ways = [(true, 3), (true, 1_000), (!cfg!(feature = "tokio"), 1_000)];
     for (number, ((status, text, is_rejection), (reads_error, size))) in
@@ -136,12 +137,55 @@ async fn a_host_that_rejects_the_option_fails_one_call_and_is_named_once() {
             true => assert_eq!(fetch(llm.clone(), request()).await.unwrap().body(), text),
             false => assert_eq!(llm.clone().oneshot(request()).await.unwrap().status(), status),
         }
-        for _ in 0..2 {
-            assert_eq!(fetch(llm.clone(), request()).await.unwrap().status().is_success(), is_rejection, "{text}");
-        }
+        assert_eq!(fetch(llm.clone(), request()).await.unwrap().status().is_success(), is_rejection, "{text}");
         let warnings: Vec<_> = warnings.try_iter().collect();
         assert_eq!(warnings.len(), usize::from(is_rejection), "{warnings:?}");
         assert!(warnings.iter().all(|warning| warning.starts_with(&format!("strict-{number}.example failed a call"))));
+    }
+}
+
+/// Whether each request to a new host was asked for usage, when the host gives these responses.
+async fn asked_in_turn(host: &str, responses: Vec<Response<Script>>) -> Vec<bool> {
+    let (count, provider) = (responses.len(), Provider::in_turn(responses));
+    let llm = ChatLayer::new().provider("vllm").config(Recorder::new().config().on_warning(|_| ()));
+    for _ in 0..count {
+        let request = post(&format!("http://{host}.example/v1/chat/completions"), streaming());
+        fetch(llm.layer(provider.clone()), request).await.unwrap();
+    }
+    provider.requests().iter().map(asks).collect()
+}
+
+#[tokio::test]
+async fn a_doubtful_rejection_stops_the_asking_only_after_three_in_a_row() {
+    let served = || Response::new(Script::new(chat_events(9, 2)));
+    let (named, vague) = (|| status(400, "how do I set include_usage?"), || status(400, "Extra inputs"));
+    let healthy = vec![served(), named(), named(), served(), named(), vague(), vague(), vague(), served()];
+    assert_eq!(asked_in_turn("healthy", healthy).await, [true; 9]);
+    assert_eq!(asked_in_turn("vague", vec![vague(), vague(), vague(), ok("")]).await, [true, true, true, false]);
+    let changed = asked_in_turn("changed", vec![served(), named(), named(), named(), ok("")]).await;
+    assert_eq!(changed, [true, true, true, true, false]);
+    assert_eq!(asked_in_turn("down", Vec::from_iter((0..5).map(|_| status(500, "")))).await, [true; 5]);
+    let compressed = Response::builder().header("content-encoding", "gzip").body(Script::whole("")).unwrap();
+    assert_eq!(asked_in_turn("compressing", vec![compressed, ok("")]).await, [true, false]);
+}
+
+#[tokio::test]
+async fn the_added_chunk_is_removed_whatever_it_counts_and_one_with_sources_stays() {
+    let text = "data: {\"choices\":[{\"index\":0,\"delta\":{\"content\":\"Hi\"}}]}\n\n";
+    for (members, is_kept) in [
+        (r#""usage":{"prompt_tokens":0,"completion_tokens":0}"#, false),
+        (r#""usage":{"prompt_tokens":5,"completion_tokens":0}"#, false),
+        (r#""usage" : {"total_tokens":5}"#, false),
+        (r#""usage":{}"#, false),
+        (r#""usage":{"prompt_tokens":5,"completion_tokens":1},"citations":["a"]"#, true),
+        (r#""usage":null,"prompt_filter_results":[]"#, true),
+    ] {
+        let chunk = format!("data: {{\"choices\":[],{members}}}\n\n");
+        let body = Script::new([text.to_owned(), text.to_owned(), chunk.clone()]);
+        let response = Response::builder().header("content-encoding", "Identity").body(body).unwrap();
+        let llm = ChatLayer::new().config(Recorder::new().config()).layer(Provider::in_turn([response]));
+        let expected = [text, text, if is_kept { &chunk } else { "" }].concat();
+        assert_eq!(fetch(llm, post(CHAT_URL, streaming())).await.unwrap().body(), &expected);
     }
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use http::{
-    HeaderMap, StatusCode,
+    HeaderMap, HeaderValue, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_LENGTH},
 };
 
+use super::usage_option::{self, Reaction};
 use crate::{
     http::{Inspect, Inspected, Inspector, Tee, UNREADABLE, Witness},
     layer::{
@@ -124,10 +125,17 @@ impl Inference {
         if self.stream_usage == StreamUsage::Asked {
             // OpenAI takes the option, so an error there that names it is about the caller's own text.
             let may_reject = || call.facts.destination.address.as_deref() != Some("api.openai.com");
+            let learn = |reaction| usage_option::learn(&call.facts.destination, reaction, &span.listeners.settings);
+            let is_plain = |coding: &HeaderValue| coding.as_bytes().trim_ascii().eq_ignore_ascii_case(b"identity");
             match status.as_u16() {
-                200..300 if !headers.contains_key(CONTENT_ENCODING) => _ = headers.remove(CONTENT_LENGTH),
-                400 | 422 if may_reject() => self.stream_usage = StreamUsage::MayBeRejected,
+                200..300 if headers.get(CONTENT_ENCODING).is_none_or(is_plain) => _ = headers.remove(CONTENT_LENGTH),
+                400 | 422 | 500 if may_reject() => self.stream_usage = StreamUsage::MayBeRejected,
                 _ => self.stream_usage = StreamUsage::Leave,
+            }
+            match status.as_u16() {
+                200..300 if self.stream_usage == StreamUsage::Leave && may_reject() => learn(Reaction::Compressed),
+                400 | 422 if may_reject() => learn(Reaction::BadRequest),
+                _ => {}
             }
         }
     }
@@ -193,6 +201,9 @@ impl Inference {
         let could_ask = matches!(self.stream_usage, StreamUsage::WarnIfMissing | StreamUsage::Ask);
         if lacks_usage && could_ask && !call.is_reported_by_others(span) {
             settings.warn(&format!("a stream from {} {NO_USAGE}", address.as_deref().unwrap_or("a host")));
+        }
+        if self.stream_usage == StreamUsage::Asked && response.has_bill() {
+            usage_option::learn(&call.facts.destination, Reaction::Usage, settings);
         }
         match (self.endpoint.polled_response_id(), &response.id) {
             (Some(id), None) if response.has_bill() => response.id = Some(id.to_owned()),
