@@ -123,6 +123,16 @@ mod middleware {
         let client = client(&biller).await;
         wait_in_order(&biller, async |number| ask(client.clone(), long_body(number)).await).await;
     }
+
+    #[tokio::test]
+    async fn its_tries_at_one_call_are_one_wait_and_at_most_one_refusal() {
+        let (recorder, client) = (Recorder::new(), client(&slow()).await);
+        let scope = Scope::new().config(priced(recorder.config())).budget(Budget::new().usd(2.0 * ONE_CALL));
+        let results = scope.run(join_all((0..3).map(|number| ask(client.clone(), long_body(number))))).await;
+        assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 2);
+        assert_eq!(recorder.metric("tower_genai.budget.wait.duration")[0].count, 2);
+        assert_eq!(recorder.metric("tower_genai.budget.refusals")[0].sum, 1.0);
+    }
 }
 
 /// Sends so many calls at a time to `biller`, on loopback, as async-openai would hand them to its HTTP service.

@@ -290,6 +290,21 @@ rules! {
         call(&biller, &shared).await.unwrap();
     }
 
+    async fn only_a_wait_for_room_is_measured_and_under_the_name_of_that_budget(new) {
+        let (recorder, roomy, full) = (Recorder::new(), new("roomy").usd(100.0), new("full").usd(2.0 * ONE_CALL));
+        let (scope, biller) = (Scope::new().config(recorder.config()).budget(roomy), whole());
+        scope.clone().run(call(&biller, &new("other").usd(100.0))).await.unwrap();
+        let stream = open_stream(&full).await;
+        let ending = async move {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            drop(stream);
+        };
+        tokio::join!(scope.run(call(&biller, &full)), ending).0.unwrap();
+        let waits = recorder.metric("tower_genai.budget.wait.duration");
+        let waits = Vec::from_iter(waits.iter().map(|it| (it.count, json!(it.attributes), it.sum > 0.1)));
+        assert_eq!(waits, [(1, json!({"tower_genai.budget.name": "full"}), true)]);
+    }
+
     async fn a_waiting_call_that_nobody_polls_loses_its_place(new) {
         let (budget, biller) = (new("a").usd(2.0 * ONE_CALL), whole());
         let stream = open_stream(&budget).await;
