@@ -2,7 +2,7 @@
 //!
 //! Any event may prove to be that chunk, so the start of one waits for the end of its data. Nothing else is delayed.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use crate::wire::is_usage_chunk;
 
@@ -18,6 +18,8 @@ pub(crate) struct UsageChunkFilter {
     line_start: usize,
     /// The values of its finished `data:` lines.
     data: Vec<u8>,
+    /// What is passed on. Its room is used again once the caller has dropped the last frame.
+    out: BytesMut,
     place: Place,
     /// Set if the last byte was a carriage return, to say whether it was dropped. A line feed goes the same way.
     after_return: Option<bool>,
@@ -43,7 +45,7 @@ impl UsageChunkFilter {
 
     /// Returns the bytes to pass on. There may be none.
     pub(crate) fn pass(&mut self, mut frame: &[u8]) -> Bytes {
-        let mut out = Vec::with_capacity(self.held.len() + frame.len());
+        self.out.reserve(self.held.len() + frame.len());
         while !frame.is_empty() {
             let end = memchr::memchr2(b'\n', b'\r', frame).map(|end| end + 1);
             let piece;
@@ -51,19 +53,23 @@ impl UsageChunkFilter {
             let is_dropped = match self.after_return.take().filter(|_| piece == b"\n") {
                 Some(true) => true,
                 Some(false) => {
-                    if self.held.is_empty() { &mut out } else { &mut self.held }.push(b'\n');
+                    if self.held.is_empty() {
+                        self.out.extend_from_slice(piece)
+                    } else {
+                        self.held.extend_from_slice(piece)
+                    }
                     self.line_start = self.held.len();
                     false
                 }
-                None => self.take_piece(piece, end.is_some(), &mut out),
+                None => self.take_piece(piece, end.is_some()),
             };
             self.after_return = piece.ends_with(b"\r").then_some(is_dropped);
         }
-        out.into()
+        self.out.split().freeze()
     }
 
     /// Takes a line or a part of one, and returns whether it is dropped.
-    fn take_piece(&mut self, piece: &[u8], ends_line: bool, out: &mut Vec<u8>) -> bool {
+    fn take_piece(&mut self, piece: &[u8], ends_line: bool) -> bool {
         self.held.extend_from_slice(piece);
         let line = &self.held[self.line_start..self.held.len() - usize::from(ends_line)];
         let data = line.strip_prefix(b"data:").map(<[u8]>::trim_ascii);
@@ -92,7 +98,7 @@ impl UsageChunkFilter {
             _ => Place::Undecided,
         };
         if is_decided {
-            out.extend_from_slice(if is_dropped { &[] } else { &self.held });
+            self.out.extend_from_slice(if is_dropped { &[] } else { &self.held });
             self.held.clear();
             self.data.clear();
         }
