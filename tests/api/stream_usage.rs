@@ -165,6 +165,8 @@ async fn a_doubtful_rejection_stops_the_asking_only_after_three_in_a_row() {
     let changed = asked_in_turn("changed", vec![served(), named(), named(), named(), ok("")]).await;
     assert_eq!(changed, [true, true, true, true, false]);
     assert_eq!(asked_in_turn("down", Vec::from_iter((0..5).map(|_| status(500, "")))).await, [true; 5]);
+    let in_stream = Response::new(Script::new(["data: {\"error\":{\"message\":\"unknown: stream_options\"}}\n\n"]));
+    assert_eq!(asked_in_turn("late", vec![in_stream, ok("")]).await, [true, false]);
     let compressed = Response::builder().header("content-encoding", "gzip").body(Script::whole("")).unwrap();
     assert_eq!(asked_in_turn("compressing", vec![compressed, ok("")]).await, [true, false]);
 }

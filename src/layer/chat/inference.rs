@@ -123,18 +123,16 @@ impl Inference {
             self.reader = Some((ResponseReader::new(&self.endpoint, status, headers, detail), chunks));
         }
         if self.stream_usage == StreamUsage::Asked {
-            // OpenAI takes the option, so an error there that names it is about the caller's own text.
-            let may_reject = || call.facts.destination.address.as_deref() != Some("api.openai.com");
             let learn = |reaction| usage_option::learn(&call.facts.destination, reaction, &span.listeners.settings);
             let is_plain = |coding: &HeaderValue| coding.as_bytes().trim_ascii().eq_ignore_ascii_case(b"identity");
             match status.as_u16() {
                 200..300 if headers.get(CONTENT_ENCODING).is_none_or(is_plain) => _ = headers.remove(CONTENT_LENGTH),
-                400 | 422 | 500 if may_reject() => self.stream_usage = StreamUsage::MayBeRejected,
+                400 | 422 | 500 => self.stream_usage = StreamUsage::MayBeRejected,
                 _ => self.stream_usage = StreamUsage::Leave,
             }
             match status.as_u16() {
-                200..300 if self.stream_usage == StreamUsage::Leave && may_reject() => learn(Reaction::Compressed),
-                400 | 422 if may_reject() => learn(Reaction::BadRequest),
+                200..300 if self.stream_usage == StreamUsage::Leave => learn(Reaction::Compressed),
+                400 | 422 => learn(Reaction::BadRequest),
                 _ => {}
             }
         }
@@ -202,8 +200,9 @@ impl Inference {
         if lacks_usage && could_ask && !call.is_reported_by_others(span) {
             settings.warn(&format!("a stream from {} {NO_USAGE}", address.as_deref().unwrap_or("a host")));
         }
-        if self.stream_usage == StreamUsage::Asked && response.has_bill() {
-            usage_option::learn(&call.facts.destination, Reaction::Usage, settings);
+        if self.stream_usage == StreamUsage::Asked {
+            Reaction::of(response)
+                .inspect(|&reaction| usage_option::learn(&call.facts.destination, reaction, settings));
         }
         match (self.endpoint.polled_response_id(), &response.id) {
             (Some(id), None) if response.has_bill() => response.id = Some(id.to_owned()),

@@ -10,7 +10,7 @@ use memchr::memmem;
 
 use crate::{
     config::{Settings, SharedSettings},
-    model::Destination,
+    model::{Destination, ModelResponse},
 };
 
 const MAX_HOSTS: usize = 1_024;
@@ -44,6 +44,15 @@ pub(super) enum Reaction {
     Compressed,
 }
 
+impl Reaction {
+    /// Of a stream with status 200.
+    pub(super) fn of(response: &ModelResponse) -> Option<Self> {
+        let message = || Some(response.error.as_ref()?.message.as_ref()?.to_plain());
+        let is_rejected = || message().is_some_and(|message| names_option(format!("{message}\n").as_bytes()));
+        response.has_bill().then_some(Self::Usage).or_else(|| is_rejected().then_some(Self::NamesOption))
+    }
+}
+
 fn known(server: &Server) -> Known {
     SERVERS.read().unwrap_or_else(PoisonError::into_inner).get(server).copied().unwrap_or_default()
 }
@@ -62,6 +71,10 @@ pub(super) fn learn(destination: &Destination, reaction: Reaction, settings: &Se
 }
 
 fn learn_of(server: Server, reaction: Reaction, settings: &Settings) {
+    // OpenAI takes the option, so an error there that names it is about the caller's own text.
+    if server.0.as_deref() == Some("api.openai.com") {
+        return;
+    }
     let before = known(&server);
     let doubts = before.doubts.saturating_add(1);
     let doubted = || Known { doubts, paused_until: (doubts >= MAX_DOUBTS).then(|| Instant::now() + PAUSE), ..before };
