@@ -10,7 +10,8 @@
 //! process, unless `--store redis://HOST` shares it among replicas, which needs the feature `redis`.
 //!
 //! With no settings it talks to a scripted provider on loopback and prints its traces. Set `OPENAI_BASE_URL`,
-//! `OPENAI_API_KEY` and optionally `OPENAI_MODEL` for a real server, and `OTEL_EXPORTER_OTLP_ENDPOINT` to export.
+//! `OPENAI_API_KEY` and optionally `OPENAI_MODEL` for a real server, and `OTEL_EXPORTER_OTLP_ENDPOINT` to export. If that
+//! server is a proxy or a mock, `--provider openai` gives its calls that provider's prices.
 
 #[path = "support/allowances.rs"]
 mod allowances;
@@ -54,7 +55,8 @@ use tower_http::trace::TraceLayer;
 use tracing::Instrument;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter, prelude::*};
 
-const USAGE: &str = "usage: service --listen ADDR --db FILE [--budget-tokens N] [--tenant-usd N] [--store URL]";
+const USAGE: &str =
+    "usage: service --listen ADDR --db FILE [--budget-tokens N] [--tenant-usd N] [--store URL] [--provider NAME]";
 const MAX_TURNS: usize = 8;
 /// A tenant's name is copied to every span and row, and to the name of its budget.
 const MAX_TENANT_BYTES: usize = 256;
@@ -74,7 +76,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run() -> Result<(), BoxError> {
-    let Options { store, listen, db, budget_tokens, tenant_usd } =
+    let Options { store, listen, db, budget_tokens, tenant_usd, provider } =
         Options::parse().map_err(|problem| format!("{problem}\n{USAGE}"))?;
     let store = match store {
         Some(url) => Some(allowances::connect(&url).await.map_err(|error| format!("--store: {error}"))?),
@@ -97,7 +99,8 @@ async fn run() -> Result<(), BoxError> {
 
     let model = Model::from_env().await?;
     // An unknown host has no prices until it is named.
-    let chat_layer = if model.is_scripted { ChatLayer::new().provider("openai") } else { ChatLayer::new() };
+    let provider = provider.or_else(|| model.is_scripted.then(|| "openai".to_owned()));
+    let chat_layer = provider.into_iter().fold(ChatLayer::new(), ChatLayer::provider);
     // A provider that falls silent would otherwise hold up the shutdown for ever.
     let client = reqwest::Client::builder().read_timeout(Duration::from_secs(120));
     let http = GenAiMiddleware::new().chat(chat_layer).config(config).wrap(client)?;
@@ -222,6 +225,7 @@ struct Options {
     db: String,
     budget_tokens: Option<u64>,
     tenant_usd: Option<f64>,
+    provider: Option<String>,
 }
 
 impl Options {
@@ -237,6 +241,7 @@ impl Options {
                 n.parse().ok()
             })?,
             tenant_usd: optional(&mut arguments, "--tenant-usd", "an amount of dollars, 0 or more", dollars)?,
+            provider: optional(&mut arguments, "--provider", "a name", |name| Some(name.to_owned()))?,
         };
         let Some(unknown) = arguments.finish().into_iter().next() else { return Ok(options) };
         let name: String = unknown.to_string_lossy().chars().take_while(|c| !"=:".contains(*c)).collect();
