@@ -112,6 +112,8 @@ tests:
         values: 0.95 0.01
       - series: tower_genai_budget_utilization_ratio{tower_genai_budget_name="roomy"}
         values: 0.89x10
+      - series: tower_genai_budget_utilization_ratio{tower_genai_budget_name="paced", tower_genai_budget_limit="calls_per_minute"}
+        values: 1x10
     alert_rule_test:
       - eval_time: 10m
         alertname: BudgetNearlySpent

@@ -50,7 +50,11 @@ groups:
 
       - alert: BudgetNearlySpent
         # A budget has a reading only just after a call, so the window bridges the pauses between calls.
-        expr: max by (tower_genai_budget_name) (last_over_time(tower_genai_budget_utilization_ratio[15m])) > 0.9
+        # A rate that paces its calls is meant to be full.
+        expr: |
+          max by (tower_genai_budget_name) (
+            last_over_time(tower_genai_budget_utilization_ratio{tower_genai_budget_limit!~".*_per_minute"}[15m])
+          ) > 0.9
         labels: {severity: warning}
         annotations:
           summary: "The budget {{ $labels.tower_genai_budget_name }} is {{ $value | humanizePercentage }} used"

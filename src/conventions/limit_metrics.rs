@@ -1,6 +1,6 @@
 //! The metrics of what holds calls back: providers' rate limits, and budgets.
 
-use std::time::Duration;
+use std::{cmp::Ordering, time::Duration};
 
 use opentelemetry::{
     Key, KeyValue,
@@ -36,7 +36,7 @@ pub(super) struct LimitInstruments {
 impl LimitInstruments {
     pub(super) fn new(meter: &Meter) -> Self {
         let gauge = |name, about| meter.f64_observable_gauge(name).with_description(about);
-        let (quotas, shares) = (Readings::new(), Readings::new());
+        let (quotas, shares) = (Readings::new(|_, _| Ordering::Equal), Readings::new(f64::total_cmp));
         let by_kind = |figure: fn(Quota) -> Option<u64>| {
             move |quotas: &[Quota; 2]| {
                 let kinds = ["tokens", "requests"].into_iter().zip(quotas.map(figure));
@@ -47,7 +47,7 @@ impl LimitInstruments {
         quotas.show_on(remaining, false, by_kind(|quota| quota.remaining));
         let limit = gauge("tower_genai.rate_limit.limit", "The size of a provider's rate limit.");
         quotas.show_on(limit, true, by_kind(|quota| quota.limit));
-        let share = gauge("tower_genai.budget.utilization", "The share that is used of a named budget.");
+        let share = gauge("tower_genai.budget.utilization", "The share that is used of a named budget's limit.");
         shares.show_on(share.with_unit("1"), true, |&share| [(None, share)]);
 
         let refusals = meter.u64_counter("tower_genai.budget.refusals").with_unit("{call}");
@@ -84,8 +84,9 @@ impl Instruments {
     }
 
     pub(crate) fn record_shares(&self, budgets: &Budgets) {
-        for (name, share) in budgets.shares_used() {
-            self.limits.shares.set(&MemoKey::of(&name), || vec![self.limits.name_label(&name)], share);
+        for (name, limit, share) in budgets.shares_used() {
+            let labels = || vec![self.limits.name_label(&name), KeyValue::new(BUDGET_LIMIT, limit)];
+            self.limits.shares.set(&MemoKey::of(&(&name, limit)), labels, share);
         }
     }
 

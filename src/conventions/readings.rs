@@ -1,6 +1,7 @@
 //! Gauges that forget. The SDK's own repeats its last value for ever, so one low quota would alert until a restart.
 
 use std::{
+    cmp::Ordering,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -21,7 +22,11 @@ const LIFETIME: Duration = Duration::from_secs(60);
 const MAX_SERIES: usize = 2_000;
 
 /// The latest value of each series.
-pub(super) struct Readings<T>(Arc<Mutex<Memo<Reading<T>, MAX_SERIES>>>);
+pub(super) struct Readings<T> {
+    latest: Arc<Mutex<Memo<Reading<T>, MAX_SERIES>>>,
+    /// Two keys can have the same labels. The reading that is last by this order stands, else the later one.
+    order: fn(&T, &T) -> Ordering,
+}
 
 struct Reading<T> {
     labels: Vec<KeyValue>,
@@ -30,13 +35,13 @@ struct Reading<T> {
 }
 
 impl<T: Send + 'static> Readings<T> {
-    pub(super) fn new() -> Self {
-        Self(Arc::default())
+    pub(super) fn new(order: fn(&T, &T) -> Ordering) -> Self {
+        Self { latest: Arc::default(), order }
     }
 
     /// `labels` is asked only if `key` has no reading.
     pub(super) fn set(&self, key: &MemoKey, labels: impl FnOnce() -> Vec<KeyValue>, value: T) {
-        let (mut readings, at) = (lock(&self.0), Instant::now());
+        let (mut readings, at) = (lock(&self.latest), Instant::now());
         match readings.get_mut(key) {
             Some(reading) => (reading.value, reading.at) = (value, at),
             None => readings.insert(key, Reading { labels: labels(), value, at }),
@@ -51,12 +56,11 @@ impl<T: Send + 'static> Readings<T> {
         forgets: bool,
         points: impl Fn(&T) -> Points + Send + Sync + 'static,
     ) {
-        let readings = Arc::clone(&self.0);
+        let (readings, order) = (Arc::clone(&self.latest), self.order);
         let gauge = gauge.with_callback(move |gauge| {
             let mut readings = lock(&readings);
-            // Two keys can have the same labels, and the later observation stands.
             let mut in_order = Vec::from_iter(readings.values());
-            in_order.sort_unstable_by_key(|reading| reading.at);
+            in_order.sort_unstable_by(|one, other| order(&one.value, &other.value).then(one.at.cmp(&other.at)));
             for Reading { labels, value, .. } in in_order {
                 for (label, value) in points(value) {
                     gauge.observe(value, &Vec::from_iter(labels.iter().cloned().chain(label)));

@@ -208,12 +208,14 @@ impl Books {
     }
 
     /// A limit of zero is all used.
-    pub(super) fn share_used(&self) -> Option<f64> {
+    pub(super) fn shares_used(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
         let rates = self.owed.into_iter().zip(self.rates().map(|rate| Some(i128::from(rate?) * i128::from(MINUTE_MS))));
         let share = |(used, limit): (i128, Option<i128>)| {
             Some(if limit? == 0 { 1.0 } else { used.max(0) as f64 / limit? as f64 })
         };
-        self.allowances_spent().into_iter().chain(rates).filter_map(share).reduce(f64::max)
+        let shares = self.allowances_spent().into_iter().chain(rates).map(share);
+        let names = ["usd", "tokens", "calls", "tokens_per_minute", "calls_per_minute"];
+        names.into_iter().zip(shares).filter_map(|(name, share)| Some((name, share?)))
     }
 
     /// The hooks whose share of any allowance is spent, and that have not run in this period.

@@ -95,9 +95,10 @@ impl Budgets {
         self.placed().iter().any(|placed| placed.budget.lock().needs_price())
     }
 
-    /// The name of each budget that has one, and the share used of its fullest limit.
-    pub(crate) fn shares_used(&self) -> impl Iterator<Item = (Arc<str>, f64)> {
-        self.iter().map(Budget::lock).filter_map(|books| Some((books.name.clone()?, books.share_used()?)))
+    /// The name of each budget that has one, with the name and the share used of each of its limits.
+    pub(crate) fn shares_used(&self) -> impl Iterator<Item = (Arc<str>, &'static str, f64)> {
+        let named = self.iter().map(Budget::lock).filter_map(|books| Some((books.name.clone()?, books.shares_used())));
+        named.flat_map(|(name, shares)| shares.map(move |(limit, share)| (Arc::clone(&name), limit, share)))
     }
 
     /// The refusal of the innermost budget that is spent. Nothing is held, and calls in flight do not matter.

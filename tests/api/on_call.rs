@@ -215,10 +215,10 @@ async fn a_refusal_is_counted_once_with_its_tenant_and_is_no_inference() {
     let call = async || {
         let run = Agent::new("a").config(config.clone()).run(fetch(llm.clone(), chat_request()));
         Scope::new().attribute("tenant", "acme").budget(budget.clone()).run(run).await.unwrap();
-        sums(&recorder, "tower_genai.budget.utilization", &["tower_genai.budget.name"])
+        sums(&recorder, "tower_genai.budget.utilization", &["tower_genai.budget.name", "tower_genai.budget.limit"])
     };
     for share in [0.5, 1.0, 1.0, 1.0, 1.0] {
-        assert_eq!(call().await, json!({"monthly": share}));
+        assert_eq!(call().await, json!({"monthly tokens": share, "monthly calls": share / 2.0}));
     }
     let keys = ["tower_genai.budget.name", "tower_genai.budget.limit", "tenant", "gen_ai.agent.name"];
     assert_eq!(sums(&recorder, "tower_genai.budget.refusals", &keys), json!({"monthly tokens acme a": 3.0}));
@@ -253,6 +253,8 @@ async fn the_names_of_budgets_are_bounded() {
         scope.run(answer(&config, ok(""))).await;
     }
     assert_eq!(recorder.metric("tower_genai.budget.utilization").len(), 501);
+    Scope::new().budget(Budget::new().name("roomy").calls(100)).run(answer(&config, ok(""))).await;
+    assert_eq!(sums(&recorder, "tower_genai.budget.utilization", &["tower_genai.budget.name"])["_OTHER"], 1.0);
     let refusals = sums(&recorder, "tower_genai.budget.refusals", &["tower_genai.budget.name"]);
     assert_eq!((refusals.as_object().unwrap().len(), &refusals["_OTHER"]), (501, &json!(20.0)));
 }
