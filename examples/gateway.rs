@@ -17,35 +17,49 @@
 pub(crate) mod relay;
 #[path = "support/signal.rs"]
 pub(crate) mod signal;
+#[path = "support/upload.rs"]
+mod upload;
 
-use std::{convert::Infallible, env, error::Error, io, iter, pin::pin, process::ExitCode, time::Duration};
+use std::{convert::Infallible, env, error::Error, io, iter, pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version,
     header::{CONNECTION, EXPECT, HOST},
 };
-use http_body_util::{BodyExt, Either, Full};
-use hyper::body::{Body, Bytes, Incoming};
+use http_body_util::{Either, Full};
+use hyper::{
+    body::{Body, Bytes, Incoming},
+    rt::Executor,
+};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioIo},
-    server::{conn::auto, graceful::GracefulShutdown},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::{
+        conn::auto,
+        graceful::{GracefulShutdown, Watcher},
+    },
     service::TowerToHyperService,
 };
 use rustls::crypto::aws_lc_rs;
-use tokio::{net::TcpListener, task::JoinSet, time};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Notify,
+    time,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use tower_genai::{ChatLayer, ContinueTraceLayer, PropagateLayer, Telemetry, UsageDedupLayer, socket::SocketTracer};
 use tower_http::set_header::SetRequestHeaderLayer;
 
-use self::relay::{Handshake, NewRelays, Relays};
+use self::{
+    relay::{Handshake, NewRelays, Relays},
+    upload::{PATIENCE, Upload},
+};
 
 const USAGE: &str = "usage: gateway --listen ADDR --upstream URL [--provider NAME]";
 /// How long calls in flight may go on after SIGTERM or Ctrl-C.
 const GRACE: Duration = Duration::from_secs(10);
-/// The longest request that is read whole, so that `include_usage` can be added to it.
-const MAX_BUFFERED_BYTES: u64 = 32 << 20;
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
@@ -103,6 +117,19 @@ pub(crate) fn client<B: Body<Data: Send> + Send>() -> Result<Client<HttpsConnect
     Ok(Client::builder(TokioExecutor::new()).build(tls.https_or_http().enable_http1().wrap_connector(tcp)))
 }
 
+/// Every task that can hold a call, which includes those that hyper starts for HTTP/2's streams.
+#[derive(Clone, Default)]
+struct Tasks {
+    running: TaskTracker,
+    abort: CancellationToken,
+}
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Tasks {
+    fn execute(&self, task: F) {
+        self.running.spawn(self.abort.clone().run_until_cancelled_owned(task));
+    }
+}
+
 /// Gives `gateway` the requests of each connection until `stop`, and has ended every call when it returns.
 pub(crate) async fn accept<S, B>(
     listener: TcpListener,
@@ -116,39 +143,52 @@ where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
     eprintln!("listening on {}", listener.local_addr()?);
-    let (connections, mut tasks, mut stop) = (GracefulShutdown::new(), JoinSet::new(), pin!(stop));
+    let (connections, tasks, mut stop) = (GracefulShutdown::new(), Tasks::default(), pin!(stop));
     loop {
         tokio::select! {
             () = &mut stop => break,
-            Some(_) = tasks.join_next() => {}
-            Some(relay) = new_relays.recv() => drop(tasks.spawn(relay)),
+            Some(relay) = new_relays.recv() => tasks.execute(relay),
             accepted = listener.accept() => match accepted {
-                Ok((socket, _)) => {
-                    // Nagle's algorithm would hold back a stream's small events.
-                    _ = socket.set_nodelay(true);
-                    let service = TowerToHyperService::new(gateway.clone());
-                    let server = auto::Builder::new(TokioExecutor::new());
-                    let connection = server.serve_connection_with_upgrades(TokioIo::new(socket), service);
-                    let connection = connections.watch(connection.into_owned());
-                    tasks.spawn(async { _ = connection.await });
-                }
+                Ok((socket, _)) => tasks.execute(converse(socket, gateway.clone(), tasks.clone(), connections.watcher())),
                 // Most likely out of file descriptors, until some connection closes.
                 Err(_) => time::sleep(Duration::from_millis(100)).await,
             },
         }
     }
     drop(listener);
-    let finish = async {
-        connections.shutdown().await;
-        while tasks.join_next().await.is_some() {}
-    };
-    _ = time::timeout(grace, finish).await;
+    tasks.running.close();
+    _ = time::timeout(grace, async { tokio::join!(connections.shutdown(), tasks.running.wait()) }).await;
     // Dropping a call that is still running ends its span, with the usage seen so far. An open span would be lost.
-    tasks.shutdown().await;
+    tasks.abort.cancel();
+    tasks.running.wait().await;
     Ok(())
 }
 
-/// Each frame goes on as it arrives, except those of a request that [`should_buffer`].
+/// Serves one connection, and closes it if its client stalls.
+async fn converse<S, B>(socket: TcpStream, gateway: S, tasks: Tasks, shutdown: Watcher)
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send> + Clone + Send + 'static,
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    // Nagle's algorithm would hold back a stream's small events.
+    _ = socket.set_nodelay(true);
+    let (mut server, requested) = (auto::Builder::new(tasks), Arc::new(Notify::new()));
+    server.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    server.http2().timer(TokioTimer::new()).keep_alive_interval(PATIENCE);
+    let notifier = Arc::clone(&requested);
+    let gateway = gateway.map_request(move |request: Request<Incoming>| {
+        notifier.notify_one();
+        request
+    });
+    let connection = server.serve_connection_with_upgrades(TokioIo::new(socket), TowerToHyperService::new(gateway));
+    // hyper's timeouts start only once the first bytes have shown which protocol is spoken.
+    tokio::select! {
+        _ = shutdown.watch(connection.into_owned()) => {}
+        Err(_) = time::timeout(PATIENCE, requested.notified()) => {}
+    }
+}
+
+/// Each frame goes on as it arrives, except those of a request for completions.
 pub(crate) async fn proxy<S, B>(
     mut request: Request<Incoming>,
     upstream: Uri,
@@ -156,7 +196,7 @@ pub(crate) async fn proxy<S, B>(
     relays: Relays,
 ) -> Result<Response<Either<B, Full<Bytes>>>, Infallible>
 where
-    S: Service<Request<Either<Incoming, Full<Bytes>>>, Response = Response<B>, Error: Error + 'static>,
+    S: Service<Request<Upload>, Response = Response<B>, Error: Error + 'static>,
 {
     let Some(uri) = join(&upstream, request.uri()) else {
         return Ok(refuse(StatusCode::BAD_REQUEST, "the request has no path"));
@@ -168,16 +208,15 @@ where
     if handshake.is_some() {
         relay::add_upgrade(request.headers_mut());
     }
-    let request = if should_buffer(&request) {
-        let (mut head, body) = request.into_parts();
-        head.headers.remove(EXPECT);
-        let Ok(body) = body.collect().await else {
+    let (mut request, mut _room) = (request.map(Upload::new), None);
+    // `ChatLayer` can ask an OpenAI stream for its usage only if the request is in memory.
+    if request.uri().path().trim_end_matches('/').ends_with("/completions") {
+        request.headers_mut().remove(EXPECT);
+        let Ok(room) = request.body_mut().buffer().await else {
             return Ok(refuse(StatusCode::BAD_REQUEST, "the request broke off"));
         };
-        Request::from_parts(head, Either::Right(Full::new(body.to_bytes())))
-    } else {
-        request.map(Either::Left)
-    };
+        _room = Some(room);
+    }
     match provider.oneshot(request).await {
         Ok(mut response) => {
             *response.version_mut() = Version::HTTP_11;
@@ -193,12 +232,6 @@ where
             Ok(refuse(StatusCode::BAD_GATEWAY, "the upstream did not answer"))
         }
     }
-}
-
-/// `ChatLayer` can ask an OpenAI stream for its usage only if the request is in memory.
-fn should_buffer(request: &Request<Incoming>) -> bool {
-    request.uri().path().trim_end_matches('/').ends_with("/completions")
-        && request.body().size_hint().exact().is_some_and(|length| length <= MAX_BUFFERED_BYTES)
 }
 
 fn refuse<B>(status: StatusCode, reason: &'static str) -> Response<Either<B, Full<Bytes>>> {

@@ -5,11 +5,13 @@
 mod example;
 
 use std::{
+    net::SocketAddr,
     process::{self, Command},
     time::Duration,
 };
 
 use futures_util::{SinkExt, StreamExt};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -144,4 +146,87 @@ fn websockets_pass_and_their_responses_are_traced() {
     assert_eq!([&texts(&done.attributes)[INPUT_TOKENS], &texts(&done.attributes)["session.id"]], ["7", "s-42"]);
     assert_eq!(done.trace_id, u128::from_str_radix(TRACE, 16).unwrap().to_be_bytes());
     assert!(texts(&of("realtime_inference stuck").attributes).contains_key("tower_genai.interrupted"));
+}
+
+/// Runs `clients` with the gateway's address and the provider's listener, and then stops the gateway.
+fn through_gateway<T>(collector: &Collector, clients: impl AsyncFnOnce(SocketAddr, &TcpListener) -> T) {
+    app::run(&[(ENDPOINT, collector.url.as_str())], || {
+        Runtime::new().unwrap().block_on(async {
+            let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let (listener, provider) = (bind().await, bind().await);
+            let upstream = format!("http://{}", provider.local_addr().unwrap()).parse().unwrap();
+            let (address, mut left_open) = (listener.local_addr().unwrap(), None);
+            let stop = async { left_open = Some(clients(address, &provider).await) };
+            example::serve(listener, upstream, Some("openai".into()), stop, Duration::from_millis(100)).await.unwrap();
+        });
+    });
+}
+
+async fn send(address: SocketAddr, bytes: impl AsRef<[u8]>) -> TcpStream {
+    let mut socket = TcpStream::connect(address).await.unwrap();
+    socket.write_all(bytes.as_ref()).await.unwrap();
+    socket
+}
+
+const POST: &str = "POST /v1/chat/completions HTTP/1.1\r\nhost: gateway\r\n";
+
+#[test]
+fn a_chunked_request_is_asked_for_its_usage() {
+    through_gateway(&Collector::start(Answer::Accept), async |address, provider| {
+        let chunks = [r#"{"model":"m","#, r#""stream":true,"messages":[]}"#, ""];
+        let body = chunks.map(|chunk| format!("{:x}\r\n{chunk}\r\n", chunk.len())).concat();
+        let _client = send(address, format!("{POST}transfer-encoding: chunked\r\n\r\n{body}")).await;
+        let (mut socket, mut request) = (provider.accept().await.unwrap().0, Vec::new());
+        while !request.ends_with(b"[]}") {
+            assert_ne!(socket.read_buf(&mut request).await.unwrap(), 0);
+        }
+        assert!(String::from_utf8(request).unwrap().contains("include_usage"));
+    });
+}
+
+#[test]
+fn an_upload_that_finds_no_room_passes_on_whole_as_it_arrives() {
+    const LENGTH: usize = 30 << 20;
+    through_gateway(&Collector::start(Answer::Accept), async |address, provider| {
+        let unfinished = format!("{POST}content-length: {}\r\n\r\n{}", LENGTH + 1, "#".repeat(LENGTH));
+        let uploads = futures_util::future::join_all((0..5).map(|_| send(address, &unfinished)));
+        let receive = async {
+            let (mut socket, mut received, mut buffer) = (provider.accept().await.unwrap().0, 0, vec![0; 1 << 16]);
+            while received < LENGTH {
+                let length = socket.read(&mut buffer).await.unwrap();
+                assert_ne!(length, 0);
+                received += buffer[..length].iter().filter(|&&byte| byte == b'#').count();
+            }
+            assert_eq!(received, LENGTH);
+        };
+        tokio::select! {
+            () = receive => {}
+            () = async { let _open = uploads.await; tokio::time::sleep(Duration::from_secs(20)).await } => panic!("all were buffered"),
+        }
+    });
+}
+
+#[test]
+fn a_stop_exports_the_spans_of_open_http2_streams() {
+    let collector = Collector::start(Answer::Accept);
+    through_gateway(&collector, async |address, provider| {
+        let (http, mut sockets) = (Client::builder(TokioExecutor::new()).http2_only(true).build_http(), Vec::new());
+        for _ in 0..50 {
+            let request = http::Request::post(format!("http://{address}/v1/chat/completions"));
+            tokio::spawn(http.request(request.body(r#"{"model":"m","messages":[]}"#.to_owned()).unwrap()));
+            sockets.push(provider.accept().await.unwrap());
+        }
+        sockets
+    });
+    assert_eq!(collector.accepted(|export| &export.spans).iter().filter(|span| span.name == "chat m").count(), 50);
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn stalled_clients_are_disconnected() {
+    through_gateway(&Collector::start(Answer::Accept), async |address, _| {
+        let starts = ["", "P", POST, &format!("{POST}content-length: 9\r\n\r\n{{"), "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"];
+        let closed = starts.map(async |start| _ = send(address, start).await.read_to_end(&mut Vec::new()).await);
+        tokio::time::timeout(Duration::from_secs(50), futures_util::future::join_all(closed)).await.unwrap();
+    });
 }
