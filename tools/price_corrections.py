@@ -46,7 +46,7 @@ class Corrections:
             new = [name for name in entry["models"] if entry.get("is_new") and name not in ids]
             provider.models[:0] = [Model(name, {"equals": name}, {today: {}}) for name in new]
             for model in provider.models:
-                if is_among(model.id, entry["models"]):
+                if is_among(model.id, new if entry.get("is_new") else entry["models"]):
                     self.used.append(entry)
                     correct(model, entry)
 

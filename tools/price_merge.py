@@ -86,7 +86,8 @@ class Merger:
             is_about_entry = ranked and (ranked[0].id == ours.id.lower() or not differs(ours, ranked[0]))
             entry = merged[0] if is_about_entry else ours
             for theirs, model in zip(ranked, merged, strict=True):
-                if not is_part_of(model, entry):
+                has_own_dispute = (own.id, theirs.id) in self.undecided and model.sheets != entry.sheets
+                if has_own_dispute or not is_part_of(model, entry):
                     apart.append(replace(model, id=theirs.id, match=theirs.match))
             kept.append(entry)
         # An id of genai-prices need not be a name that its own rule matches, and no two entries may share an id.
@@ -136,8 +137,8 @@ class Merger:
             for figure, rate in standard.items():
                 own = figure._replace(when=when)
                 is_inherited = is_ours and figure in first and agree(first[figure], rate)
-                lowest = own._replace(above=0)
-                if figure.key.endswith("_mtok") and not (is_inherited and (lowest in first or lowest not in rates)):
+                # A variant's own rate for short inputs says nothing of long ones.
+                if figure.key.endswith("_mtok") and (not is_inherited or own._replace(above=0) in rates):
                     rates.setdefault(own, 0 if rate == 0 else UNKNOWN)
             whole |= {it: rate for it, rate in rates.items() if Figure(STANDARD, it.key) in standard or it in first}
         return whole

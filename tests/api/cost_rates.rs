@@ -73,6 +73,7 @@ async fn a_price_that_one_table_has_is_used_and_a_disputed_one_is_not() {
         ("mistral", "mistral-medium", input(), None),
         ("mistral", "mistral-medium-2508", input(), Some(0.04)),
         ("openai", "gpt-4o-audio-preview-2025-06-03", reply(spoken), Some(0.02345)),
+        ("aws.bedrock", "cohere.command-text-v14", input(), Some(0.1)),
         ("zai", "glm-4.7-flash", input(), Some(0.0)),
         // The tables differ only on this model's cached tokens.
         ("together", "Qwen/Qwen3.8-2.4T-A95B", input(), Some(0.2)),
@@ -97,6 +98,18 @@ async fn clouds_and_their_regions_have_their_own_rates() {
         ("aws.bedrock", "eu.amazon.nova-pro-v1:0", input().region("eu-west-1").service_tier("flex"), Some(0.046)),
         ("aws.bedrock", "amazon.nova-pro-v1:0", input().region("us-east-2"), Some(0.08)),
         ("aws.bedrock", "amazon.nova-pro-v1:0", input().region("af-south-1"), None),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn a_tier_with_no_rate_for_long_inputs_gives_them_no_cost() {
+    let long = || reply(Usage::new(300_000, 0));
+    assert_costs([
+        ("openai", "gpt-5.4", long(), Some(1.5)),
+        ("openai", "gpt-5.4", long().service_tier("priority"), None),
+        ("openai", "gpt-5.5-pro", long().service_tier("flex"), None),
+        ("openai", "gpt-5.5-pro-2026-04-23", long().batched(true), None),
     ])
     .await;
 }
@@ -240,9 +253,12 @@ async fn a_price_that_is_passed_over_for_its_unknown_provider_gets_a_warning() {
         let warnings = warnings.clone();
         file(config).on_warning(move |text| warnings.lock().unwrap().push(text.to_owned()))
     };
-    for (provider, model, expected, warned) in
-        [("open-ai", "gpt-4o", 0.1, 0), ("openai", "gpt-4o-mini", 0.015, 0), ("openai", "gpt-4o", 0.25, 1)]
-    {
+    for (provider, model, expected, warned) in [
+        ("open-ai", "gpt-4o", 0.1, 0),
+        ("openai", "gpt-4o-mini", 0.015, 0),
+        ("openai", "gpt-4o", 0.25, 1),
+        ("openai", "gpt-4o-2024-08-06", 0.25, 2),
+    ] {
         assert_eq!(cost_with(set, provider, model, input()).await, Some(expected));
         assert_eq!(warnings.lock().unwrap().iter().filter(|text| text.contains("\"open-ai\"")).count(), warned);
     }

@@ -97,8 +97,9 @@ fn look_up(
     let (catalog, entry) = catalogs.iter().find_map(|&it| Some((it, it.find(&seller, model)?)))?;
     let (loaded, providers) = (catalogs[0], || catalogs.iter().filter_map(|it| it.providers.get(&seller)));
     // A provider's name may be one that a route gives, so it is suspect only once its price has been passed over.
+    let names = [model, entry.model["id"].as_str().unwrap_or(model)];
     let mut unknown = loaded.providers.keys().filter(|id| !catalog.providers.contains_key(*id));
-    if let Some(id) = unknown.find(|id| loaded.find(id, model).is_some()) {
+    if let Some(id) = unknown.find(|id| names.iter().any(|name| loaded.find(id, name).is_some())) {
         warnings.give(&format!("{model:?} has its list price at {seller:?}; yours is for the unknown provider {id:?}"));
     }
     let name = model.to_lowercase();
