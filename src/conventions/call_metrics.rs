@@ -19,6 +19,7 @@ use crate::{
 };
 
 /// Which of a call's metrics are this layer's to record.
+#[derive(Default)]
 pub(crate) struct CallMetrics<'a> {
     /// Set if this layer counts the call.
     pub(crate) billing: Option<Billing>,

@@ -84,9 +84,10 @@ impl Instruments {
     }
 
     pub(crate) fn record_shares(&self, budgets: &Budgets) {
-        for (name, limit, share) in budgets.shares_used() {
+        // Two budgets around one call can have one name.
+        for (position, (name, limit, share)) in budgets.shares_used().enumerate() {
             let labels = || vec![self.limits.name_label(&name), KeyValue::new(BUDGET_LIMIT, limit)];
-            self.limits.shares.set(&MemoKey::of(&(&name, limit)), labels, share);
+            self.limits.shares.set(&MemoKey::of(&(&name, limit, position)), labels, share);
         }
     }
 

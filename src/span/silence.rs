@@ -24,7 +24,8 @@ fn is_wanted(signal: &str) -> bool {
 }
 
 impl Listeners {
-    /// Warns once for the process. `is_model_call` is asked only while that warning is owed.
+    /// For a model call that passes unheard, or that has ended, since only then is its caller known. It warns once for
+    /// the process. `is_model_call` is asked only while that warning is owed.
     #[inline]
     pub(crate) fn explain_silence(&self, parent: &Context, is_model_call: impl FnOnce() -> bool) {
         let is_silent = !self.wants_spans && self.instruments.is_none() && self.logger.is_none();
@@ -32,7 +33,6 @@ impl Listeners {
             && IS_OWED.load(Relaxed)
             && self.settings.enabled
             && !parent.is_telemetry_suppressed()
-            && !Self::callers_may_listen()
             && is_model_call()
             && IS_OWED.swap(false, Relaxed)
         {

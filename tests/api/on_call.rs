@@ -206,6 +206,33 @@ async fn each_call_is_counted_once_by_its_outcome_and_its_billing() {
 }
 
 #[tokio::test]
+async fn the_poll_that_brings_the_usage_is_no_second_call() {
+    const URL: &str = "https://api.openai.com/v1/responses";
+    let (recorder, usage) = (Recorder::new(), json!({"input_tokens": 7, "output_tokens": 3}));
+    let replies =
+        [json!({"id": "resp_1", "status": "queued"}), json!({"id": "resp_1", "status": "completed", "usage": usage})];
+    let llm = ChatLayer::new().config(recorder.config()).layer(Provider::in_turn(replies.map(ok)));
+    fetch(llm.clone(), post(URL, json!({"input": "x", "background": true}))).await.unwrap();
+    fetch(llm, http::Request::get(format!("{URL}/resp_1")).body(Default::default()).unwrap()).await.unwrap();
+    assert_eq!(sums(&recorder, "tower_genai.client.calls", &["tower_genai.call.billing"]), json!({"pending": 1.0}));
+    let count = |name| recorder.metric(name).iter().map(|point| point.count).sum::<u64>();
+    assert_eq!(["gen_ai.client.inference.duration", "gen_ai.client.operation.duration"].map(count), [1, 1]);
+    assert_eq!(recorder.metered(), (7, 3));
+}
+
+#[tokio::test]
+async fn budgets_with_one_name_show_the_fuller() {
+    for limits in [[1, 10], [10, 1]] {
+        let (recorder, budgets) = (Recorder::new(), limits.map(|limit| Budget::new().name("acme").calls(limit)));
+        budgets.into_iter().fold(Scope::new(), Scope::budget).run(spend(&recorder.config(), 1, 1)).await.unwrap();
+        assert_eq!(
+            sums(&recorder, "tower_genai.budget.utilization", &["tower_genai.budget.name"]),
+            json!({"acme": 1.0})
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_refusal_is_counted_once_with_its_tenant_and_is_no_inference() {
     let recorder = Recorder::new();
     let config = recorder.config().metric_attributes(["tenant"]).unwrap();

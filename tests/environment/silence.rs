@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tower::{BoxError, Layer};
-use tower_genai::{ChatLayer, Config, ModelCall};
+use tower_genai::{Budget, ChatLayer, Config, ModelCall, Scope};
 
 use crate::{child, support::*};
 
@@ -35,6 +35,24 @@ fn model_calls_with_no_provider_warn_once_if_export_is_wanted() {
 fn a_described_call_warns_too() {
     let (_, warnings) = child::run(&[ENDPOINT], async || {
         ModelCall::chat("local", "m").run(async { Ok::<_, BoxError>(Value::Null) }).await.unwrap()
+    });
+    assert_eq!(warnings.len(), 1);
+}
+
+#[test]
+fn a_general_path_warns_too() {
+    let (_, warnings) = child::run(&[ENDPOINT], async || {
+        let request = post("https://proxy.example/v1/messages", chat_body());
+        fetch(ChatLayer::new().layer(Provider::billing(1, 1)), request).await.map(|_| Value::Null).unwrap()
+    });
+    assert_eq!(warnings.len(), 1);
+}
+
+#[test]
+fn a_call_beneath_a_buffer_and_a_budget_warns_too() {
+    let (_, warnings) = child::run(&[ENDPOINT], async || {
+        let llm = tower::buffer::Buffer::new(ChatLayer::new().layer(Provider::billing(1, 1)), 1);
+        Scope::new().budget(Budget::new()).run(fetch(llm, chat_request())).await.map(|_| Value::Null).unwrap()
     });
     assert_eq!(warnings.len(), 1);
 }

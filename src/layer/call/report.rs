@@ -37,7 +37,9 @@ impl Call {
         if !self.is_decided() && !span.is_recording {
             return;
         }
+        span.listeners.explain_silence(&span.context, || true);
         if was_poll && response.has_bill() {
+            settlement.time_as_poll(span, &self.facts, response);
             self.facts.kind = CallKind::Wire;
             self.facts.request.model.clone_from(&response.model);
         }
@@ -111,6 +113,15 @@ impl Settlement {
                 settings.warn("the hook given to Config::on_usage panicked, so it may have lost a usage record");
             }
         }
+    }
+
+    /// A poll that brings the bill stands for the call in all else, but the call was counted and timed when it was made.
+    fn time_as_poll(&mut self, span: &OpenSpan, facts: &CallFacts, response: &ModelResponse) {
+        let duties = self.settled.duties;
+        self.settled.duties = duties.difference(Duties::TIMING);
+        let duration = duties.intersects(Duties::TIMING).then_some(self.duration);
+        let metrics = || CallMetrics { duration, ..CallMetrics::default() };
+        span.listeners.instruments.iter().for_each(|it| it.record_call(&self.finished(facts, response), metrics()));
     }
 
     pub(in crate::layer) fn record_metrics(&self, span: &OpenSpan, call: &FinishedCall<'_>) {

@@ -159,9 +159,6 @@ impl ChatLayer {
     pub(crate) fn open(&self, request: &mut impl Inspect, parent: &Context) -> ChatCall {
         let listeners = Listeners::find(&self.0.config, parent);
         let settings = &listeners.settings;
-        listeners.explain_silence(parent, || {
-            self.resolve(request.method(), &request.url(), settings).is_some_and(|routed| !routed.needs_shape)
-        });
         // A gateway with its telemetry off still hears the next gateway's answer, to pass it on to its own caller.
         let relays = || {
             let caller = Enclosing::of(parent).gateway_caller.as_ref();
@@ -170,6 +167,7 @@ impl ChatLayer {
         // Whoever queued a response listens to its poll.
         let may_be_poll = || request.method() == Method::GET && settings.memory().has_lines();
         if !(listeners.any_possible() || relays() || may_be_poll()) {
+            listeners.explain_silence(parent, || self.resolve(request.method(), &request.url(), settings).is_some());
             return Guard(None);
         }
         Guard::start(|| {

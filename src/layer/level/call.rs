@@ -57,9 +57,9 @@ impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
 
     fn run(mut level: Option<L>, describe: impl FnOnce() -> Option<L>, config: &Config, parent: Context) -> Running {
         let mut listeners = Listeners::find(config, &parent);
-        listeners.explain_silence(&parent, L::State::is_model_call);
         listeners.wants_usage |= level.as_mut().is_some_and(|level| !level.description().budgets.is_empty());
         let Some(mut level) = listeners.any_possible().then(|| level.or_else(describe)).flatten() else {
+            listeners.explain_silence(&parent, L::State::is_model_call);
             return Running::unheard(config, parent);
         };
         level.description().config = config.clone();

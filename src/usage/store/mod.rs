@@ -1,6 +1,6 @@
 //! Budgets that several processes share, and what a database must do to keep them.
 //!
-//! Start with [`BudgetStore`](crate::BudgetStore). The rest is for putting another database behind it.
+//! Start with [`BudgetStore`]. The rest is for putting another database behind it.
 
 mod ask;
 mod desk;
