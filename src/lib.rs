@@ -32,8 +32,11 @@
 //! | `invoke_workflow triage` | [`WorkflowLayer`] | [`Workflow`] |
 //! | `node classify` | [`NodeLayer`], with an [`Attempt`] for each try | [`Node`] |
 //! | `invoke_agent researcher` | [`AgentLayer`] | [`Agent`] |
+//! | `create_agent tutor` | [`AgentCreationLayer`] | [`AgentCreation`] |
+//! | `plan researcher` | [`PlanLayer`] | [`Plan`] |
 //! | `execute_tool search` | [`ToolLayer`] | [`Tool`] |
 //! | `retrieval` | [`RetrievalLayer`] | [`Retrieval`] |
+//! | `search_memory`, `upsert_memory`, … | [`MemoryLayer`] | [`Memory`] |
 //! | `compact_messages` | [`CompactionLayer`] | [`Compaction`] |
 //! | `chat gpt-4o-mini`, `embeddings …`, `rerank …` | [`ModelCallLayer`], for calls that are not HTTP | [`ModelCall`] |
 //!
@@ -87,7 +90,9 @@ pub use client::GenAiMiddleware;
 pub use client::redirect_policy;
 pub use config::{Config, ContentKind, ContentMode, Conventions};
 pub use layer::{
+    a2a::A2a,
     agent::{Agent, AgentFinish, AgentLayer},
+    agent_creation::{AgentCreation, AgentCreationLayer},
     attempt::Attempt,
     budget::BudgetLayer,
     carry::CarryContextLayer,
@@ -99,8 +104,10 @@ pub use layer::{
     http_span::HttpSpanLayer,
     level::{Handle, LevelLayer},
     mcp::{Mcp, McpCall},
+    memory::{Memory, MemoryLayer},
     model_call::{Embedded, ModelCall, ModelCallLayer},
     node::{Node, NodeLayer, NodeModel},
+    plan::{Plan, PlanLayer},
     propagate::PropagateLayer,
     retrieval::{Retrieval, RetrievalLayer},
     scope::Scope,

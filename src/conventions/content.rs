@@ -5,7 +5,7 @@ use std::mem;
 use super::{Attributes, capture::Capture, json::ToJson, names::*, openinference};
 use crate::{
     config::{ContentKind, Masks, Settings},
-    model::{CallFacts, Document, FinishReason, Input, Json, Message, ModelResponse, Operation, Text},
+    model::{CallFacts, Document, FinishReason, Input, Json, Message, ModelResponse, Operation, Part, Text},
     unwind::contain,
 };
 
@@ -95,8 +95,11 @@ pub(crate) struct LevelContent {
     pub(crate) output: Option<Text>,
     /// Why the output ended, if not because it was finished.
     pub(crate) finish_reason: Option<FinishReason>,
+    pub(crate) instructions: Option<Text>,
     pub(crate) query: Option<Text>,
     pub(crate) documents: Vec<Document>,
+    /// Whether the query and the documents are those of a memory operation, and not of a retrieval.
+    pub(crate) is_memory: bool,
     pub(crate) arguments: Option<Json>,
     pub(crate) result: Option<Json>,
     /// The task given to a delegate.
@@ -106,14 +109,19 @@ pub(crate) struct LevelContent {
 impl LevelContent {
     pub(crate) fn record(self, attributes: &mut Attributes, room: usize, settings: &Settings) {
         let limit = attributes.len() + room;
-        let Self { input, output, finish_reason, query, documents, arguments, result, task } = self;
+        let Self { input, output, finish_reason, instructions, query, mut documents, is_memory, .. } = self;
+        let (arguments, result, task, masks) = (self.arguments, self.result, self.task, masks(settings));
         let messages = Vec::from_iter(input.map(|text| Message::text("user", text)));
         let finish_reason = finish_reason.unwrap_or(FinishReason::STOP);
         let output = Vec::from_iter(output.map(|text| Message::text("assistant", text).finish_reason(finish_reason)));
-        let input = Input { messages, query, ..Input::default() };
+        let system_instructions = Vec::from_iter(instructions.map(Part::Text));
+        let input = Input { messages, system_instructions, query, ..Input::default() };
+        // Records are written as well as found, so the masks for input hide them too.
+        if is_memory && (masks.inputs || masks.input_text) {
+            documents.clear();
+        }
         let texts = CallContent::prepare(input, output, documents, Operation::Chat, settings);
 
-        let masks = masks(settings);
         let mut arguments = arguments.filter(|_| !masks.inputs);
         let mut task = task.filter(|_| !masks.inputs && !masks.input_text);
         let mut result = result.filter(|_| !masks.outputs);
@@ -126,8 +134,9 @@ impl LevelContent {
         attributes.put_some(DELEGATION_DESCRIPTION, task.as_ref().map(plain));
         if settings.conventions.has_gen_ai() {
             texts.conversation().for_each(|(name, json)| attributes.put(name, json));
-            attributes.put_some(RETRIEVAL_QUERY, texts.input.query.as_ref().map(plain));
-            attributes.put_some(RETRIEVAL_DOCUMENTS, list(&texts.documents));
+            let keys = if is_memory { [MEMORY_QUERY, MEMORY_RECORDS] } else { [RETRIEVAL_QUERY, RETRIEVAL_DOCUMENTS] };
+            attributes.put_some(keys[0], texts.input.query.as_ref().map(plain));
+            attributes.put_some(keys[1], list(&texts.documents));
             attributes.put_some(TOOL_CALL_ARGUMENTS, arguments.as_ref().map(ToJson::to_json));
             attributes.put_some(TOOL_CALL_RESULT, result.as_ref().map(ToJson::to_json));
         }

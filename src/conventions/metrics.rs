@@ -70,6 +70,21 @@ impl Instruments {
         Attributes::drain(self.record_duration(&self.retrieval_duration, labels, outcome, duration), drop);
     }
 
+    pub(crate) fn record_operation(
+        &self,
+        operation: &'static str,
+        model: Option<&str>,
+        remote: Option<&Destination>,
+        outcome: &Outcome,
+        duration: Duration,
+    ) {
+        let (mut labels, standing) = (Attributes::passing(), standing_of(outcome));
+        labels.put(OPERATION_NAME, operation);
+        labels.put_some(REQUEST_MODEL, model.map(|model| self.seen.request_models.label(model, standing)));
+        remote.iter().for_each(|remote| self.put_server(&mut labels, &Server::of(remote), standing));
+        Attributes::drain(self.record_duration(&self.operation_duration, labels, outcome, duration), drop);
+    }
+
     /// Returns the labels as they were recorded.
     fn record_duration(
         &self,

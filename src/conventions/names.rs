@@ -149,6 +149,8 @@ names! {
     TOOL_CALL_RESULT = "gen_ai.tool.call.result",
     RETRIEVAL_QUERY = "gen_ai.retrieval.query.text",
     RETRIEVAL_DOCUMENTS = "gen_ai.retrieval.documents",
+    MEMORY_QUERY = "gen_ai.memory.query.text",
+    MEMORY_RECORDS = "gen_ai.memory.records",
     RERANK_QUERY = "tower_genai.rerank.query",
     RERANK_INPUT_DOCUMENTS = "tower_genai.rerank.input_documents",
     RERANK_OUTPUT_DOCUMENTS = "tower_genai.rerank.output_documents",
@@ -157,6 +159,7 @@ names! {
     // Agents.
     AGENT_NAME = "gen_ai.agent.name",
     AGENT_ID = "gen_ai.agent.id",
+    AGENT_VERSION = "gen_ai.agent.version",
     AGENT_DESCRIPTION = "gen_ai.agent.description",
     AGENT_STREAMED = "tower_genai.agent.streamed",
     AGENT_FINISH_REASON = "tower_genai.agent.finish_reason",
@@ -164,6 +167,15 @@ names! {
     AGENT_TOOL_CALLS = "tower_genai.agent.tool_calls",
     AGENT_DELEGATED_LLM_REQUESTS = "tower_genai.agent.delegated_llm_requests",
     AGENT_DELEGATED_TOOL_CALLS = "tower_genai.agent.delegated_tool_calls",
+
+    // A2A, on an agent's span.
+    A2A_METHOD_NAME = "a2a.method.name",
+    A2A_PROTOCOL_VERSION = "a2a.protocol.version",
+    A2A_TENANT = "a2a.tenant",
+    A2A_MESSAGE_ID = "a2a.message.id",
+    A2A_REFERENCE_TASK_IDS = "a2a.message.reference_task_ids",
+    A2A_TASK_ID = "a2a.task.id",
+    A2A_TASK_STATE = "a2a.task.state",
 
     // Tools and delegation.
     TOOL_NAME = "gen_ai.tool.name",
@@ -176,6 +188,15 @@ names! {
     DELEGATION_TOOLS = "tower_genai.delegation.tools",
     DELEGATION_SKILLS = "tower_genai.delegation.skills",
     DELEGATION_MODEL = "tower_genai.delegation.model",
+
+    // Skills and commands, on a tool's span.
+    SKILL_NAME = "gen_ai.skill.name",
+    SKILL_DESCRIPTION = "gen_ai.skill.description",
+    SKILL_SOURCE_URI = "gen_ai.skill.source.uri",
+    SKILL_RESOURCE_NAME = "gen_ai.skill.resource.name",
+    EXECUTABLE_NAME = "process.executable.name",
+    EXECUTABLE_PATH = "process.executable.path",
+    EXIT_CODE = "process.exit.code",
 
     // MCP, on a tool's span.
     MCP_METHOD_NAME = "mcp.method.name",
@@ -225,6 +246,11 @@ names! {
     EVALUATION_SCORE = "gen_ai.evaluation.score.value",
     EVALUATION_LABEL = "gen_ai.evaluation.score.label",
     EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation",
+
+    // Memory.
+    MEMORY_STORE_ID = "gen_ai.memory.store.id",
+    MEMORY_RECORD_ID = "gen_ai.memory.record.id",
+    MEMORY_RECORD_COUNT = "gen_ai.memory.record.count",
 
     // Retrieval and compaction.
     DATA_SOURCE_ID = "gen_ai.data_source.id",

@@ -65,6 +65,8 @@ impl Agent {
     text_setters! {
         /// Tells agents of the same name apart.
         id => id;
+        /// The agent's version.
+        version => version;
         /// What the agent is for.
         description => description;
         /// The agent's model, if it has exactly one.
@@ -143,9 +145,12 @@ impl Handle<Agent> {
 pub(crate) struct AgentState {
     name: Arc<str>,
     id: Option<Arc<str>>,
+    version: Option<Arc<str>>,
     description: Option<Arc<str>>,
     model: Option<Arc<str>>,
     remote: Option<Arc<Destination>>,
+    /// The one that a remote agent names.
+    pub(super) conversation_id: Option<Arc<str>>,
     finish_reason: Option<AgentFinish>,
     input: Option<Text>,
     output: Option<Text>,
@@ -173,6 +178,7 @@ impl LevelState for AgentState {
         attributes.put(names::AGENT_NAME, Arc::clone(&self.name));
         attributes.put_some(openinference::AGENT_NAME, conventions.openinference.then(|| Arc::clone(&self.name)));
         attributes.put_some(names::AGENT_ID, self.id.clone());
+        attributes.put_some(names::AGENT_VERSION, self.version.clone());
         attributes.put_some(names::AGENT_DESCRIPTION, self.description.clone());
         attributes.put_some(names::REQUEST_MODEL, self.model.clone());
         attributes.put_flag(names::AGENT_STREAMED, is_streamed);
@@ -191,7 +197,8 @@ impl LevelState for AgentState {
 
     fn end(self: Box<Self>, ending: LevelEnding<'_>) {
         let is_refused = ending.statement.is_refused || ending.outcome.error_type() == Some(BudgetExceeded::NAME);
-        let Self { name, id, model, remote, finish_reason, input, output, .. } = *self;
+        let Self { name, id, model, remote, conversation_id, finish_reason, input, output, .. } = *self;
+        let conversation_id = conversation_id.filter(|_| ending.span.outer.scope.get(names::SESSION_ID).is_none());
         let reason = finish_reason.unwrap_or(match ending.outcome {
             _ if is_refused => AgentFinish::BudgetExceeded,
             Outcome::Success => AgentFinish::Stop,
@@ -214,6 +221,7 @@ impl LevelState for AgentState {
         let content = LevelContent { input, output, finish_reason, ..LevelContent::default() };
         ending.end_span(content, |attributes, sums, _| {
             let positive = |count: i64| Some(count).filter(|&count| count > 0);
+            attributes.put_some(names::CONVERSATION_ID, conversation_id);
             attributes.put(names::AGENT_FINISH_REASON, reason.word().clone());
             attributes.put(names::AGENT_LLM_REQUESTS, sums.calls.llm_requests);
             attributes.put(names::AGENT_TOOL_CALLS, sums.calls.tool_calls);

@@ -1,6 +1,8 @@
 //! Every public layer, each with its own state and rules.
 
+pub(crate) mod a2a;
 pub(crate) mod agent;
+pub(crate) mod agent_creation;
 #[cfg(feature = "sdk")]
 pub(crate) mod ancestry;
 pub(crate) mod attempt;
@@ -19,12 +21,15 @@ pub(crate) mod feedback;
 pub(crate) mod http_span;
 pub(crate) mod level;
 pub(crate) mod mcp;
+pub(crate) mod memory;
 pub(crate) mod model_call;
 pub(crate) mod node;
+pub(crate) mod plan;
 pub(crate) mod propagate;
 pub(crate) mod retrieval;
 pub(crate) mod scope;
 pub(crate) mod served_body;
+mod skill;
 pub(crate) mod socket;
 pub(crate) mod span_ref;
 pub(crate) mod tool;

@@ -2,7 +2,10 @@ use std::{borrow::Cow, sync::Arc};
 
 use serde::Serialize;
 
-use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters};
+use super::{
+    level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters},
+    skill::ToolSubject,
+};
 use crate::{
     conventions::{LevelContent, SpanStart, level::LevelNames, names, openinference},
     model::{
@@ -103,6 +106,10 @@ impl Tool {
         /// What the tool does. It is recorded whether or not content is.
         description => description;
     }
+
+    pub(super) fn subject(&mut self) -> &mut ToolSubject {
+        self.1.subject.get_or_insert_default()
+    }
 }
 
 impl Handle<Tool> {
@@ -132,7 +139,7 @@ impl Handle<Tool> {
     }
 }
 
-fn word_or_other(name: &str) -> &str {
+pub(super) fn word_or_other(name: &str) -> &str {
     if is_word(name) { name } else { OTHER }
 }
 
@@ -178,6 +185,7 @@ pub(crate) struct ToolState {
     kind: Option<Arc<str>>,
     call_id: Option<Arc<str>>,
     description: Option<Arc<str>>,
+    subject: Option<Box<ToolSubject>>,
     arguments: Option<Json>,
     result: Option<Json>,
     task: Option<Text>,
@@ -218,7 +226,9 @@ impl LevelState for ToolState {
 
     fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
         let conventions = span.listeners.settings.conventions;
-        let mut start = NAMES.start(&self.name, conventions);
+        let title = self.subject.as_ref().map(|subject| subject.title(&self.name));
+        let mut start = NAMES.start(title.as_deref().unwrap_or(&self.name), conventions);
+        self.subject.iter().for_each(|subject| subject.put(&mut start.attributes));
         let mut put_identity = |[name, id, description]: [&'static str; 3]| {
             start.attributes.put(name, Arc::clone(&self.name));
             start.attributes.put_some(id, self.call_id.clone());

@@ -171,7 +171,7 @@ pub(super) fn exception(failure: &Failure, settings: &Settings) -> Vec<KeyValue>
 }
 
 /// HTTP clients print the URL in their errors, and keys travel in its query and user information.
-fn without_url_secrets(mut text: &str) -> String {
+pub(crate) fn without_url_secrets(mut text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     while let Some((before, after)) = text.split_once("://") {
         let end = after.find(|c: char| c.is_whitespace() || matches!(c, '"' | '<' | '>')).unwrap_or(after.len());

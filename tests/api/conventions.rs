@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use tower::{BoxError, Layer, ServiceBuilder};
 use tower_genai::{
-    Agent, ChatLayer, Compaction, Config, ContentMode, Conventions, Embedded, HttpSpanLayer, ModelCall, Node,
-    Retrieval, Scope, Tool, Workflow, model::Document,
+    Agent, AgentCreation, ChatLayer, Compaction, Config, ContentMode, Conventions, Embedded, HttpSpanLayer, Memory,
+    ModelCall, Node, Plan, Retrieval, Scope, Tool, Workflow, model::Document,
 };
 
 use crate::support::*;
@@ -151,6 +151,13 @@ async fn the_manual_lists_exactly_the_spans_that_there_are() {
     let tracer = tower_genai::socket::SocketTracer::new().config(recorder.config());
     let done = tower_genai::socket::Payload::Data(br#"{"type":"response.done"}"#);
     tracer.connection("wss://api.openai.com/v1/realtime").received(done);
+
+    Plan::new().config(recorder.config()).run_sync_infallible(|| ());
+    AgentCreation::new("a", "openai", "api.openai.com", 443).config(recorder.config()).run_sync_infallible(|| ());
+    let of_records = [Memory::search, Memory::create, Memory::update, Memory::upsert, Memory::delete];
+    for memory in of_records.into_iter().chain([Memory::create_store, Memory::delete_store]) {
+        memory().config(recorder.config()).run_sync_infallible(|| ());
+    }
 
     let first_word = |name: &str| name.split(' ').next().unwrap().replace("GET", "{method}");
     let emitted: BTreeSet<_> = recorder.spans().iter().map(|span| first_word(&span.name)).collect();

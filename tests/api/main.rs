@@ -1,6 +1,7 @@
 //! The public API, judged by what it exports. One binary, so that it links once.
 
 mod agent;
+mod agent_operations;
 mod architecture;
 #[cfg(feature = "aws")]
 mod aws;

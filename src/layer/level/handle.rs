@@ -10,7 +10,7 @@ use super::{
     open::{Notes, add_own, upsert},
 };
 use crate::{
-    model::Failure,
+    model::{Failure, plausible::is_label},
     span::Enclosing,
     unwind::contain,
     usage::{Account, NotCounted, Totals},
@@ -103,6 +103,11 @@ impl<L> Handle<L> {
             Some(text) if self.is_recording() && !text.is_empty() => self.note(name, text.to_owned()),
             _ => self.if_recording(|| (), |notes, ()| notes.noted.retain(|noted| noted.key.as_str() != name)),
         }
+    }
+
+    /// For a name or an id that a peer or a model may have chosen.
+    pub(crate) fn note_label(&self, name: &'static str, text: &str) -> &Self {
+        self.note_text(name, Some(text).filter(|text| self.is_recording() && is_label(text)))
     }
 
     pub(crate) fn note_list<'a>(&self, name: &'static str, items: impl ExactSizeIterator<Item = &'a str>) -> &Self {

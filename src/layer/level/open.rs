@@ -14,7 +14,7 @@ use opentelemetry::{KeyValue, trace::SpanContext};
 
 use crate::{
     conventions::{Attributes, LevelContent, SpanStart, level::put_totals, names},
-    model::{Failure, Outcome},
+    model::{Destination, Failure, Outcome},
     span::{Enclosing, OpenSpan},
     unwind::lock,
     usage::{Account, BudgetExceeded, Statement, Sums, value::bound},
@@ -90,6 +90,13 @@ pub(crate) struct LevelEnding<'a> {
 }
 
 impl LevelEnding<'_> {
+    /// Measures a client's operation for which the conventions have no metric of its own.
+    pub(crate) fn record_operation(&self, operation: &'static str, model: Option<&str>, remote: Option<&Destination>) {
+        if let Some(instruments) = &self.span.listeners.instruments {
+            instruments.record_operation(operation, model, remote, &self.outcome, self.duration);
+        }
+    }
+
     /// Ends the span with its totals, the attributes that `put` adds, and its content.
     pub(crate) fn end_span(self, content: LevelContent, put: impl FnOnce(&mut Attributes, &Sums, &Outcome)) {
         if !self.span.is_recording {

@@ -1,0 +1,79 @@
+//! What a tool call does with a skill, or which program it runs.
+
+use std::sync::Arc;
+
+use super::{
+    level::Handle,
+    tool::{Tool, word_or_other},
+};
+use crate::{
+    conventions::{Attributes, names},
+    model::plausible::is_label,
+    span::without_url_secrets,
+};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct ToolSubject {
+    skill: Option<Arc<str>>,
+    resource: Option<Arc<str>>,
+    executable: Option<Arc<str>>,
+}
+
+impl ToolSubject {
+    /// What follows `execute_tool` in the span's name. A skill's script is named in place of its interpreter.
+    pub(super) fn title(&self, tool: &str) -> String {
+        let runs_other_program = self.resource.is_none() && self.executable.is_some();
+        let words = if runs_other_program { [&self.executable, &None] } else { [&self.skill, &self.resource] };
+        words.into_iter().flatten().fold(tool.to_owned(), |title, word| title + " " + word)
+    }
+
+    pub(super) fn put(&self, attributes: &mut Attributes) {
+        attributes.put_some(names::SKILL_NAME, self.skill.clone());
+        attributes.put_some(names::SKILL_RESOURCE_NAME, self.resource.clone());
+        attributes.put_some(names::EXECUTABLE_NAME, self.executable.clone());
+    }
+}
+
+/// A model chooses these names, so each follows the rule for a [tool's name](Tool::new).
+impl Tool {
+    /// The [skill](https://agentskills.io) that the call loads, reads from or runs a script of.
+    pub fn skill(mut self, name: impl AsRef<str>) -> Self {
+        self.subject().skill = Some(word_or_other(name.as_ref()).into());
+        self
+    }
+
+    /// The skill's file that the call reads or runs, such as `scripts/fill.py`.
+    pub fn skill_resource(mut self, name: impl AsRef<str>) -> Self {
+        self.subject().resource = Some(word_or_other(name.as_ref()).into());
+        self
+    }
+
+    /// The one program that the call runs, without its folder or arguments.
+    pub fn executable(mut self, name: impl AsRef<str>) -> Self {
+        self.subject().executable = Some(word_or_other(name.as_ref()).into());
+        self
+    }
+}
+
+impl Handle<Tool> {
+    /// What the skill is for. It is recorded whether or not content is.
+    pub fn skill_description(&self, description: &str) -> &Self {
+        self.note_text(names::SKILL_DESCRIPTION, description)
+    }
+
+    /// Where the skill was loaded from. The URI loses its query and user information.
+    pub fn skill_source(&self, uri: &str) -> &Self {
+        let uri = self.is_recording().then(|| without_url_secrets(uri));
+        self.note_text(names::SKILL_SOURCE_URI, uri.as_deref().filter(|uri| is_label(uri)))
+    }
+
+    /// The full path of the program that the call runs.
+    pub fn executable_path(&self, path: &str) -> &Self {
+        self.note_label(names::EXECUTABLE_PATH, path)
+    }
+
+    /// The program's exit code. It does not [fail](Self::fail) the span.
+    pub fn exit_code(&self, code: i32) -> &Self {
+        self.note(names::EXIT_CODE, i64::from(code))
+    }
+}
