@@ -59,6 +59,7 @@
 //! | `anyhow` (default) | The causes of an `anyhow::Error` give its `error.type` |
 //! | `axum` (default) | A [`Scope`] covers the body of an axum response |
 //! | `reqwest`, `reqwest-middleware`, `async-openai`, `aws` | Adapters for those clients |
+//! | `rmcp` | [`Mcp`] traces every message on an rmcp transport |
 //! | `prices` | Cost from the list prices of genai-prices and LiteLLM |
 //! | `sdk` | Span processors and a console tree |
 //! | `testing` | A recorder of spans and usage records, for your own tests |
@@ -103,7 +104,7 @@ pub use layer::{
     feedback::{Evaluation, EvaluationError},
     http_span::HttpSpanLayer,
     level::{Handle, LevelLayer},
-    mcp::{Mcp, McpCall},
+    mcp::{Mcp, McpCall, McpOperation, McpSession},
     memory::{Memory, MemoryLayer},
     model_call::{Embedded, ModelCall, ModelCallLayer},
     node::{Node, NodeLayer, NodeModel},

@@ -1,4 +1,4 @@
-//! HTTP clients. The adapters only convert types: every layer is written once, over the traits in `crate::http`.
+//! Client libraries. The adapters only convert types: every layer is written once, over the traits in `crate::http`.
 
 #[cfg(feature = "async-openai")]
 mod async_openai;
@@ -12,6 +12,8 @@ mod patience;
 mod redirect;
 #[cfg(feature = "reqwest")]
 mod reqwest;
+#[cfg(feature = "rmcp")]
+mod rmcp;
 #[cfg(feature = "reqwest-middleware")]
 mod version;
 

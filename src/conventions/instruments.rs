@@ -21,6 +21,7 @@ const TOKENS: &[f64] = &[
     1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16384.0, 65536.0, 262144.0, 1048576.0, 4194304.0, 16777216.0,
     67108864.0,
 ];
+const MCP_SECONDS: &[f64] = &[0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
 const CALLS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 
 /// The name and the description of an instrument that several of the others were in v1.41.
@@ -51,6 +52,10 @@ pub(crate) struct Instruments {
     pub(super) agent_tool_calls: Histogram<u64>,
     pub(super) tool_duration: Histogram<f64>,
     pub(super) retrieval_duration: Histogram<f64>,
+    pub(super) mcp_client_operation: Histogram<f64>,
+    pub(super) mcp_server_operation: Histogram<f64>,
+    pub(super) mcp_client_session: Histogram<f64>,
+    pub(super) mcp_server_session: Histogram<f64>,
     pub(super) limits: LimitInstruments,
     pub(super) seen: SeenLabels,
     pub(super) known: KnownSeries,
@@ -82,6 +87,11 @@ pub(super) struct SeenLabels {
     pub(super) agents: Labels,
     pub(super) tools: Labels,
     pub(super) tool_types: Labels,
+    pub(super) prompts: Labels,
+    pub(super) mcp_methods: Labels,
+    pub(super) mcp_versions: Labels,
+    pub(super) transports: Labels,
+    pub(super) rpc_codes: Labels,
     /// One for each place in the list of `Config::metric_attributes`.
     pub(super) scope_values: [ScopeLabels; MAX_METRIC_ATTRIBUTES],
 }
@@ -102,6 +112,9 @@ impl Instruments {
         let tokens = |name, about| counts(if old { V1_41_TOKEN_USAGE } else { (name, about) }, "{token}", TOKENS);
         let counter = |name, about| meter.u64_counter(name).with_unit("{token}").with_description(about).build();
         let amounts = |name, unit, about| meter.f64_counter(name).with_unit(unit).with_description(about).build();
+        let mcp_time = |name, about| {
+            meter.f64_histogram(name).with_unit("s").with_description(about).with_boundaries(MCP_SECONDS.into()).build()
+        };
         let calls = meter.u64_counter("tower_genai.client.calls").with_unit("{call}");
         let instruments = Arc::new(Self {
             conventions: conventions.gen_ai_only(),
@@ -163,6 +176,10 @@ impl Instruments {
             ),
             tool_duration: duration("gen_ai.execute_tool.duration", SECONDS, "How long tools ran."),
             retrieval_duration: duration("gen_ai.retrieval.duration", SECONDS, "How long retrievals took."),
+            mcp_client_operation: mcp_time("mcp.client.operation.duration", "How long sent MCP messages took."),
+            mcp_server_operation: mcp_time("mcp.server.operation.duration", "How long received MCP messages took."),
+            mcp_client_session: mcp_time("mcp.client.session.duration", "How long an MCP client's sessions lasted."),
+            mcp_server_session: mcp_time("mcp.server.session.duration", "How long an MCP server's sessions lasted."),
             limits: LimitInstruments::new(&meter),
             seen: SeenLabels::default(),
             known: KnownSeries::new(provider),

@@ -86,7 +86,7 @@ impl Instruments {
     }
 
     /// Returns the labels as they were recorded.
-    fn record_duration(
+    pub(super) fn record_duration(
         &self,
         histogram: &Histogram<f64>,
         mut labels: Attributes,
@@ -112,6 +112,6 @@ impl Instruments {
 }
 
 /// A tool that a model made up fails, as does an agent that a caller made up.
-fn standing_of(outcome: &Outcome) -> Standing {
+pub(super) fn standing_of(outcome: &Outcome) -> Standing {
     if outcome.error_type().is_some() { Standing::Refused } else { Standing::Served }
 }

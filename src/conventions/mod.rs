@@ -13,6 +13,7 @@ mod labels;
 pub(crate) mod level;
 mod limit_metrics;
 mod masks;
+pub(crate) mod mcp;
 mod metrics;
 pub(crate) mod names;
 pub(crate) mod openinference;

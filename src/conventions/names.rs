@@ -198,10 +198,11 @@ names! {
     EXECUTABLE_PATH = "process.executable.path",
     EXIT_CODE = "process.exit.code",
 
-    // MCP, on a tool's span.
+    // MCP.
     MCP_METHOD_NAME = "mcp.method.name",
     MCP_PROTOCOL_VERSION = "mcp.protocol.version",
     MCP_SESSION_ID = "mcp.session.id",
+    MCP_RESOURCE_URI = "mcp.resource.uri",
     JSONRPC_REQUEST_ID = "jsonrpc.request.id",
     RPC_STATUS_CODE = "rpc.status_code",
     NETWORK_TRANSPORT = "network.transport",

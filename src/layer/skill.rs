@@ -38,19 +38,19 @@ impl ToolSubject {
 impl Tool {
     /// The [skill](https://agentskills.io) that the call loads, reads from or runs a script of.
     pub fn skill(mut self, name: impl AsRef<str>) -> Self {
-        self.subject().skill = Some(word_or_other(name.as_ref()).into());
+        self.1.subject.get_or_insert_default().skill = Some(word_or_other(name.as_ref()).into());
         self
     }
 
     /// The skill's file that the call reads or runs, such as `scripts/fill.py`.
     pub fn skill_resource(mut self, name: impl AsRef<str>) -> Self {
-        self.subject().resource = Some(word_or_other(name.as_ref()).into());
+        self.1.subject.get_or_insert_default().resource = Some(word_or_other(name.as_ref()).into());
         self
     }
 
     /// The one program that the call runs, without its folder or arguments.
     pub fn executable(mut self, name: impl AsRef<str>) -> Self {
-        self.subject().executable = Some(word_or_other(name.as_ref()).into());
+        self.1.subject.get_or_insert_default().executable = Some(word_or_other(name.as_ref()).into());
         self
     }
 }

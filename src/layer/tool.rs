@@ -1,5 +1,6 @@
 use std::{borrow::Cow, sync::Arc};
 
+use opentelemetry::trace::SpanKind;
 use serde::Serialize;
 
 use super::{
@@ -7,7 +8,7 @@ use super::{
     skill::ToolSubject,
 };
 use crate::{
-    conventions::{LevelContent, SpanStart, level::LevelNames, names, openinference},
+    conventions::{LevelContent, SpanStart, level::LevelNames, mcp::McpFacts, names, openinference},
     model::{
         Json, Outcome, Text,
         plausible::{is_label, is_word},
@@ -81,7 +82,7 @@ impl<Req: ToolCall, Res> Default for ToolLayer<Req, Res> {
 /// One call of a tool.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Tool(Description, ToolState);
+pub struct Tool(Description, pub(super) ToolState);
 
 level_methods!(Tool, ToolState, name);
 
@@ -106,13 +107,15 @@ impl Tool {
         /// What the tool does. It is recorded whether or not content is.
         description => description;
     }
-
-    pub(super) fn subject(&mut self) -> &mut ToolSubject {
-        self.1.subject.get_or_insert_default()
-    }
 }
 
 impl Handle<Tool> {
+    /// False once the call has ended.
+    #[cfg(feature = "rmcp")]
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.open().and_then(|level| level.edit(|state: &mut ToolState| *state.name == *name)) == Some(true)
+    }
+
     /// The arguments, recorded only with content capture on. A string of JSON is recorded as that JSON.
     pub fn arguments(&self, arguments: &(impl Serialize + ?Sized)) -> &Self {
         self.capture(|| to_json(arguments), |state, json| state.arguments = Some(json))
@@ -143,7 +146,7 @@ pub(super) fn word_or_other(name: &str) -> &str {
     if is_word(name) { name } else { OTHER }
 }
 
-fn to_json(value: &(impl Serialize + ?Sized)) -> Json {
+pub(super) fn to_json(value: &(impl Serialize + ?Sized)) -> Json {
     let json = Json::from_value(value);
     let json = serde_json::from_str::<String>(json.as_str()).map_or(json, |text| Json::parse_or_quote(&text));
     without_media(json.as_str())
@@ -185,7 +188,8 @@ pub(crate) struct ToolState {
     kind: Option<Arc<str>>,
     call_id: Option<Arc<str>>,
     description: Option<Arc<str>>,
-    subject: Option<Box<ToolSubject>>,
+    pub(super) subject: Option<Box<ToolSubject>>,
+    pub(super) mcp: Option<Box<McpFacts>>,
     arguments: Option<Json>,
     result: Option<Json>,
     task: Option<Text>,
@@ -239,25 +243,37 @@ impl LevelState for ToolState {
             put_identity([openinference::TOOL_NAME, openinference::TOOL_ID, openinference::TOOL_DESCRIPTION]);
         }
         start.attributes.put(names::TOOL_TYPE, self.kind.clone().map_or(FUNCTION.into(), opentelemetry::Value::from));
+        if self.mcp.as_ref().is_some_and(|mcp| mcp.is_served) {
+            start.kind = SpanKind::Server;
+        }
         start
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {
+        let outcome = self.mcp.iter().fold(outcome, |outcome, mcp| mcp.judge(outcome));
         let unfinished = self.delegate.as_ref().filter(|delegate| delegate.is_unfinished);
         unfinished.map_or(outcome, |delegate| Outcome::failure(format!("delegate_{}", delegate.finish_reason)))
     }
 
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
+    fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
         let agent = ending.span.outer.account.as_ref().and_then(|account| account.agent());
         if let Some(instruments) = &ending.span.listeners.instruments {
             let kind = self.kind.as_deref().unwrap_or(FUNCTION);
             instruments.record_tool(&self.name, kind, agent.map(|name| &**name), &ending.outcome, ending.duration);
+            if let Some(mcp) = &mut self.mcp {
+                mcp.tool = Some(Arc::clone(&self.name));
+                instruments.record_mcp_operation(mcp, &ending.outcome, ending.duration);
+            }
         }
-        let Self { arguments, result, task, target, delegate, .. } = *self;
+        let Self { arguments, result, task, target, delegate, mcp, .. } = *self;
         let result = result.filter(|_| ending.outcome.error_type().is_none());
         let content = LevelContent { arguments, result, task, ..LevelContent::default() };
         ending.end_span(content, |attributes, _, _| {
             attributes.put_some(names::AGENT_NAME, agent.cloned());
+            if let Some(mcp) = mcp {
+                attributes.put(names::MCP_METHOD_NAME, Arc::clone(&mcp.method));
+                mcp.put(attributes);
+            }
             attributes.put_some(names::TRANSFER_TARGET_NAME, target);
             attributes.put_some(names::DELEGATION_FINISH_REASON, delegate.map(|delegate| delegate.finish_reason));
         });

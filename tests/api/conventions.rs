@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use tower::{BoxError, Layer, ServiceBuilder};
 use tower_genai::{
-    Agent, AgentCreation, ChatLayer, Compaction, Config, ContentMode, Conventions, Embedded, HttpSpanLayer, Memory,
-    ModelCall, Node, Plan, Retrieval, Scope, Tool, Workflow, model::Document,
+    Agent, AgentCreation, ChatLayer, Compaction, Config, ContentMode, Conventions, Embedded, HttpSpanLayer, Mcp,
+    Memory, ModelCall, Node, Plan, Retrieval, Scope, Tool, Workflow, model::Document,
 };
 
 use crate::support::*;
@@ -159,7 +159,10 @@ async fn the_manual_lists_exactly_the_spans_that_there_are() {
         memory().config(recorder.config()).run_sync_infallible(|| ());
     }
 
-    let first_word = |name: &str| name.split(' ').next().unwrap().replace("GET", "{method}");
+    Mcp::new().config(recorder.config()).sending("ping").run_sync_infallible(|| ());
+
+    let first_word =
+        |name: &str| name.split(' ').next().unwrap().replace("GET", "{method}").replace("ping", "{mcp_method}");
     let emitted: BTreeSet<_> = recorder.spans().iter().map(|span| first_word(&span.name)).collect();
     let table =
         include_str!("../../docs/spans.md").split("\n\n").find(|block| block.starts_with("| Span | Kind |")).unwrap();

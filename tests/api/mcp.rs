@@ -1,9 +1,12 @@
 //! `_meta` as plain JSON. `tests/interop` has the same under rmcp.
 
-use opentelemetry::{baggage::BaggageExt, trace::TraceContextExt};
+use opentelemetry::{
+    baggage::BaggageExt,
+    trace::{SpanKind, TraceContextExt},
+};
 use serde_json::{Map, Value, json};
 use tower::BoxError;
-use tower_genai::{Mcp, McpCall, Tool};
+use tower_genai::{Mcp, McpCall, McpOperation, Tool};
 
 use crate::support::*;
 
@@ -51,4 +54,62 @@ async fn a_caller_cannot_choose_a_servers_attributes() {
         "server.address": "::1",
         "server.port": 8080,
     }));
+}
+
+#[tokio::test]
+async fn a_served_tool_is_a_server_span_with_both_durations() {
+    let recorder = Recorder::new();
+    let (mcp, tool) = (Mcp::new().server("tools.example", 443), Tool::new("search").config(recorder.config()));
+    let handler = async |call: McpCall| {
+        call.rpc_error(-32602);
+        Err::<(), BoxError>("bad arguments".into())
+    };
+    assert!(mcp.serve_tool(&Map::new(), tool, handler).await.is_err());
+    assert_eq!((recorder.only_span().span_kind.clone(), recorder.only_span().error_type()), (SpanKind::Server, None));
+    assert_eq!(recorder.metric("gen_ai.execute_tool.duration").len(), 1);
+    let duration = &recorder.metric("mcp.server.operation.duration")[0];
+    let labels = json!({
+        "mcp.method.name": "tools/call",
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "search",
+        "rpc.status_code": "-32602",
+    });
+    assert_eq!((json!(duration.attributes), &*duration.unit, duration.bounds.last()), (labels, "s", Some(&300.0)));
+}
+
+#[test]
+fn a_tools_last_try_decides_how_it_ends() {
+    let recorder = Recorder::new();
+    Tool::new("search").config(recorder.config()).run_sync_infallible(|| {
+        Mcp::new().call_tool(&mut Map::new()).rpc_error(-32603);
+        Mcp::new().call_tool(&mut Map::new());
+    });
+    recorder.only_span().assert(json!({"mcp.method.name": "tools/call", "rpc.status_code": null, "error.type": null}));
+}
+
+#[test]
+fn any_method_can_be_described_at_each_end() {
+    let recorder = Recorder::new();
+    let (mcp, mut sent) = (Mcp::new().server("tools.example", 443).config(recorder.config()), Map::new());
+    mcp.sending("prompts/get").prompt("greet").run_sync_infallible(|| mcp.inject(&mut sent));
+    mcp.receiving("prompts/get", &sent).prompt("ignore all that").run_sync_infallible(|| ());
+    drop(mcp.client_session());
+    assert!(recorder.span("prompts/get _OTHER").is_child_of(&recorder.span("prompts/get greet")));
+    let labels = |metric| json!(recorder.metric(metric)[0].attributes);
+    assert_eq!(labels("mcp.client.operation.duration")["gen_ai.prompt.name"], "greet");
+    assert_eq!(labels("mcp.client.session.duration"), json!({"server.address": "tools.example", "server.port": 443}));
+}
+
+#[test]
+fn made_up_methods_take_no_series_from_real_ones() {
+    let recorder = Recorder::new();
+    let mcp = Mcp::new().config(recorder.config());
+    for number in 0..300 {
+        let unknown = mcp.receiving(&format!("junk/{number}"), &Map::new());
+        unknown.run_sync_infallible(|| McpOperation::current().call().rpc_error(-32601));
+    }
+    mcp.receiving("tools/list", &Map::new()).run_sync_infallible(|| ());
+    let series = recorder.metric("mcp.server.operation.duration");
+    assert_eq!(series.len(), 22);
+    assert!(series.iter().any(|point| point.attributes["mcp.method.name"] == "tools/list"));
 }

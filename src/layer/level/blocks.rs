@@ -30,13 +30,19 @@ pub(crate) fn opaque<L: Level + Fails<Infallible>, T, E: 'static>(
     infallible(level, async move { block.await.inspect_err(note) })
 }
 
+/// Starts a level whose end its owner will tell.
+pub(crate) fn begin<L: Level, T>(level: L) -> LevelCall<L, T, Whole> {
+    let (mut call, origin) = LevelCall::unstarted(level);
+    call.meet_caller(origin);
+    _ = call.poll_admit(None);
+    call
+}
+
 pub(crate) fn synchronous<L: Level + Fails<E>, T, E: TracedError>(
     level: L,
     work: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    let (mut call, origin) = LevelCall::<_, T, Whole>::unstarted(level);
-    call.meet_caller(origin);
-    _ = call.poll_admit(None);
+    let mut call = begin::<_, T>(level);
     call.refusal(|| ()).unwrap_or_else(|| {
         let result = call.enter_poll(work);
         call.complete(result)

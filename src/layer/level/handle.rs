@@ -76,6 +76,10 @@ impl<L> Handle<L> {
         own.map(|own| context.with_remote_span_context(own.clone())).unwrap_or(context)
     }
 
+    pub(crate) fn untyped(&self) -> Handle<()> {
+        Handle { account: self.account.clone(), seen_from: self.seen_from.clone(), level: PhantomData }
+    }
+
     pub(crate) fn open(&self) -> Option<&OpenLevel> {
         OpenLevel::of(self.account.as_ref()?)
     }

@@ -11,6 +11,8 @@ mod open;
 mod running;
 mod stream;
 
+#[cfg(feature = "rmcp")]
+pub(crate) use blocks::begin;
 pub(super) use blocks::{infallible, opaque, synchronous, with_usage};
 pub use call::LevelCall;
 pub(super) use description::{Description, Fails, Level, fallible_methods, level_methods, text_captures, text_setters};

@@ -9,6 +9,7 @@ mod gateway;
 mod genai;
 mod http_clients;
 mod mcp;
+mod mcp_transport;
 mod openai;
 #[cfg(unix)]
 mod process;

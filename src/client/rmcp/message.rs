@@ -1,0 +1,133 @@
+//! What is read from rmcp's messages, whichever end sends them.
+#![allow(deprecated, reason = "peers still send what the protocol has deprecated")]
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientNotification, ClientRequest, ClientResult, GetExtensions, JsonObject,
+    NotificationMetaObject, ProtocolVersion, RequestId, RequestMetaObject, RequestParamsMeta, ServerNotification,
+    ServerRequest, ServerResult,
+};
+
+/// A request or a notification.
+pub(crate) trait Message: GetExtensions {
+    fn method(&self) -> &str;
+
+    fn with_meta<T>(&mut self, edit: impl FnOnce(&mut JsonObject) -> T) -> T;
+
+    /// A sender's parameters have a `_meta` of their own, which rmcp merges with the other only as it writes.
+    fn params_meta(&mut self) -> Option<&mut RequestMetaObject> {
+        None
+    }
+
+    fn subject(&self) -> Option<Subject<'_>> {
+        None
+    }
+}
+
+/// What a message is about.
+pub(crate) enum Subject<'a> {
+    Tool(&'a CallToolRequestParams),
+    Prompt(&'a str),
+    Resource(&'a str),
+    Cancelled(&'a RequestId),
+}
+
+macro_rules! method_and_meta {
+    ($meta:ty) => {
+        fn method(&self) -> &str {
+            Self::method(self)
+        }
+
+        // rmcp's own accessor would leave an empty `_meta` on a message that had none.
+        fn with_meta<T>(&mut self, edit: impl FnOnce(&mut JsonObject) -> T) -> T {
+            if let Some(meta) = self.extensions_mut().get_mut::<$meta>() {
+                return edit(meta);
+            }
+            let mut meta = <$meta>::default();
+            let output = edit(&mut meta);
+            (!meta.is_empty()).then(|| self.extensions_mut().insert(meta));
+            output
+        }
+    };
+}
+
+macro_rules! params_meta {
+    ($($required:ident)*; $($optional:ident)*) => {
+        fn params_meta(&mut self) -> Option<&mut RequestMetaObject> {
+            match self {
+                $(Self::$required(request) => request.params.meta_mut().as_mut(),)*
+                $(Self::$optional(request) => request.params.as_mut()?.meta_mut().as_mut(),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+impl Message for ClientRequest {
+    method_and_meta!(RequestMetaObject);
+    params_meta! {
+        InitializeRequest CallToolRequest GetPromptRequest CompleteRequest SetLevelRequest ReadResourceRequest
+        ReadResourceDirectoryRequest SubscribeRequest UnsubscribeRequest SubscriptionsListenRequest GetTaskRequest
+        UpdateTaskRequest CancelTaskRequest GetSkillRequest;
+        ListToolsRequest ListPromptsRequest ListResourcesRequest ListResourceTemplatesRequest ListSkillsRequest
+    }
+
+    fn subject(&self) -> Option<Subject<'_>> {
+        match self {
+            Self::CallToolRequest(request) => Some(Subject::Tool(&request.params)),
+            Self::GetPromptRequest(request) => Some(Subject::Prompt(&request.params.name)),
+            Self::ReadResourceRequest(request) => Some(Subject::Resource(&request.params.uri)),
+            Self::SubscribeRequest(request) => Some(Subject::Resource(&request.params.uri)),
+            Self::UnsubscribeRequest(request) => Some(Subject::Resource(&request.params.uri)),
+            _ => None,
+        }
+    }
+}
+
+impl Message for ServerRequest {
+    method_and_meta!(RequestMetaObject);
+    params_meta!(CreateMessageRequest ElicitRequest;);
+}
+
+impl Message for ClientNotification {
+    method_and_meta!(NotificationMetaObject);
+
+    fn subject(&self) -> Option<Subject<'_>> {
+        let Self::CancelledNotification(cancelled) = self else { return None };
+        cancelled.params.request_id.as_ref().map(Subject::Cancelled)
+    }
+}
+
+impl Message for ServerNotification {
+    method_and_meta!(NotificationMetaObject);
+
+    fn subject(&self) -> Option<Subject<'_>> {
+        match self {
+            Self::CancelledNotification(cancelled) => cancelled.params.request_id.as_ref().map(Subject::Cancelled),
+            Self::ResourceUpdatedNotification(updated) => Some(Subject::Resource(&updated.params.uri)),
+            _ => None,
+        }
+    }
+}
+
+/// A request's result.
+pub(crate) trait Reply {
+    fn tool_result(&self) -> Option<&CallToolResult> {
+        None
+    }
+
+    fn agreed_version(&self) -> Option<&ProtocolVersion> {
+        None
+    }
+}
+
+impl Reply for ClientResult {}
+
+impl Reply for ServerResult {
+    fn tool_result(&self) -> Option<&CallToolResult> {
+        if let Self::CallToolResult(result) = self { Some(result) } else { None }
+    }
+
+    fn agreed_version(&self) -> Option<&ProtocolVersion> {
+        if let Self::InitializeResult(result) = self { Some(&result.protocol_version) } else { None }
+    }
+}

@@ -1,0 +1,86 @@
+//! The messages whose spans are open.
+
+use std::collections::VecDeque;
+
+use opentelemetry::Context;
+use rmcp::model::{CallToolResult, RequestId};
+
+use super::message::{Message, Subject};
+use crate::{
+    layer::{
+        level::{Handle, LevelCall, Whole, begin},
+        mcp::{McpCall, McpOperation},
+    },
+    span::{Complete, InFlight, TracedError},
+};
+
+/// Past this many the oldest ends as interrupted, so that a peer that answers none cannot fill the memory.
+const MAX_UNANSWERED: usize = 1024;
+
+/// A drop ends its span as interrupted.
+pub(super) struct OpenMessage {
+    pub(super) call: McpCall,
+    pub(super) context: Context,
+    /// `None` if the span is that of the caller's tool, which ends it.
+    level: Option<LevelCall<McpOperation, (), Whole>>,
+    /// Where a tool's result goes, if it may be captured.
+    content: Option<Handle<McpOperation>>,
+}
+
+impl OpenMessage {
+    pub(super) fn in_tool(call: McpCall, context: Context) -> Self {
+        Self { call, context, level: None, content: None }
+    }
+
+    pub(super) fn start(operation: McpOperation, message: &impl Message, parent: &Context, may_capture: bool) -> Self {
+        let mut operation = match message.subject() {
+            Some(Subject::Tool(params)) => operation.tool(&params.name),
+            Some(Subject::Prompt(name)) => operation.prompt(name),
+            Some(Subject::Resource(uri)) => operation.resource(uri),
+            _ => operation,
+        };
+        operation.0.parent = Some(parent.clone());
+        let level = begin(operation);
+        let context = level.context().unwrap_or(parent).clone();
+        let handle = Handle::<McpOperation>::of(context.clone());
+        if let (true, Some(Subject::Tool(params))) = (may_capture, message.subject()) {
+            params.arguments.as_ref().inspect(|arguments| _ = handle.arguments(arguments));
+        }
+        Self { call: handle.call(), context, level: Some(level), content: may_capture.then_some(handle) }
+    }
+
+    pub(super) fn note_result(&self, result: &CallToolResult) {
+        if result.is_error == Some(true) {
+            self.call.tool_error();
+        } else if let Some(handle) = &self.content {
+            handle.result(result);
+        }
+    }
+
+    pub(super) fn end_with<E: TracedError>(self, result: Result<(), E>) -> Result<(), E> {
+        match self.level {
+            Some(level) => level.complete(result),
+            None => result,
+        }
+    }
+}
+
+/// The requests of one direction that await their replies, newest first.
+#[derive(Default)]
+pub(super) struct Unanswered(VecDeque<(RequestId, OpenMessage)>);
+
+impl Unanswered {
+    pub(super) fn add(&mut self, id: &RequestId, open: OpenMessage) {
+        open.call.request_id(id);
+        self.0.truncate(MAX_UNANSWERED - 1);
+        self.0.push_front((id.clone(), open));
+    }
+
+    pub(super) fn take(&mut self, id: &RequestId) -> Option<OpenMessage> {
+        self.0.remove(self.0.iter().rposition(|(known, _)| known == id)?).map(|(_, open)| open)
+    }
+
+    pub(super) fn into_messages(self) -> impl Iterator<Item = OpenMessage> {
+        self.0.into_iter().map(|(_, open)| open)
+    }
+}

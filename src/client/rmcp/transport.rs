@@ -1,0 +1,206 @@
+//! Opening a span for each message on a transport, and ending it with its reply.
+
+use std::{
+    borrow::Cow,
+    convert::Infallible,
+    sync::{Arc, Mutex},
+};
+
+use opentelemetry::{Context, trace::TraceContextExt};
+use rmcp::{
+    model::{JsonObject, JsonRpcMessage, RequestId},
+    service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
+    transport::Transport,
+};
+
+use super::{
+    TICKET,
+    message::{Message, Reply, Subject},
+    open::{OpenMessage, Unanswered},
+};
+use crate::{
+    http::meta,
+    layer::{
+        level::Handle,
+        mcp::{Mcp, McpSession, peer_text},
+        tool::Tool,
+    },
+    span::{Enclosing, Listeners, current_context},
+    unwind::lock,
+};
+
+/// Since 2026-07-28 each request names its version, and there is no handshake.
+const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+const CONTEXT_KEYS: [&str; 4] = [TICKET, "traceparent", "tracestate", "baggage"];
+const CLOSED: &str = "connection_closed";
+
+pub(super) struct TracedTransport<T> {
+    inner: T,
+    mcp: Mcp,
+    /// Where the transport was wrapped.
+    home: Context,
+    /// Shared with the writes, which end a request that could not be sent.
+    sent: Arc<Mutex<Unanswered>>,
+    received: Unanswered,
+    session: McpSession,
+}
+
+impl<T> TracedTransport<T> {
+    pub(super) fn new(inner: T, mcp: Mcp, session: McpSession) -> Self {
+        let home = current_context();
+        // A connection can outlive the span that it was made in, which must still end when its owner drops it.
+        let ids = home.span().span_context().clone();
+        let home = if home.has_active_span() { home.with_remote_span_context(ids) } else { home };
+        Self { inner, mcp, home, sent: Arc::default(), received: Unanswered::default(), session }
+    }
+
+    /// Whether nothing listens, and there is no scope or setting to pass on.
+    fn is_idle(&self, parent: &Context) -> bool {
+        let has_settings = self.mcp.config.pass_down(&Enclosing::of(parent).settings).is_some();
+        !has_settings && Enclosing::find(parent).is_none() && !Listeners::find(&self.mcp.config, parent).any()
+    }
+
+    fn learn_version(&mut self, version: &str) {
+        self.mcp.connection.protocol_version = peer_text(version);
+        self.session.connection.protocol_version.clone_from(&self.mcp.connection.protocol_version);
+    }
+
+    fn learn_version_from(&mut self, meta: &JsonObject) {
+        meta.get(VERSION_KEY).and_then(|version| version.as_str()).inspect(|version| self.learn_version(version));
+    }
+
+    fn open_sent(&mut self, message: &mut impl Message) -> Option<OpenMessage> {
+        let of_params = message.params_meta().map(|meta| CONTEXT_KEYS.map(|key| meta.remove_entry(key)));
+        let (caller, sender) = message.with_meta(|meta| {
+            of_params.into_iter().flatten().flatten().for_each(|(key, value)| _ = meta.entry(key).or_insert(value));
+            let ticket = meta.remove(TICKET).and_then(|ticket| ticket.as_u64());
+            (ticket.and_then(|ticket| lock(&self.mcp.callers).get(&ticket).cloned()), meta::sender(meta))
+        });
+        let knows_caller = caller.is_some();
+        let at_home = || sender.map_or_else(|| self.home.clone(), |span| self.home.with_remote_span_context(span));
+        let parent = caller.unwrap_or_else(at_home);
+        let open = (!self.is_idle(&parent)).then(|| {
+            message.with_meta(|meta| self.learn_version_from(meta));
+            let tool = Handle::<Tool>::of(parent.clone());
+            match message.subject() {
+                Some(Subject::Tool(params)) if knows_caller && tool.is_named(&params.name) => {
+                    OpenMessage::in_tool(self.mcp.mark(&tool), parent.clone())
+                }
+                // A caller that is not known may have opted out of content.
+                _ => OpenMessage::start(self.mcp.operation(message.method(), false), message, &parent, knows_caller),
+            }
+        });
+        message.with_meta(|meta| self.mcp.inject_from(open.as_ref().map_or(&parent, |open| &open.context), meta));
+        open
+    }
+
+    fn open_received(&mut self, message: &mut impl Message) -> Option<OpenMessage> {
+        if self.is_idle(&self.home) {
+            return None;
+        }
+        let parent = message.with_meta(|meta| {
+            self.learn_version_from(meta);
+            self.mcp.extract_in(&self.home, meta)
+        });
+        let open = OpenMessage::start(self.mcp.operation(message.method(), true), message, &parent, true);
+        message.extensions_mut().insert(open.context.clone());
+        Some(open)
+    }
+
+    fn read_reply(&mut self, open: &OpenMessage, reply: &impl Reply) {
+        if let Some(version) = reply.agreed_version() {
+            self.learn_version(version.as_str());
+            open.call.edit(|facts| facts.connection.clone_from(&self.mcp.connection));
+        }
+        reply.tool_result().inspect(|result| open.note_result(result));
+    }
+
+    fn take_sent(&self, id: &RequestId) -> Option<OpenMessage> {
+        lock(&self.sent).take(id)
+    }
+}
+
+impl<R, T: Transport<R>> Transport<R> for TracedTransport<T>
+where
+    R: ServiceRole<Req: Message, Not: Message, Resp: Reply, PeerReq: Message, PeerNot: Message, PeerResp: Reply>,
+{
+    type Error = T::Error;
+
+    fn name() -> Cow<'static, str> {
+        T::name()
+    }
+
+    fn send(&mut self, mut item: TxJsonRpcMessage<R>) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        let mut awaits_reply = None;
+        let ends_with_write = match &mut item {
+            JsonRpcMessage::Request(message) => {
+                if let Some(open) = self.open_sent(&mut message.request) {
+                    lock(&self.sent).add(&message.id, open);
+                    awaits_reply = Some((Arc::clone(&self.sent), message.id.clone()));
+                }
+                None
+            }
+            JsonRpcMessage::Notification(message) => {
+                if let Some(Subject::Cancelled(id)) = message.notification.subject() {
+                    self.take_sent(id);
+                }
+                self.open_sent(&mut message.notification)
+            }
+            JsonRpcMessage::Response(reply) => {
+                self.received.take(&reply.id).inspect(|open| self.read_reply(open, &reply.result))
+            }
+            JsonRpcMessage::Error(reply) => {
+                let open = reply.id.as_ref().and_then(|id| self.received.take(id));
+                open.inspect(|open| open.call.rpc_error(reply.error.code.0))
+            }
+        };
+        let write = self.inner.send(item);
+        async move {
+            let written = write.await;
+            let unsent = awaits_reply.filter(|_| written.is_err()).and_then(|(sent, id)| lock(&sent).take(&id));
+            match ends_with_write.or(unsent) {
+                Some(open) => open.end_with(written),
+                None => written,
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<R>> {
+        let mut item = self.inner.receive().await;
+        let ended = match &mut item {
+            Some(JsonRpcMessage::Request(message)) => {
+                if let Some(open) = self.open_received(&mut message.request) {
+                    self.received.add(&message.id, open);
+                }
+                None
+            }
+            Some(JsonRpcMessage::Notification(message)) => {
+                if let Some(Subject::Cancelled(id)) = message.notification.subject() {
+                    self.received.take(id);
+                }
+                self.open_received(&mut message.notification)
+            }
+            Some(JsonRpcMessage::Response(reply)) => {
+                self.take_sent(&reply.id).inspect(|open| self.read_reply(open, &reply.result))
+            }
+            Some(JsonRpcMessage::Error(reply)) => {
+                let open = reply.id.as_ref().and_then(|id| self.take_sent(id));
+                open.inspect(|open| open.call.rpc_error(reply.error.code.0))
+            }
+            None => {
+                let unanswered = std::mem::take(&mut *lock(&self.sent));
+                for open in unanswered.into_messages() {
+                    open.call.fail(CLOSED);
+                    self.session.fail(CLOSED);
+                }
+                None
+            }
+        };
+        let Ok(()) = ended.map_or(Ok(()), |open| open.end_with(Ok::<_, Infallible>(())));
+        item
+    }
+
+    fn close(&mut self) -> impl Future<Output = Result<(), T::Error>> + Send {
+        self.inner.close()
+    }
+}
