@@ -104,6 +104,7 @@ impl Private for Part {
         match self {
             Self::Text(text)
             | Self::Reasoning(text)
+            | Self::Transcription(text)
             | Self::Refusal(text)
             | Self::Compaction(Some(text))
             | Self::Media { source: Media::Uri(text), .. } => text.pieces(visit),

@@ -2,7 +2,7 @@
 
 use opentelemetry::{logs::Severity, trace::SpanContext};
 
-use super::{Attributes, capture, content::masks, event::from_attribute, names, scope};
+use super::{Attributes, capture, content::masks, event_fields, names, scope};
 use crate::{
     config::{ContentKind, EventLogger, Masks, Settings},
     unwind::contain,
@@ -42,8 +42,7 @@ pub(crate) fn emit(
     attributes.bound();
     attributes.put_some(names::EVALUATION_EXPLANATION, verdict.explanation.and_then(|text| explain(text, settings)));
     attributes.extend_unless_set(scope::all(scope));
-    let attributes = attributes.into_iter().map(|attribute| (attribute.key, from_attribute(attribute.value)));
-    logger.emit_event(EVENT, SEVERITY, span, attributes.collect());
+    logger.emit_event(EVENT, SEVERITY, span, event_fields(attributes));
     true
 }
 

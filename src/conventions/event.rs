@@ -1,7 +1,7 @@
 //! The inference details event: a log record with the span's attributes and structured content.
 
 use opentelemetry::{
-    Array, Value,
+    Array, Key, KeyValue, Value,
     logs::{AnyValue, Severity},
     trace::SpanContext,
 };
@@ -33,8 +33,7 @@ pub(crate) fn emit_details(
     put_response_texts(&mut attributes, call.facts, &mut call.response.clone(), call.record.response_id.clone());
     attributes.put_some(names::ERROR_TYPE, call.outcome.error_type().map(str::to_owned));
     attributes.extend_unless_set(scope::all(&call.record.scope));
-    let attributes = attributes.named_for(settings.conventions.gen_ai_only());
-    let attributes = attributes.into_iter().map(|attribute| (attribute.key, from_attribute(attribute.value)));
+    let attributes = event_fields(attributes.named_for(settings.conventions.gen_ai_only())).into_iter();
     let content = content.into_iter().flat_map(CallContent::conversation).map(|(name, json)| {
         // Content nested too deeply to parse stays text.
         (name.into(), serde_json::from_str(&json).ok().and_then(from_json).unwrap_or_else(|| json.into()))
@@ -42,7 +41,11 @@ pub(crate) fn emit_details(
     logger.emit_event(DETAILS, Severity::Debug, span, attributes.chain(content).collect());
 }
 
-pub(super) fn from_attribute(value: Value) -> AnyValue {
+pub(crate) fn event_fields(attributes: impl IntoIterator<Item = KeyValue>) -> Vec<(Key, AnyValue)> {
+    attributes.into_iter().map(|attribute| (attribute.key, from_attribute(attribute.value))).collect()
+}
+
+fn from_attribute(value: Value) -> AnyValue {
     match value {
         Value::Bool(flag) => flag.into(),
         Value::I64(number) => number.into(),

@@ -142,6 +142,7 @@ impl ToJson for Part {
             Self::Text(text) => Object::typed(out, "text").field("content", text),
             Self::Reasoning(text) => Object::typed(out, "reasoning").field("content", text),
             Self::Refusal(text) => Object::typed(out, "refusal").field("content", text),
+            Self::Transcription(text) => Object::typed(out, "transcription").field("content", text),
             Self::Compaction(text) => Object::typed(out, "compaction").optional("content", text.as_ref()),
             Self::ToolCall { id, name, arguments } => Object::typed(out, "tool_call")
                 .optional("id", id.as_deref())

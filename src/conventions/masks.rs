@@ -58,9 +58,11 @@ impl Masks {
 fn hide_text<'a>(parts: impl Iterator<Item = &'a mut Part>) {
     for part in parts {
         match part {
-            Part::Text(text) | Part::Reasoning(text) | Part::Refusal(text) | Part::Compaction(Some(text)) => {
-                *text = REDACTED.into()
-            }
+            Part::Text(text)
+            | Part::Reasoning(text)
+            | Part::Refusal(text)
+            | Part::Transcription(text)
+            | Part::Compaction(Some(text)) => *text = REDACTED.into(),
             Part::ToolResult { result, .. } | Part::ServerToolResult { result: Some(result), .. } => {
                 *result = Json::from_value(REDACTED)
             }

@@ -26,7 +26,7 @@ mod series;
 pub(crate) use attributes::{Attributes, SpanStart};
 pub(crate) use call_metrics::{Billing, CallMetrics, ChunkRecorder};
 pub(crate) use content::{CallContent, LevelContent};
-pub(crate) use event::emit_details;
+pub(crate) use event::{emit_details, event_fields};
 pub(crate) use instruments::Instruments;
 pub(crate) use metrics::AgentMetrics;
 #[cfg(feature = "otlp")]

@@ -35,6 +35,8 @@ pub enum Part {
     Reasoning(Text),
     /// The model's reason for declining.
     Refusal(Text),
+    /// The words of the audio in the same message.
+    Transcription(Text),
     /// A summary that stands for earlier messages.
     Compaction(Option<Text>),
     /// A call that the client is asked to make.

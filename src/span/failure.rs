@@ -31,7 +31,7 @@ pub trait TracedError: Display + Debug + 'static {}
 
 impl<E: Display + Debug + 'static> TracedError for E {}
 
-pub(super) fn describe<E: TracedError>(error: &E, settings: &Settings) -> Failure {
+pub(crate) fn describe<E: TracedError>(error: &E, settings: &Settings) -> Failure {
     let described = contain(|| {
         let chain = as_error(error);
         let causes = || causes(chain);

@@ -89,7 +89,8 @@ async fn realtime_responses_overlap_and_end_in_their_own_ways() {
     }
     let keys = ["gen_ai.response.id", "gen_ai.response.finish_reasons", "error.type"];
     let seen: Vec<_> = recorder.spans().iter().map(|span| keys.map(|key| span.get(key))).collect();
-    let expected = json!([["c", ["error"], "insufficient_quota"], ["a", ["cancelled"], null], ["b", ["length"], null]]);
+    let expected =
+        json!([["c", ["error"], "insufficient_quota"], ["a", ["turn_detected"], null], ["b", ["length"], null]]);
     assert_eq!((json!(seen), recorder.recorded()), (expected, (21, 9)));
 }
 

@@ -8,6 +8,7 @@ mod link;
 mod once;
 mod privacy;
 mod recipe;
+mod sessions;
 mod side_events;
 #[path = "../api/support/mod.rs"]
 mod support;

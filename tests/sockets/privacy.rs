@@ -51,7 +51,13 @@ async fn talk(url: &str, link: &mut Link) {
 }
 
 fn texts(parts: &Value) -> Vec<&str> {
-    parts.as_array().unwrap().iter().filter(|it| it["type"] == "text").filter_map(|it| it["content"].as_str()).collect()
+    parts
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["type"] == "text" || it["type"] == "transcription")
+        .filter_map(|it| it["content"].as_str())
+        .collect()
 }
 
 #[tokio::test]

@@ -109,7 +109,7 @@ fn conversation(messages: &[Message]) -> Typed {
 
 fn only_text(message: &Message) -> Option<String> {
     match &*message.parts {
-        [Part::Text(text)] => Some(plain(text)),
+        [Part::Text(text) | Part::Transcription(text)] => Some(plain(text)),
         _ => None,
     }
 }
@@ -147,7 +147,7 @@ fn messages(message: &Message) -> Vec<Fields> {
     let mut call_count = 0;
     for part in &message.parts {
         match part {
-            Part::Text(text) | Part::Refusal(text) | Part::Compaction(Some(text)) => {
+            Part::Text(text) | Part::Refusal(text) | Part::Transcription(text) | Part::Compaction(Some(text)) => {
                 contents.push(("text", "text", plain(text)))
             }
             Part::Reasoning(text) => contents.push(("reasoning", "text", plain(text))),

@@ -7,7 +7,10 @@ use std::{
 
 use opentelemetry::{Context, trace::TraceContextExt};
 
-use super::response::{self, Response};
+use super::{
+    response::{self, Response},
+    session::{self, Session},
+};
 use crate::{
     config::Config,
     http::{
@@ -39,6 +42,7 @@ pub(super) struct Calls {
     beneath: Option<Vec<Config>>,
     /// The responses that ended lately without usage.
     unbilled: VecDeque<(Key, Arc<Claim>)>,
+    pub(super) session: Option<Session>,
 }
 
 /// Left in the context during a wrapper's first poll, for the wrappers inside it to add their settings to.
@@ -53,7 +57,7 @@ impl Calls {
         let home = if home.has_active_span() { home.with_remote_span_context(ids) } else { home };
         let (origin, (is_media_allowed, answer, beneath, unbilled)) =
             (Origin::new(home.clone(), None), Default::default());
-        Self { config, destination, origin, home, is_media_allowed, answer, beneath, unbilled }
+        Self { config, destination, origin, home, is_media_allowed, answer, beneath, unbilled, session: None }
     }
 
     /// One connection can serve many runs, so a response belongs to the code that sends or polls. A task that has no
@@ -170,6 +174,14 @@ impl Observer for Calls {
 
     fn wants_content(&mut self) -> bool {
         Listeners::find(&self.config, &self.parent()).may_want_content()
+    }
+
+    fn session_started(&mut self, id: Option<&str>, model: Option<&str>) {
+        let listeners = |config| Listeners::find(config, &self.home);
+        let is_told_beneath = |config| session::logger(&listeners(config), &self.home).is_some();
+        if self.session.is_none() && !self.beneath.iter().flatten().any(is_told_beneath) {
+            self.session = Session::start(listeners(&self.config), &self.home, &self.destination, id, model);
+        }
     }
 
     fn ask(&mut self, request: ModelRequest) -> Result<Self::Call, BudgetExceeded> {

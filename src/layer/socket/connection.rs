@@ -9,7 +9,7 @@ use crate::{
     http::ResponseHead,
     layer::call::INCOMPLETE,
     model::Outcome,
-    span::{Guard, TracedError},
+    span::{Guard, TracedError, describe_error},
     unwind::contain,
     usage::BudgetExceeded,
     wire::socket::SocketReader,
@@ -114,6 +114,10 @@ impl Connection {
         if let Some(reading) = &mut self.0 {
             let is_closing = reading.is_closing;
             reading.end_all(|call| if is_closing { Outcome::Interrupted } else { failure(call, error) });
+            if let Some(session) = reading.calls.session.take() {
+                let failure = (!is_closing).then(|| describe_error(error, &session.settings));
+                session.end(failure.as_ref().map(|failure| &*failure.error_type));
+            }
         }
     }
 
@@ -130,11 +134,18 @@ fn failure(call: &Guard<Response>, error: &impl TracedError) -> Outcome {
 impl Reading {
     fn close(&mut self, code: Option<u16>) {
         let is_closing = self.is_closing;
-        self.end_all(|_| match code.filter(|code| !ORDERLY_CLOSES.contains(code)) {
+        let fault =
+            code.filter(|code| !is_closing && !ORDERLY_CLOSES.contains(code)).map(|code| format!("close_{code}"));
+        self.end_all(|_| match &fault {
             _ if is_closing => Outcome::Interrupted,
-            Some(code) => Outcome::failure(format!("close_{code}")),
+            Some(fault) => Outcome::failure(fault.clone()),
             None => Outcome::failure(INCOMPLETE),
         });
+        self.end_session(fault.as_deref());
+    }
+
+    fn end_session(&mut self, error_type: Option<&str>) {
+        self.calls.session.take().into_iter().for_each(|session| session.end(error_type));
     }
 
     fn end_all(&mut self, outcome: impl Fn(&Guard<Response>) -> Outcome) {
@@ -145,6 +156,7 @@ impl Reading {
 impl Drop for Reading {
     fn drop(&mut self) {
         self.end_all(|_| Outcome::Interrupted);
+        self.end_session(None);
     }
 }
 

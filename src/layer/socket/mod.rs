@@ -4,6 +4,7 @@ mod calls;
 mod connection;
 mod message;
 mod response;
+mod session;
 mod tracer;
 mod wrapper;
 

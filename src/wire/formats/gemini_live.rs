@@ -76,7 +76,7 @@ fn read_event(_: &[u8], event: Value<'_>, reply: &mut Reply) {
         reply.text(0, if is_thought { Channel::Reasoning } else { Channel::Text }, part.get("text"));
         gemini_usage::read_tool_call(part, reply);
     }
-    reply.text(0, Channel::Text, turn.get("outputTranscription").get("text"));
+    reply.text(0, Channel::Transcription, turn.get("outputTranscription").get("text"));
     for call in event.get("toolCall").get("functionCalls").items() {
         reply.parts(0, call, |call, parts: &mut Vec<Part>| {
             parts.push(content::tool_call(call.get("id"), call.get("name"), call.get("args")));

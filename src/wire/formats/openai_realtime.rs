@@ -28,6 +28,8 @@ pub(in crate::wire) static REALTIME: Codec = Codec {
     ..Codec::BASE
 };
 
+/// Why a response is cancelled: the user began to speak, or the client asked for it.
+pub(in crate::wire) const CANCELLATIONS: [&str; 2] = ["turn_detected", "client_cancelled"];
 const USAGE: (&str, Shape) = ("usage", Shape::All);
 const SETTINGS: Shape = Shape::Fields(&[
     ("audio", Shape::Fields(&[("input", Shape::Fields(&[("transcription", Shape::FLAT)]))])),
@@ -89,7 +91,7 @@ fn read_item(item: Value<'_>, parts: &mut Vec<Part>) {
             for part in item.get("content").items() {
                 if part.get("type").bytes().ends_with(b"audio") {
                     parts.push(content::inline_media(Modality::Audio, None));
-                    parts.extend(content::text(part.get("transcript")));
+                    parts.extend(part.get("transcript").text().filter(|it| !it.is_empty()).map(Part::Transcription));
                 } else {
                     openai_content::read_parts(part, parts);
                 }
@@ -109,10 +111,10 @@ fn read_event(_: &[u8], event: Value<'_>, reply: &mut Reply) {
     let response = event.get("response");
     match event.get("type").bytes() {
         b"response.created" => reply.identify(response.get("id"), response.get("model")),
-        b"response.text.delta"
-        | b"response.output_text.delta"
-        | b"response.audio_transcript.delta"
-        | b"response.output_audio_transcript.delta" => reply.text(0, Channel::Text, event.get("delta")),
+        b"response.text.delta" | b"response.output_text.delta" => reply.text(0, Channel::Text, event.get("delta")),
+        b"response.audio_transcript.delta" | b"response.output_audio_transcript.delta" => {
+            reply.text(0, Channel::Transcription, event.get("delta"));
+        }
         b"response.done" => {
             reply.identify(response.get("id"), response.get("model"));
             // xAI leaves the response's usage empty, and has the real one beside it.
@@ -152,7 +154,10 @@ fn read_end(response: Value<'_>, reply: &mut Reply) {
     match response.get("status").bytes() {
         b"failed" if error::read(details, false, reply) => {}
         b"failed" => error::set(None, None, reply),
-        b"cancelled" => reply.finish_with(0, FinishReason::new("cancelled")),
+        b"cancelled" => {
+            let reason = details.get("reason").code().filter(|reason| CANCELLATIONS.contains(reason));
+            reply.finish_with(0, FinishReason::new(reason.unwrap_or("cancelled")));
+        }
         b"incomplete" => reply.finish_with(0, FinishReason::new(details.get("reason").code().unwrap_or("incomplete"))),
         _ => reply.finish_with(0, FinishReason::STOP),
     }

@@ -13,6 +13,7 @@ pub(in crate::wire) enum Channel {
     Text,
     Reasoning,
     Refusal,
+    Transcription,
     Compaction,
 }
 
@@ -167,6 +168,7 @@ impl Draft {
             Self::Text(Channel::Text, text) => Part::Text(to_text(&text)),
             Self::Text(Channel::Reasoning, text) => Part::Reasoning(to_text(&text)),
             Self::Text(Channel::Refusal, text) => Part::Refusal(to_text(&text)),
+            Self::Text(Channel::Transcription, text) => Part::Transcription(to_text(&text)),
             Self::Text(Channel::Compaction, text) => Part::Compaction(Some(to_text(&text))),
             Self::Call(Call { id, name, streamed, whole, pieces, on_server, .. }) => {
                 let whole = if pieces.is_null() { whole } else { Some(embedded_json(pieces.to_string().into())) };

@@ -69,8 +69,10 @@ impl Live {
         }
         let (has_output, has_usage, is_complete, is_error, is_whole) =
             parse(data, LIVE.reply_shape, false, |event, is_whole| {
-                if let Some(id) = event.get("setupComplete").get("sessionId").id() {
-                    open.session_id = Some(id.into());
+                let confirmed = event.get("setupComplete");
+                if confirmed.exists() {
+                    open.session_id = confirmed.get("sessionId").id().map(Into::into).or(open.session_id.take());
+                    observer.session_started(open.session_id.as_deref(), open.model.as_deref());
                 }
                 let is_complete = event.get("serverContent").get("turnComplete").bool() == Some(true);
                 // A turn that is blocked can end with no output and no usage.

@@ -28,6 +28,9 @@ pub(crate) trait Observer {
     /// Whether a response that started now would want content.
     fn wants_content(&mut self) -> bool;
 
+    /// The server has confirmed a realtime session. It may do so again.
+    fn session_started(&mut self, _id: Option<&str>, _model: Option<&str>) {}
+
     /// The client is about to ask for a response.
     fn ask(&mut self, request: ModelRequest) -> Result<Self::Call, Self::Refusal>;
 

@@ -14,7 +14,12 @@ use http::StatusCode;
 use super::Observer;
 use crate::{
     model::{FinishReason, ModelResponse},
-    wire::{Detail, Endpoint, Gap, formats::Codec, framing::Sink, reply::Interpreter},
+    wire::{
+        Detail, Endpoint, Gap,
+        formats::{Codec, openai_realtime::CANCELLATIONS},
+        framing::Sink,
+        reply::Interpreter,
+    },
 };
 
 /// Past this many, the oldest is ended as incomplete, so that a server that ends none cannot fill the memory.
@@ -160,7 +165,9 @@ impl<C> OpenResponses<C> {
         response.pending = false;
         response.has_unmeasured_charge |= ending == Ending::Damaged;
         let has_bill = response.has_bill();
-        let is_stop = |reason: &FinishReason| matches!(reason.as_str(), "cancelled" | "interrupted");
+        let is_stop = |reason: &FinishReason| {
+            matches!(reason.as_str(), "cancelled" | "interrupted") || CANCELLATIONS.contains(&reason.as_str())
+        };
         let was_stopped = !has_bill && response.finish_reasons.iter().any(is_stop);
         if let Some(id) = id {
             if self.ended.len() == MAX_ENDED {

@@ -98,6 +98,7 @@ impl Realtime {
                 parse(data, REALTIME.request_shape, content, |event, _| {
                     self.read_session(event.get("session"), content, open);
                 });
+                observer.session_started(open.session_id.as_deref(), self.history.request.model.as_deref());
             }
             kind if kind.starts_with(b"response.") && kind.ends_with(b".delta") => delta(data, false, open, observer),
             _ => {}
