@@ -21,6 +21,8 @@ pub struct ModelResponse {
     pub(crate) has_steps: bool,
     /// Whether the provider bills tokens that the reply does not show.
     pub(crate) hides_tokens: bool,
+    /// Whether Bedrock's guardrail stepped in. It can answer in the model's place, for no tokens.
+    pub(crate) was_guarded: bool,
     /// One reason for each choice that finished, in choice order.
     pub finish_reasons: Vec<FinishReason>,
     /// The tokens that were billed.
@@ -83,14 +85,19 @@ impl ModelResponse {
         }
     }
 
-    /// For a reply that has output. Some servers fill a `usage` that they do not know with zeros. No real output is
-    /// made from no input, but a guardrail that blocks a prompt answers in the model's place.
+    /// For a reply that has output. Some servers fill a `usage` that they do not know with zeros, but no model's
+    /// output is made from no input.
     pub(crate) fn forget_zeros(&mut self) {
-        let is_zero = self.usage.input_tokens.unwrap_or(0) == 0 && self.usage.output_tokens.unwrap_or(0) == 0;
-        let is_blocked = || self.finish_reasons.contains(&FinishReason::CONTENT_FILTER);
-        if is_zero && !self.waived && !is_blocked() {
-            self.cost_usd.take_if(|cost| *cost == 0.0 && self.usage.is_reported());
-            (self.usage, self.breakdown) = Default::default();
+        if self.waived || self.was_guarded {
+            return;
+        }
+        if self.usage.is_zero() {
+            self.cost_usd.take_if(|cost| *cost == 0.0);
+            self.breakdown.clear();
+        }
+        let others = self.charges.iter_mut().map(|charge| &mut charge.usage);
+        for usage in others.chain([&mut self.usage]).filter(|usage| usage.is_zero()) {
+            (*usage, self.hides_tokens) = (Usage::default(), true);
         }
     }
 

@@ -37,10 +37,12 @@ impl ModelResponse {
         if self.pending && can_be_polled {
             (self.usage, self.units, self.charges, self.cost_usd) = Default::default();
         }
-        if matches!(request.operation, Operation::GenerateImage | Operation::SpeechToText | Operation::TextToSpeech) {
+        let is_media =
+            matches!(request.operation, Operation::GenerateImage | Operation::SpeechToText | Operation::TextToSpeech);
+        // Other models are billed by the image, the second or the character, so they have no tokens to miss.
+        if is_media && !self.usage.is_reported() {
             let model = self.model.as_deref().or(request.model.as_deref()).unwrap_or_default();
-            let needs_tokens = self.cost_usd.is_none() && BILLED_BY_TOKENS.iter().any(|family| model.contains(family));
-            self.hides_tokens |= needs_tokens && !self.usage.is_reported();
+            self.hides_tokens = self.cost_usd.is_none() && BILLED_BY_TOKENS.iter().any(|family| model.contains(family));
         }
     }
 }

@@ -44,6 +44,11 @@ impl Usage {
         self.input_tokens.is_some() || self.output_tokens.is_some()
     }
 
+    /// Whether it is reported, and counts no tokens.
+    pub(crate) fn is_zero(&self) -> bool {
+        self.input_tokens.max(self.output_tokens) == Some(0)
+    }
+
     setters!(
         ; input_tokens: u64, output_tokens: u64, cache_read_tokens: u64, cache_write_tokens: u64,
         cache_write_1h_tokens: u64, cache_write_12h_tokens: u64, reasoning_tokens: u64, text: ModalityTokens,

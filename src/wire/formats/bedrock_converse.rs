@@ -102,7 +102,7 @@ pub(super) fn read_reply(body: Value<'_>, reply: &mut Reply) {
     let blocks = body.get("output").get("message").get("content");
     reply.parts(0, blocks, read_blocks);
     reply.response.has_unmeasured_charge |= blocks.items().any(|block| is_grounding(block.get("toolUse")));
-    reply.finish_reason(0, body.get("stopReason"));
+    read_stop(body, reply);
     read_metadata(body, reply);
 }
 
@@ -127,13 +127,18 @@ pub(super) fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
                 reply.call(0, CallDelta::arguments(slot, delta.get("toolUse").get("input")));
             }
         }
-        b"messageStop" => reply.finish_reason(0, event.get("stopReason")),
+        b"messageStop" => read_stop(event, reply),
         b"metadata" => {
             read_metadata(event, reply);
             reply.is_complete = reply.is_finished;
         }
         _ => {}
     }
+}
+
+fn read_stop(stop: Value<'_>, reply: &mut Reply) {
+    reply.finish_reason(0, stop.get("stopReason"));
+    reply.response.was_guarded |= stop.get("stopReason").bytes() == b"guardrail_intervened";
 }
 
 /// In a stream of an OpenAI model, Bedrock's input count already holds the cache, unless it is too small to.

@@ -78,7 +78,12 @@ fn read_input(body: Value<'_>, input: &mut Input) {
     input.messages.extend(content::prompts(body.any(["prompt", "inputText"])));
 }
 
+fn is_guarded(body: Value<'_>) -> bool {
+    body.get("amazon-bedrock-guardrailAction").bytes() == b"INTERVENED"
+}
+
 fn read_reply(body: Value<'_>, reply: &mut Reply) {
+    reply.response.was_guarded = is_guarded(body);
     if body.get("content").is_array() {
         anthropic::read_reply(body, reply);
     } else if body.get("output").is_object() {
@@ -102,8 +107,9 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         event.members().for_each(|(name, inner)| bedrock_converse::read_event(name, inner, reply));
         read_completion(event, reply);
     }
+    reply.response.was_guarded |= is_guarded(event);
     // A blocked prompt is answered with one event, which has no finish reason and no metrics.
-    if event.get("amazon-bedrock-guardrailAction").bytes() == b"INTERVENED" && !reply.is_finished {
+    if is_guarded(event) && !reply.is_finished {
         reply.finish_with(0, FinishReason::CONTENT_FILTER);
     }
     let metrics = event.get(METRICS);

@@ -105,6 +105,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
     reply.identify(body.get("id"), body.any(["model", "model_id"]));
     let vectors = body.any(["data", "embeddings", "embedding", "predictions", "embeddingsByType", "results"]);
     reply.response.dimensions = dimensions(vectors).or(reply.response.dimensions);
+    reply.has_whole_output |= reply.response.dimensions.is_some() || vectors.first().or(vectors).is_object();
     read_usage(body, reply);
     if body.get("usageMetadata").exists() {
         gemini_usage::read(body.get("usageMetadata"), reply);

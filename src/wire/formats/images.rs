@@ -84,6 +84,7 @@ fn read_usage(usage: Value<'_>, reply: &mut Reply) {
 
 fn add_image(image: Value<'_>, reply: &mut Reply) {
     reply.response.units.images += 1;
+    reply.has_whole_output = true;
     reply.parts(0, image, read_image);
 }
 

@@ -50,6 +50,8 @@ fn text(document: Value<'_>) -> Option<Text> {
 fn read_reply(body: Value<'_>, reply: &mut Reply) {
     reply.identify(body.get("id"), body.any(["model", "model_id"]));
     embeddings::read_usage(body, reply);
+    // A reranker that counts search units bills no tokens. Any other has read at least the query.
+    reply.has_whole_output = reply.response.error.is_none() && reply.response.units.search_units == 0;
     for result in body.any(["results", "data"]).items() {
         read_result(result, reply);
     }

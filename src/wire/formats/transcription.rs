@@ -71,6 +71,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
         (reply.response.units.audio_seconds, reply.response.has_unmeasured_charge) = (seconds, true);
     }
     if body.get("text").is_string() {
+        reply.has_whole_output = !body.get("text").bytes().is_empty();
         reply.clear_content();
         reply.text(0, Channel::Text, body.get("text"));
         reply.finish_with(0, FinishReason::STOP);

@@ -2,6 +2,10 @@
 
 use super::*;
 
+const IMAGES: &str = "https://api.openai.com/v1/images/generations";
+const INTERACTIONS: &str = "https://generativelanguage.googleapis.com/v1beta/interactions";
+const RERANK: &str = "https://api.cohere.com/v2/rerank";
+
 /// An event with output, after which the sieve is at work.
 fn gemini_text() -> Value {
     json!({"modelVersion": "gemini-3-flash", "candidates": [{"content": {"parts": [{"text": "a"}]}}]})
@@ -100,14 +104,26 @@ async fn zeros_beside_output_are_unreported() {
         "usage": {"total_input_tokens": 0, "total_output_tokens": 0},
     }});
     let converse = json!({"stopReason": "end_turn", "usage": {"inputTokens": 0, "outputTokens": 0}});
+    let filtered = json!({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}, "usage": zeros});
+    let mut searched = counted(0, json!("STOP"));
+    searched["candidates"][0]["groundingMetadata"] = json!({"webSearchQueries": ["tides"]});
+    let draw = json!({"model": "gpt-image-1"});
     for exchange in [
+        reply(EMBEDDINGS, json!({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 0}})),
+        reply(RERANK, json!({"results": [{"index": 0}], "usage": {"total_tokens": 0}})),
+        reply(IMAGES, json!({"data": [{}], "usage": zeros})).to(&draw),
+        reply(IMAGES, sse(json!([{"type": "image_generation.completed", "usage": zeros}]))).to(&draw),
+        chat(sse(json!([delta("a"), {"choices": [{"finish_reason": "content_filter"}], "usage": zeros}]))),
+        responses_stream(json!({"type": "response.incomplete", "response": filtered})),
+        reply(RESPONSES, json!({"status": "completed", "output": [{"type": "web_search_call"}], "usage": zeros})),
+        reply(GEMINI, searched),
         chat(sse(json!([delta("a"), stop(), {"usage": zeros}]))),
         reply(RESPONSES, response.clone()),
         reply(RESPONSES, sse(json!([completed(&response)]))),
         reply(ANTHROPIC, json!({"stop_reason": "end_turn", "usage": zeros})),
         reply(GEMINI, counted(0, json!("STOP"))),
         reply(GEMINI, sse(json!([counted(4, Value::Null), silent_end]))),
-        reply("https://generativelanguage.googleapis.com/v1beta/interactions", sse(json!([interaction]))),
+        reply(INTERACTIONS, sse(json!([interaction]))),
         reply(CONVERSE, converse),
         reply(COHERE, json!({"finish_reason": "COMPLETE", "usage": {"billed_units": zeros}})),
         reply(OLLAMA, json!({"done": true, "done_reason": "stop", "prompt_eval_count": 0, "eval_count": 0})),
@@ -116,6 +132,35 @@ async fn zeros_beside_output_are_unreported() {
         let seen = (record.items[0].tokens.is_reported(), record.cost_usd(), record.estimate.is_some());
         assert_eq!(seen, (false, None, true), "{:?}", exchange.frames);
     }
+}
+
+#[tokio::test]
+async fn zeros_are_a_whole_bill_where_no_tokens_are_due() {
+    let zeros = json!({"input_tokens": 0, "output_tokens": 0});
+    let guarded = json!([
+        ["contentBlockDelta", {"delta": {"text": "No."}}],
+        ["messageStop", {"stopReason": "guardrail_intervened"}],
+        ["metadata", {"usage": {"inputTokens": 0, "outputTokens": 0}}],
+    ]);
+    let action = "amazon-bedrock-guardrailAction";
+    for exchange in [
+        reply(CONVERSE, aws_events(guarded)),
+        reply(INVOKE, json!({"content": [], "stop_reason": "end_turn", "usage": zeros, action: "INTERVENED"})),
+        reply(IMAGES, json!({"data": [{}], "usage": zeros})).to(json!({"model": "dall-e-3"})),
+        reply(RERANK, json!({"results": [{}], "meta": {"billed_units": {"input_tokens": 0, "search_units": 1}}})),
+        reply(EMBEDDINGS, json!({"data": [], "usage": zeros})),
+    ] {
+        let record = exchange.record().await;
+        assert_eq!((record.is_complete, record.estimate), (true, None), "{:?}", exchange.frames);
+    }
+}
+
+#[tokio::test]
+async fn zeros_for_the_author_of_an_svg_are_unreported() {
+    let counts = |count| json!({"input_tokens": count, "output_tokens": count});
+    let record = reply(IMAGES, json!({"data": [{}], "usage": counts(2), "svg_usage": counts(0)})).record().await;
+    let reported: Vec<_> = record.items.iter().map(|item| item.tokens.is_reported()).collect();
+    assert_eq!((reported, record.cost_usd(), record.is_complete), (vec![true, false], None, false));
 }
 
 #[tokio::test]
@@ -142,11 +187,10 @@ async fn the_author_of_an_svg_is_an_item_of_its_own() {
     let done = json!({"type": "response.output_item.done", "item": call});
     let mut not_repeated = response.clone();
     not_repeated["output"] = json!([]);
-    let images = "https://api.openai.com/v1/images/generations";
     let all = [json!([null, 2, 1]), json!(["svg_authoring", 20, 80]), json!(["image_generation", 5, 4])];
     for (exchange, count) in [
-        (reply(images, json!({"data": [{}], "usage": usage, "svg_usage": author})), 2),
-        (reply(images, sse(json!([{"type": "image_generation.completed", "usage": usage, "svg_usage": author}]))), 2),
+        (reply(IMAGES, json!({"data": [{}], "usage": usage, "svg_usage": author})), 2),
+        (reply(IMAGES, sse(json!([{"type": "image_generation.completed", "usage": usage, "svg_usage": author}]))), 2),
         (reply(RESPONSES, sse(json!([done, completed(&response)]))), 3),
         (reply(RESPONSES, sse(json!([done, completed(&not_repeated)]))), 3),
         (reply(RESPONSES, response), 3),
@@ -189,8 +233,7 @@ async fn any_event_of_an_interaction_can_have_the_usage_so_far() {
         json!({"event_type": "interaction.cancelled", "usage": usage}),
     ] {
         let text = json!({"event_type": "step.delta", "delta": {"type": "text", "text": "a"}});
-        let exchange =
-            reply("https://generativelanguage.googleapis.com/v1beta/interactions", sse(json!([text, event])));
+        let exchange = reply(INTERACTIONS, sse(json!([text, event])));
         let record = exchange.record().await;
         assert_eq!((record.items[0].tokens.input_tokens, record.items[0].tokens.output_tokens), (Some(10), Some(2)));
         assert_eq!(record.is_complete, event["event_type"] == "interaction.cancelled");
