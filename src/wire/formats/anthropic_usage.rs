@@ -5,7 +5,7 @@ use crate::{
     model::{Charge, Usage},
     wire::{
         json::Value,
-        reply::{MAX_ENTRIES, Reply, Tally, update},
+        reply::{MAX_ENTRIES, Reply, Tally, advance, update},
     },
 };
 
@@ -17,15 +17,15 @@ const BILLED_REFUSALS: [&[u8]; 3] = [b"bio", b"frontier_llm", b"reasoning_extrac
 pub(super) fn read(usage: Value<'_>, reply: &mut Reply) {
     let [input, output, cache_read, cache_write] = COUNTS.map(|key| usage.get(key));
     reply.tally.cache_is_apart = true;
-    if reply.is_placeholder(&[input, cache_read, cache_write]) {
-        reply.update_totals(input.missing(), output);
-    } else {
-        reply.update_totals(input, output);
+    if !reply.is_placeholder(usage, &[COUNTS[0], COUNTS[2], COUNTS[3]]) {
+        // The input can go back to zero, if all of it proves to be cached.
+        update(&mut reply.response.usage.input_tokens, input);
         update(&mut reply.response.usage.cache_read_tokens, cache_read);
         update(&mut reply.response.usage.cache_write_tokens, cache_write);
+        update(&mut reply.response.usage.cache_write_1h_tokens, hour_writes(usage));
     }
-    update(&mut reply.response.usage.cache_write_1h_tokens, hour_writes(usage));
-    update(&mut reply.response.usage.reasoning_tokens, usage.get("output_tokens_details").get("thinking_tokens"));
+    reply.update_totals(input, output);
+    advance(&mut reply.response.usage.reasoning_tokens, usage.get("output_tokens_details").get("thinking_tokens"));
     // Compatible hosts report cache reads under OpenAI's names.
     let cached = usage.get("cached_tokens").or(usage.get("prompt_tokens_details").get("cached_tokens"));
     if let Some(cached @ 1..) = cached.count() {
@@ -50,9 +50,10 @@ pub(super) fn read(usage: Value<'_>, reply: &mut Reply) {
 pub(super) fn read_ending(ending: Value<'_>, reply: &mut Reply) {
     // Code execution is billed by the container's time.
     reply.response.has_unmeasured_charge |= ending.get("container").is_object();
-    if ending.get("stop_reason").bytes() == b"refusal" {
-        let had_no_output = reply.response.usage.output_tokens == Some(0);
-        reply.response.waived = had_no_output && !is_billed(ending.get("stop_details"));
+    // A refusal that came before any output takes back the count that its stream began with.
+    if ending.get("stop_reason").bytes() == b"refusal" && reply.tally.ends_on_zero {
+        reply.response.usage.output_tokens = Some(0);
+        reply.response.waived = !is_billed(ending.get("stop_details"));
     }
 }
 

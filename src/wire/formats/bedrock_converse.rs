@@ -6,7 +6,7 @@ use crate::{
     wire::{
         framing::Sieve,
         json::{Shape, Value},
-        reply::{CallDelta, Channel, Reply, update},
+        reply::{CallDelta, Channel, Reply, advance},
     },
 };
 
@@ -154,16 +154,11 @@ fn read_metadata(metadata: Value<'_>, reply: &mut Reply) {
     let usage = metadata.get("usage");
     reply.tally.cache_is_apart = true;
     reply.update_totals(usage.get("inputTokens"), usage.get("outputTokens"));
-    update(
-        &mut reply.response.usage.cache_read_tokens,
-        usage.any(["cacheReadInputTokens", "cacheReadInputTokenCount"]),
-    );
-    update(
-        &mut reply.response.usage.cache_write_tokens,
-        usage.any(["cacheWriteInputTokens", "cacheWriteInputTokenCount"]),
-    );
+    let counts = &mut reply.response.usage;
+    advance(&mut counts.cache_read_tokens, usage.any(["cacheReadInputTokens", "cacheReadInputTokenCount"]));
+    advance(&mut counts.cache_write_tokens, usage.any(["cacheWriteInputTokens", "cacheWriteInputTokenCount"]));
     for writes in usage.get("cacheDetails").items().filter(|writes| writes.get("ttl").bytes() == b"1h") {
-        update(&mut reply.response.usage.cache_write_1h_tokens, writes.get("inputTokens"));
+        advance(&mut counts.cache_write_1h_tokens, writes.get("inputTokens"));
     }
     let response = &mut reply.response;
     response.service_tier = metadata.get("serviceTier").get("type").label().or(response.service_tier.take());

@@ -123,8 +123,8 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         update(&mut usage.cache_read_tokens, metrics.get("cacheReadInputTokenCount"));
         update(&mut usage.cache_write_tokens, metrics.get("cacheWriteInputTokenCount"));
     }
-    if usage.output_tokens.unwrap_or(0) == 0 {
-        update(&mut usage.output_tokens, metrics.get("outputTokenCount"));
+    if usage.output_tokens.unwrap_or(0) == 0 || reply.tally.ends_on_zero {
+        reply.update_totals(metrics.missing(), metrics.get("outputTokenCount"));
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{
     model::{Input, ModelRequest, Operation},
     wire::{
         json::{Shape, Value},
-        reply::{Reply, update},
+        reply::{Reply, advance},
     },
 };
 
@@ -111,7 +111,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
         gemini_usage::read(body.get("usageMetadata"), reply);
     }
     let input_tokens = &mut reply.response.usage.input_tokens;
-    update(input_tokens, body.any(["prompt_eval_count", "inputTextTokenCount"]));
+    advance(input_tokens, body.any(["prompt_eval_count", "inputTextTokenCount"]));
     let predictions = body.get("predictions").items();
     let counts = predictions.filter_map(|it| it.get("embeddings").get("statistics").get("token_count").count());
     *input_tokens = counts.reduce(u64::saturating_add).or(*input_tokens);
@@ -120,7 +120,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
 /// Usage in OpenAI's, Cohere's or watsonx.ai's form. With no output, a bare total is the input.
 pub(super) fn read_usage(body: Value<'_>, reply: &mut Reply) {
     let usage = body.get("usage");
-    update(&mut reply.response.usage.input_tokens, usage.get("total_tokens").or(body.get("input_token_count")));
+    advance(&mut reply.response.usage.input_tokens, usage.get("total_tokens").or(body.get("input_token_count")));
     openai_usage::read(usage, reply);
     cohere::read_usage(body, reply);
 }

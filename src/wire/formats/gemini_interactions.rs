@@ -125,6 +125,9 @@ pub(super) fn read_usage(counts: Value<'_>, reply: &mut Reply) {
         return;
     }
     reply.update_totals(counts.get("total_input_tokens"), counts.get("total_output_tokens"));
+    if reply.is_placeholder(counts, &["total_input_tokens", "total_output_tokens", "total_tokens"]) {
+        return;
+    }
     let (tally, usage) = (&mut reply.tally, &mut reply.response.usage);
     update(&mut usage.reasoning_tokens, counts.any(["total_thought_tokens", "total_reasoning_tokens"]));
     update(&mut usage.cache_read_tokens, counts.get("total_cached_tokens"));

@@ -25,6 +25,9 @@ pub(super) const TOOL_CALL: (&str, Shape) =
     ("toolCall", Shape::Fields(&[("args", Shape::Fields(&[("queries", Shape::FLAT)]))]));
 
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
+    if reply.is_placeholder(counts, &["promptTokenCount", "candidatesTokenCount", "totalTokenCount"]) {
+        return reply.update_totals(counts.get("promptTokenCount"), counts.get("candidatesTokenCount"));
+    }
     let [mut prompt, mut candidates, mut prompt_details, mut tool_details] = [counts.missing(); 4];
     let [mut thoughts, mut tool_use, mut total] = [None; 3];
     for (key, value) in counts.members() {

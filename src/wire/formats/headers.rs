@@ -49,7 +49,7 @@ pub(in crate::wire) fn read_error(headers: &HeaderMap, reply: &mut Reply) {
     }
 }
 
-/// The body's own counts, where it has any, replace these.
+/// The body's own counts, unless they are zeros, replace these.
 pub(super) fn read_bedrock_counts(headers: &HeaderMap, reply: &mut Reply) {
     let usage = &mut reply.response.usage;
     [usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens] =

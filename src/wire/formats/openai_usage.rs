@@ -14,6 +14,8 @@ const TICKS_PER_USD: f64 = 1e10;
 /// Copilot's: a billionth of a credit, which is worth a cent.
 const NANO_CREDITS_PER_USD: f64 = 1e11;
 
+const TOTALS: [&str; 5] = ["prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens"];
+
 pub(super) const COPILOT: (&str, Shape) = ("copilot_usage", Shape::FLAT);
 
 #[inline]
@@ -24,10 +26,8 @@ pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
 }
 
 fn read_counts(counts: Value<'_>, reply: &mut Reply) {
-    if reply.response.usage.input_tokens.is_some()
-        && counts.get("prompt_tokens").count() == Some(0)
-        && reply.is_placeholder(&[counts.get("completion_tokens"), counts.get("total_tokens")])
-    {
+    if reply.is_placeholder(counts, &TOTALS) {
+        reply.tally.ends_on_zero = true;
         return read_cost(counts, reply);
     }
     let [mut input, mut output, mut total] = [counts.missing(); 3];

@@ -326,6 +326,9 @@ impl Interpreter {
         let reply = &mut self.reply;
         if let Dialect::BuiltIn(codec) = self.dialect {
             reply.close_choices();
+            if self.meter.size.chunks > 0 {
+                reply.note_late_output();
+            }
             reply.settle_usage();
             (codec.settle)(reply);
             if !self.is_inference {

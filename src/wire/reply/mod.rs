@@ -16,7 +16,7 @@ use std::mem;
 pub(super) use choice::{CallDelta, Channel};
 pub(super) use interpreter::Interpreter;
 pub(super) use side_bill::MAX_ENTRIES;
-pub(super) use tally::{Tally, update};
+pub(super) use tally::{Tally, advance, update};
 
 use self::{choice::Choice, side_bill::SideBill};
 use super::json::Value;

@@ -20,6 +20,8 @@ pub(in crate::wire) struct Tally {
     pub(in crate::wire) extra: [u64; 5],
     /// Set by an event that has usage.
     pub(in crate::wire) is_fresh: bool,
+    /// Whether the latest output count that was sent is zero, whatever came before it.
+    pub(in crate::wire) ends_on_zero: bool,
 }
 
 /// Overwrites `count`, unless `value` is not a count: a missing or null field erases nothing.
@@ -28,21 +30,38 @@ pub(in crate::wire) fn update(count: &mut Option<u64>, value: Value<'_>) {
     *count = value.count().or(*count);
 }
 
+/// The same for a count that cannot go back to zero.
+#[inline]
+pub(in crate::wire) fn advance(count: &mut Option<u64>, value: Value<'_>) {
+    *count = value.count().filter(|&new| new > 0 || count.is_none()).or(*count);
+}
+
 impl Reply {
     /// Updates the two totals.
     #[inline]
     pub(in crate::wire) fn update_totals(&mut self, input: Value<'_>, output: Value<'_>) {
-        let (input, output) = (input.count(), output.count());
-        self.tally.is_fresh |= input.is_some() || output.is_some();
-        let usage = &mut self.response.usage;
-        (usage.input_tokens, usage.output_tokens) = (input.or(usage.input_tokens), output.or(usage.output_tokens));
+        self.tally.is_fresh |= input.count().is_some() || output.count().is_some();
+        self.tally.ends_on_zero = output.count().map_or(self.tally.ends_on_zero, |count| count == 0);
+        advance(&mut self.response.usage.input_tokens, input);
+        advance(&mut self.response.usage.output_tokens, output);
     }
 
-    /// Whether these counts are all zero though input has been counted. Gateways fill a required `usage` that way.
+    /// Whether the counts that were sent under these keys are all zero, though input has been counted. Gateways fill a
+    /// required `usage` that way.
     #[inline]
-    pub(in crate::wire) fn is_placeholder(&self, counts: &[Value<'_>]) -> bool {
-        self.response.usage.input_tokens.is_some_and(|known| known > 0)
-            && counts.iter().all(|count| count.count().unwrap_or(0) == 0)
+    pub(in crate::wire) fn is_placeholder(&self, counts: Value<'_>, keys: &[&str]) -> bool {
+        let Usage { input_tokens, cache_read_tokens, cache_write_tokens, .. } = self.response.usage;
+        let mut sent = keys.iter().filter_map(|key| counts.get(key).count());
+        input_tokens.max(cache_read_tokens).max(cache_write_tokens) > Some(0)
+            && sent.next() == Some(0)
+            && sent.all(|count| count == 0)
+    }
+
+    /// For a stream with output after its last real count. If a zero followed, nothing has counted that output.
+    pub(super) fn note_late_output(&mut self) {
+        let (usage, is_free) = (self.response.usage, self.response.waived || self.response.was_guarded);
+        let is_all_reasoning = usage.output_tokens == Some(0) && usage.reasoning_tokens > Some(0);
+        self.response.hides_tokens |= self.tally.ends_on_zero && !is_free && !is_all_reasoning;
     }
 
     /// Adds up the reply's own counts.

@@ -122,7 +122,7 @@ async fn zeros_beside_output_are_unreported() {
         reply(RESPONSES, sse(json!([completed(&response)]))),
         reply(ANTHROPIC, json!({"stop_reason": "end_turn", "usage": zeros})),
         reply(GEMINI, counted(0, json!("STOP"))),
-        reply(GEMINI, sse(json!([counted(4, Value::Null), silent_end]))),
+        reply(GEMINI, sse(json!([counted(0, Value::Null), silent_end]))),
         reply(INTERACTIONS, sse(json!([interaction]))),
         reply(CONVERSE, converse),
         reply(COHERE, json!({"finish_reason": "COMPLETE", "usage": {"billed_units": zeros}})),
@@ -161,6 +161,56 @@ async fn zeros_for_the_author_of_an_svg_are_unreported() {
     let record = reply(IMAGES, json!({"data": [{}], "usage": counts(2), "svg_usage": counts(0)})).record().await;
     let reported: Vec<_> = record.items.iter().map(|item| item.tokens.is_reported()).collect();
     assert_eq!((reported, record.cost_usd(), record.is_complete), (vec![true, false], None, false));
+}
+
+#[tokio::test]
+async fn zeros_in_a_body_leave_the_counts_of_bedrocks_headers() {
+    let claude = json!({"content": [], "stop_reason": "end_turn", "usage": {"input_tokens": 0, "output_tokens": 0}});
+    let nova = json!({"output": {}, "stopReason": "end_turn", "usage": {"inputTokens": 0, "outputTokens": 0}});
+    let llama = json!({"generation": "a", "stop_reason": "stop", "prompt_token_count": 0, "generation_token_count": 0});
+    for body in [claude, nova, llama, usage(0, 0)] {
+        let exchange = reply(INVOKE, body)
+            .header("x-amzn-bedrock-input-token-count", "50")
+            .header("x-amzn-bedrock-output-token-count", "500");
+        assert_eq!(tokens(&exchange.span().await), json!([50, 500]), "{:?}", exchange.frames);
+    }
+}
+
+#[tokio::test]
+async fn later_zeros_erase_no_count_and_leave_later_output_to_an_estimate() {
+    let gemini = |input, output, reason: Value| {
+        let counts =
+            json!({"promptTokenCount": input, "candidatesTokenCount": output, "totalTokenCount": input + output});
+        json!({"candidates": [{"finishReason": reason}], "usageMetadata": counts})
+    };
+    let update = |kind, input, output| {
+        let usage = json!({"total_input_tokens": input, "total_output_tokens": output});
+        json!({"event_type": kind, "interaction": {"status": "completed", "usage": usage}})
+    };
+    let counts = |input, output| json!({"input_tokens": input, "output_tokens": output});
+    for (url, counted, text, zeros) in [
+        (GEMINI, gemini(50, 2, Value::Null), gemini_text(), gemini(0, 0, json!("STOP"))),
+        (
+            INTERACTIONS,
+            update("interaction.status_update", 50, 2),
+            json!({"event_type": "step.delta", "delta": {"type": "text", "text": "a"}}),
+            update("interaction.completed", 0, 0),
+        ),
+        (
+            ANTHROPIC,
+            json!({"type": "message_start", "message": {"usage": counts(50, 2)}}),
+            json!({"type": "content_block_delta", "delta": {"text": "a"}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": counts(0, 0)}),
+        ),
+        (CHAT_URL, usage(50, 2), delta("a"), json!({"choices": [{"finish_reason": "stop"}], "usage": counts(0, 0)})),
+    ] {
+        for (events, is_counted) in [(json!([text, counted, zeros]), true), (json!([counted, text, zeros]), false)] {
+            let record = reply(url, sse(events)).record().await;
+            let (tokens, estimate) = (record.items[0].tokens, record.estimate.unwrap_or_default());
+            assert_eq!((tokens.input_tokens, tokens.output_tokens), (Some(50), Some(2)), "{url}");
+            assert_eq!((record.is_complete, estimate.output_tokens == 0), (is_counted, is_counted), "{url}");
+        }
+    }
 }
 
 #[tokio::test]
