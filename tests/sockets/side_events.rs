@@ -4,6 +4,9 @@ use serde_json::{Value, json};
 
 use crate::{link::*, support::Recorder};
 
+const UP: bool = true;
+const DOWN: bool = false;
+
 fn invalid(more: Value) -> Value {
     json!({"type": "error", "status": 400, "error": with(json!({"type": "invalid_request_error"}), more)})
 }
@@ -29,6 +32,8 @@ async fn a_refused_command_does_not_fail_the_running_response() {
         (json!({"type": "response.inject"}), json!({"type": "response.inject.failed", "error": error})),
         (append(), invalid(json!({"code": "expired", "details": {"buffer_id": "b"}}))),
         (append(), invalid(json!({"param": "data"}))),
+        (json!({"type": "ping"}), invalid(json!({"code": "unknown_event_type"}))),
+        (json!({"kind": "ping"}), invalid(json!({"param": "type"}))),
     ] {
         let recorder = Recorder::new();
         let mut link = Link::new(RESPONSES, recorder.config()).await;
@@ -61,7 +66,8 @@ async fn a_responses_own_error_still_fails_it() {
         (true, own.clone()),
         (false, with(own, json!({"sequence_number": 4}))),
         (false, invalid(json!({"code": "own", "misalignment": {}}))),
-        (false, invalid(json!({"code": "own", "type": "server_error"}))),
+        (false, invalid(json!({"code": "own", "type": "server_error", "details": {}}))),
+        (false, with(invalid(json!({"code": "own", "details": {}})), json!({"status": 500}))),
     ] {
         let recorder = Recorder::new();
         let mut link = Link::new(RESPONSES, recorder.config()).await;
@@ -74,6 +80,64 @@ async fn a_responses_own_error_still_fails_it() {
         link.down(error).await;
         assert_eq!(failures(&recorder), [Some("own".into())]);
     }
+}
+
+/// Plays messages on a new connection, and gives it back still open. The client sends those that are marked `UP`.
+async fn play(url: &str, recorder: &Recorder, messages: impl IntoIterator<Item = (bool, Value)>) -> Link {
+    let mut link = Link::new(url, recorder.config()).await;
+    for (is_up, message) in messages {
+        if is_up { link.up(message).await } else { link.down(message).await }
+    }
+    link
+}
+
+#[tokio::test]
+async fn an_error_that_could_be_a_commands_fails_a_response_that_never_goes_on() {
+    let start =
+        |command| vec![(UP, create()), (DOWN, created("a")), (UP, command), (DOWN, invalid(json!({"code": "own"})))];
+    for messages in [
+        [start(steer()), vec![(DOWN, json!({"type": "response.steer.failed"}))]].concat(),
+        [start(steer()), vec![(UP, create()), (DOWN, created("b"))]].concat(),
+        start(with(append(), json!({"stream_id": "other"}))),
+    ] {
+        let recorder = Recorder::new();
+        let _link = play(RESPONSES, &recorder, messages).await;
+        assert_eq!(failures(&recorder), [Some("own".into())]);
+    }
+    let delta = json!({"type": "response.output_text.delta", "delta": "a"});
+    for (more, failure) in [(vec![], Some("own".into())), (vec![(DOWN, delta)], None)] {
+        let recorder = Recorder::new();
+        drop(play(RESPONSES, &recorder, [start(steer()), more].concat()).await);
+        assert_eq!(failures(&recorder), [failure]);
+    }
+}
+
+#[tokio::test]
+async fn an_error_that_could_be_another_messages_refuses_only_a_request_that_is_never_served() {
+    let error = invalid(json!({"code": "invalid_value", "param": null, "event_id": null}));
+    for (url, other) in [(RESPONSES, steer()), (REALTIME, json!({"type": "conversation.item.truncate"}))] {
+        let start = vec![(UP, other), (UP, create()), (DOWN, error.clone())];
+        for (again, expected) in
+            [(vec![], vec![None]), (vec![(UP, create())], vec![Some("invalid_value".into()), None])]
+        {
+            let recorder = Recorder::new();
+            play(url, &recorder, [start.clone(), again].concat()).await.answer("a").await;
+            assert_eq!((failures(&recorder), recorder.records().len()), (expected, 1), "{url}");
+        }
+        let recorder = Recorder::new();
+        drop(play(url, &recorder, start).await);
+        assert_eq!((failures(&recorder), recorder.records().len()), (vec![Some("invalid_value".into())], 0), "{url}");
+    }
+}
+
+#[tokio::test]
+async fn refused_steering_fails_neither_the_running_response_nor_the_next() {
+    let recorder = Recorder::new();
+    let error = invalid(json!({"param": "input"}));
+    let messages =
+        [(UP, create()), (DOWN, created("a")), (UP, steer()), (UP, create()), (DOWN, error), (DOWN, done("a", 7, 3))];
+    play(RESPONSES, &recorder, messages).await.answer("b").await;
+    assert_eq!((failures(&recorder), recorder.billed()), (vec![None, None], (14, 6)));
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Every reply's shape has this field.
-pub(super) const FIELD: (&str, Shape) = ("error", Shape::FLAT);
+pub(in crate::wire) const FIELD: (&str, Shape) = ("error", Shape::FLAT);
 
 /// The sieve's word for a body that reports `"success": false`.
 pub(super) const SUCCESS_WORD: &str = "\"success\":";

@@ -11,14 +11,15 @@ use std::{
 
 use http::StatusCode;
 
-use super::Observer;
+use super::{Observer, parse};
 use crate::{
-    model::{FinishReason, ModelResponse},
+    model::{FinishReason, ModelResponse, ProviderError},
     wire::{
         Detail, Endpoint, Gap,
-        formats::{Codec, openai_realtime::CANCELLATIONS},
+        formats::{Codec, error, openai_realtime::CANCELLATIONS},
         framing::Sink,
-        reply::Interpreter,
+        json::Shape,
+        reply::{Interpreter, Reply},
     },
 };
 
@@ -71,10 +72,24 @@ pub(super) struct OpenResponse<C> {
     /// Whether it has all but its usage.
     pub(super) is_finished: bool,
     pub(super) charge: Option<&'static str>,
+    /// An error that may be about another message, with its status. It applies if nothing more comes of this response.
+    pub(super) doubt: Option<Box<(ProviderError, Option<u16>)>>,
 }
 
 impl<C> OpenResponse<C> {
+    pub(super) fn keep_error(&mut self, event: &[u8], status: Option<u16>) {
+        let mut reply = Reply::default();
+        parse(event, &Shape::Fields(&[error::FIELD]), false, |event, _| error::read(event, true, &mut reply));
+        self.doubt = Some(Box::new((reply.response.error.unwrap_or_default(), status)));
+    }
+
+    /// How an error with this status ends it.
+    pub(super) fn failure(&self, status: Option<u16>) -> Ending {
+        if self.has_begun { Ending::Whole } else { Ending::Rejected(status) }
+    }
+
     pub(super) fn read(&mut self, event: &[u8], observer: &mut impl Observer<Call = C>) {
+        self.doubt = None;
         self.interpreter.event(b"", event);
         if self.interpreter.take_output_chunks() > 0 && self.charge.is_none() {
             observer.output(&mut self.call);
@@ -149,11 +164,14 @@ impl<C> OpenResponses<C> {
             has_begun: false,
             is_finished: false,
             charge: None,
+            doubt: None,
         });
         self.responses.len() - 1
     }
 
     pub(super) fn take(&mut self, position: usize, ending: Ending) -> Ended<C> {
+        let doubt = self[position].doubt.take().filter(|_| ending == Ending::Unfinished);
+        let ending = doubt.as_ref().map_or(ending, |doubt| self[position].failure(doubt.1));
         let OpenResponse { call, mut interpreter, id, is_finished, charge, .. } = self.responses.remove(position);
         let ending = if is_finished && ending == Ending::Unfinished { Ending::Whole } else { ending };
         let gap = interpreter.first_gap().or((ending == Ending::Damaged).then_some(Gap::Malformed));
@@ -161,6 +179,7 @@ impl<C> OpenResponses<C> {
             interpreter.assume_model(self.model.clone());
         }
         let mut response = mem::take(interpreter.finish());
+        response.error = response.error.or(doubt.map(|doubt| doubt.0));
         // Nothing polls for a response that was started on a socket.
         response.pending = false;
         response.has_unmeasured_charge |= ending == Ending::Damaged;
@@ -176,6 +195,15 @@ impl<C> OpenResponses<C> {
             self.ended.push_back((id, has_bill));
         }
         Ended { call, response, ending, gap, session_id: self.session_id.clone(), charge, was_stopped, id }
+    }
+
+    /// Ends some responses with the errors that they keep, which have proved to be their own.
+    pub(super) fn confirm_errors(
+        &mut self,
+        is_it: impl Fn(&OpenResponse<C>) -> bool,
+        observer: &mut impl Observer<Call = C>,
+    ) {
+        self.abandon(|it| it.doubt.is_some() && is_it(it)).into_iter().for_each(|ended| observer.end(ended));
     }
 
     pub(super) fn abandon(&mut self, is_it: impl Fn(&OpenResponse<C>) -> bool) -> Vec<Ended<C>> {

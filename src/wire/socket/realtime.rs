@@ -14,6 +14,19 @@ use crate::{
 const TRANSCRIPTION_CHARGE: &str = "input_transcription";
 /// How the codes and parameters start of errors that are about some other message than `response.create`.
 const OTHER_SUBJECTS: [&[u8]; 6] = [b"input_audio", b"output_audio", b"response_cancel", b"item", b"session", b"audio"];
+/// The same for errors that can only be about `response.create`.
+const OWN_SUBJECTS: [&[u8]; 2] = [b"response", b"conversation_already_has_active_response"];
+/// How the events end by which the server accepts those other messages.
+const ANSWERS: [&[u8]; 8] = [
+    b"conversation.item.added",
+    b"conversation.item.created",
+    b"session.updated",
+    b".truncated",
+    b".deleted",
+    b".retrieved",
+    b".committed",
+    b".cleared",
+];
 
 pub(super) struct Realtime {
     history: History,
@@ -26,6 +39,8 @@ pub(super) struct Realtime {
     transcribes_for_free: bool,
     /// Voice Live serves OpenAI's models at rates of its own, and adds Azure's voices to them.
     is_voice_live: bool,
+    /// The client's other messages that the server has yet to accept or refuse.
+    unanswered: usize,
 }
 
 impl Realtime {
@@ -39,6 +54,7 @@ impl Realtime {
             billed_seconds: 0.0,
             transcribes_for_free: address.provider() == Some("x_ai"),
             is_voice_live: address.path.contains("/voice-live/"),
+            unanswered: 0,
         }
     }
 
@@ -53,6 +69,8 @@ impl Realtime {
             // xAI also takes audio as bare binary frames.
             Some(b"input_audio_buffer.append") | None => return observer.allow_media(),
             Some(b"response.create") => return self.ask(data, open, observer),
+            // It is answered by the end of a response, or by an error that names it.
+            Some(b"response.cancel") => return Ok(()),
             Some(b"conversation.item.create") if observer.wants_content() => {
                 parse(data, &Shape::FLAT, true, |event, _| {
                     self.history.add(event.size(), [openai_realtime::message(event.get("item"))]);
@@ -60,6 +78,7 @@ impl Realtime {
             }
             _ => {}
         }
+        self.unanswered += 1;
         Ok(())
     }
 
@@ -78,6 +97,8 @@ impl Realtime {
             }
             (open.key(event.get("event_id").bytes()), settings.get("input").exists())
         });
+        // A client that asks again has taken the error as a refusal.
+        open.confirm_errors(|_| true, observer);
         open.add(observer.ask(request)?, event_id, observer);
         if !has_own_input {
             self.history.forget_messages();
@@ -87,12 +108,14 @@ impl Realtime {
 
     #[inline]
     pub(super) fn received<O: Observer>(&mut self, data: &[u8], open: &mut OpenResponses<O::Call>, observer: &mut O) {
-        match peek::member(data, b"type").unwrap_or_default() {
+        let kind = peek::member(data, b"type").unwrap_or_default();
+        self.unanswered -= usize::from(self.unanswered > 0 && ANSWERS.iter().any(|answer| kind.ends_with(answer)));
+        match kind {
             b"response.output_audio.delta" | b"response.audio.delta" => delta(data, true, open, observer),
             b"response.created" => self.advance(data, false, open, observer),
             b"response.done" => self.advance(data, true, open, observer),
             b"conversation.item.input_audio_transcription.completed" => self.transcribed(data, open, observer),
-            b"error" => reject(data, open, observer),
+            b"error" => reject(data, &mut self.unanswered, open, observer),
             kind if kind.ends_with(b"session.created") || kind.ends_with(b"session.updated") => {
                 let content = observer.wants_content();
                 parse(data, REALTIME.request_shape, content, |event, _| {
@@ -201,20 +224,28 @@ fn delta<O: Observer>(data: &[u8], is_audio: bool, open: &mut OpenResponses<O::C
 }
 
 /// An error never ends a response that has begun. It names the message that caused it only if that had an `event_id`.
-fn reject<O: Observer>(data: &[u8], open: &mut OpenResponses<O::Call>, observer: &mut O) {
-    let (cause, is_about_other, is_servers) = parse(data, REALTIME.reply_shape, false, |event, _| {
+fn reject<O: Observer>(data: &[u8], unanswered: &mut usize, open: &mut OpenResponses<O::Call>, observer: &mut O) {
+    let (cause, is_about_other, is_own, is_servers) = parse(data, REALTIME.reply_shape, false, |event, _| {
         let error = event.get("error");
-        let is_other = |key| OTHER_SUBJECTS.iter().any(|subject| error.get(key).bytes().starts_with(subject));
+        let is_about =
+            |subject: &&[u8]| ["code", "param"].iter().any(|key| error.get(key).bytes().starts_with(subject));
         (
             open.key(error.get("event_id").bytes()),
-            is_other("code") || is_other("param"),
+            OTHER_SUBJECTS.iter().any(is_about) || error.get("param").bytes() == b"type",
+            OWN_SUBJECTS.iter().any(is_about),
             error.get("type").bytes() == b"server_error",
         )
     });
     let is_cause = |tag| if cause.is_some() { tag == cause } else { !is_about_other && (tag == cause || is_servers) };
     let position = open.oldest(|it| !it.has_begun && is_cause(it.tag));
-    if let Some(position) = position {
-        open[position].read(data, observer);
-        observer.end(open.take(position, Ending::Rejected(None)));
+    let may_be_answer = *unanswered > 0 && !is_own && !is_servers && cause.and(position).is_none();
+    *unanswered -= usize::from(may_be_answer);
+    match position {
+        Some(position) if may_be_answer => open[position].keep_error(data, None),
+        Some(position) => {
+            open[position].read(data, observer);
+            observer.end(open.take(position, Ending::Rejected(None)));
+        }
+        None => {}
     }
 }

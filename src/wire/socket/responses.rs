@@ -6,7 +6,7 @@ use http::HeaderMap;
 
 use super::{
     Ending, Observer,
-    commands::{self, Commands},
+    commands::{self, Commands, Subject},
     open::{Key, OpenResponses},
     parse, peek,
 };
@@ -23,14 +23,19 @@ pub(super) fn sending<O: Observer>(
     open: &mut OpenResponses<O::Call>,
     observer: &mut O,
 ) -> Result<(), O::Refusal> {
-    let kind = peek::member(data, b"type").unwrap_or_default();
-    commands.note_sent(kind);
-    if kind == b"response.create" {
-        let detail = Detail { content: observer.wants_content(), every_chunk: false };
-        let request = *read_request(&open.endpoint, &HeaderMap::new(), detail, data).request;
-        let call = observer.ask(ModelRequest { stream: true, ..request })?;
-        open.add(call, lane(data, open), observer);
+    let Some(kind) = peek::member(data, b"type") else { return Ok(()) };
+    let lane = lane(data, open);
+    if kind != b"response.create" {
+        commands.note_sent(lane);
+        return Ok(());
     }
+    // A client that asks again in an idle lane has taken the error as a refusal.
+    if running(lane, open).is_none() {
+        open.confirm_errors(|response| response.tag == lane, observer);
+    }
+    let detail = Detail { content: observer.wants_content(), every_chunk: false };
+    let request = *read_request(&open.endpoint, &HeaderMap::new(), detail, data).request;
+    open.add(observer.ask(ModelRequest { stream: true, ..request })?, lane, observer);
     Ok(())
 }
 
@@ -40,16 +45,24 @@ pub(super) fn received<O: Observer>(
     open: &mut OpenResponses<O::Call>,
     observer: &mut O,
 ) {
-    let Some(kind) = peek::member(data, b"type").filter(|kind| !commands.take_answer(kind)) else { return };
+    let Some(kind) = peek::member(data, b"type") else { return };
     let lane = lane(data, open);
     match kind.strip_prefix(b"response.").unwrap_or(kind) {
         b"error" => fail(data, lane, commands, open, observer),
         step @ (b"created" | b"queued" | b"in_progress" | b"completed" | b"incomplete" | b"failed" | b"cancelled"
         | b"done") => advance(step, data, lane, open, observer),
+        // Steering that is pending was accepted before.
+        _ if commands::is_answer(kind) => {
+            // With no command left to answer, an earlier error was not the answer to one.
+            if !kind.ends_with(b".pending") && !commands.take(lane) {
+                open.confirm_errors(|response| response.tag == lane, observer);
+            }
+        }
         step => {
             let Some(position) = running(lane, open).or_else(|| waiting(lane, open)) else { return };
             let response = &mut open[position];
             if step.ends_with(b".delta") && !response.has_content {
+                response.doubt = None;
                 observer.output(&mut response.call);
             } else {
                 response.read(data, observer);
@@ -85,6 +98,10 @@ fn advance<O: Observer>(
         let has_usage = response.get("usage").members().next().is_some();
         (open.key(response.get("id").bytes()), response.get("model").label(), has_usage, is_whole)
     });
+    // A lane runs one response at a time.
+    if step == b"created" {
+        open.confirm_errors(|response| response.has_begun && response.tag == lane && response.id != id, observer);
+    }
     let is_last = !matches!(step, b"created" | b"queued" | b"in_progress");
     let known = match (open.with_id(id), open.was_billed(id)) {
         (Some(position), _) => Some(position),
@@ -119,13 +136,16 @@ fn fail<O: Observer>(
     observer: &mut O,
 ) {
     let (running, waiting) = (running(lane, open), waiting(lane, open));
-    let (status, is_about_command) = parse(data, commands::ERROR, false, |event, _| {
-        (event.any(["status", "status_code"]).count(), commands.take_error(event, waiting.is_some()))
+    let (status, subject) = parse(data, commands::ERROR, false, |event, _| {
+        (commands::status(event), commands.take_error(event, lane, waiting.is_some()))
     });
-    let status = status.and_then(|status| u16::try_from(status).ok()).filter(|status| (400..600).contains(status));
     let position = if status.is_some_and(|status| status < 500) { waiting.or(running) } else { running.or(waiting) };
-    let Some(position) = position.filter(|_| !is_about_command) else { return };
-    open[position].read(data, observer);
-    let ending = if open[position].has_begun { Ending::Whole } else { Ending::Rejected(status) };
-    observer.end(open.take(position, ending));
+    match (position, subject) {
+        (None, _) | (_, Subject::Command) => {}
+        (Some(position), Subject::Either) => open[position].keep_error(data, status),
+        (Some(position), Subject::Response) => {
+            open[position].read(data, observer);
+            observer.end(open.take(position, open[position].failure(status)));
+        }
+    }
 }
