@@ -135,8 +135,8 @@ fn azure_deployment(before: &str) -> Option<&str> {
 fn bedrock(before: &str, action: &str) -> Option<Known> {
     let model = model_name(before.split_once("/model/")?.1);
     let codec = match model.as_deref().unwrap_or_default() {
-        id if action == "converse-stream" && id.contains("openai.") => &bedrock_converse::GPT_STREAM,
-        id if action == "invoke-with-response-stream" && id.contains("openai.") => &bedrock_invoke::GPT_STREAM,
+        id if action == "converse-stream" && is_closed_gpt(id) => &bedrock_converse::GPT_STREAM,
+        id if action == "invoke-with-response-stream" && is_closed_gpt(id) => &bedrock_invoke::GPT_STREAM,
         _ if action.starts_with("converse") => &bedrock_converse::CONVERSE,
         id if id.contains("embed") => &embeddings::BEDROCK,
         id if id.contains("rerank") => &rerank::BEDROCK,
@@ -144,6 +144,11 @@ fn bedrock(before: &str, action: &str) -> Option<Known> {
         _ => &bedrock_invoke::INVOKE,
     };
     Some((codec, PathFacts { model, stream: action.ends_with("stream"), ..PathFacts::default() }))
+}
+
+/// Bedrock counts OpenAI's open-weight models as it does any other.
+fn is_closed_gpt(id: &str) -> bool {
+    id.contains("openai.") && !id.contains("gpt-oss")
 }
 
 /// `/models/{model}:{method}`.

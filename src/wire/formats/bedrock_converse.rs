@@ -2,7 +2,7 @@
 
 use super::{Codec, content, error};
 use crate::{
-    model::{Input, Modality, Part},
+    model::{Input, Modality, Part, Usage},
     wire::{
         framing::Sieve,
         json::{Shape, Value},
@@ -141,7 +141,8 @@ fn read_stop(stop: Value<'_>, reply: &mut Reply) {
     reply.response.was_guarded |= stop.get("stopReason").bytes() == b"guardrail_intervened";
 }
 
-/// In a stream of an OpenAI model, Bedrock's input count already holds the cache, unless it is too small to.
+/// In a stream of a closed GPT model, Bedrock's input count already holds the cache, unless it is too small to. Its
+/// total has the cache twice, and so is no guide.
 pub(super) fn count_cache_once(reply: &mut Reply) {
     let usage = &mut reply.response.usage;
     let cached = usage.cache_read_tokens.unwrap_or(0) + usage.cache_write_tokens.unwrap_or(0);
@@ -150,9 +151,16 @@ pub(super) fn count_cache_once(reply: &mut Reply) {
         as_stated.filter(|&input| reply.tally.cache_is_apart && input >= cached).or(usage.input_tokens);
 }
 
+/// The total has every token, so one that is only the input and the output leaves no room for a cache beside them.
+fn total_shows_cache_in_input(total: Value<'_>, usage: &Usage) -> bool {
+    let [input, output, read, written] =
+        [usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens]
+            .map(|it| it.unwrap_or(0));
+    total.count() == Some(input + output) && input >= read + written
+}
+
 fn read_metadata(metadata: Value<'_>, reply: &mut Reply) {
     let usage = metadata.get("usage");
-    reply.tally.cache_is_apart = true;
     reply.update_totals(usage.get("inputTokens"), usage.get("outputTokens"));
     let counts = &mut reply.response.usage;
     advance(&mut counts.cache_read_tokens, usage.any(["cacheReadInputTokens", "cacheReadInputTokenCount"]));
@@ -160,6 +168,7 @@ fn read_metadata(metadata: Value<'_>, reply: &mut Reply) {
     for writes in usage.get("cacheDetails").items().filter(|writes| writes.get("ttl").bytes() == b"1h") {
         advance(&mut counts.cache_write_1h_tokens, writes.get("inputTokens"));
     }
+    reply.tally.cache_is_apart = !total_shows_cache_in_input(usage.get("totalTokens"), counts);
     let response = &mut reply.response;
     response.service_tier = metadata.get("serviceTier").get("type").label().or(response.service_tier.take());
     response.speed = metadata.get("performanceConfig").get("latency").label().or(response.speed.take());

@@ -23,7 +23,9 @@ fn completed(response: &Value) -> Value {
 async fn only_a_gpt_stream_on_bedrock_has_the_cache_in_its_input() {
     let url = |model, action| format!("https://bedrock-runtime.us-east-1.amazonaws.com/model/{model}/{action}");
     let (gpt, claude) = ("global.openai.gpt-5.6-luna", "us.anthropic.claude-haiku-4-5");
-    for (model, stated, in_stream) in [(gpt, 92, 92), (gpt, 2, 92), (claude, 92, 182)] {
+    for (model, stated, in_stream) in
+        [(gpt, 92, 92), (gpt, 2, 92), (claude, 92, 182), ("openai.gpt-oss-120b-1:0", 92, 182)]
+    {
         let usage =
             json!({"inputTokens": stated, "outputTokens": 3, "cacheReadInputTokens": 60, "cacheWriteInputTokens": 30});
         let events = json!([["messageStop", {"stopReason": "end_turn"}], ["metadata", {"usage": usage}]]);
@@ -42,6 +44,22 @@ async fn only_a_gpt_stream_on_bedrock_has_the_cache_in_its_input() {
     let own = json!({"prompt_tokens": 92, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 10}});
     let events = aws_chunks(json!([stop(), {"choices": [], "usage": own}]));
     assert_eq!(tokens(&reply(&url(gpt, "invoke-with-response-stream"), events).span().await), json!([92, 3]));
+}
+
+#[tokio::test]
+async fn bedrocks_total_can_show_that_the_input_holds_the_cache() {
+    for model in ["global.openai.gpt-5.6-luna", "application-inference-profile%2Fabc"] {
+        for (stated, total) in [(9002, 9032), (2, 9032), (2, 32)] {
+            let usage =
+                json!({"inputTokens": stated, "outputTokens": 30, "cacheReadInputTokens": 9000, "totalTokens": total});
+            let events = json!([["messageStop", {"stopReason": "end_turn"}], ["metadata", {"usage": usage}]]);
+            let url = format!("https://bedrock-runtime.us-east-1.amazonaws.com/model/{model}/converse");
+            for exchange in [reply(&url, json!({"usage": usage})), reply(&format!("{url}-stream"), aws_events(events))]
+            {
+                assert_eq!(tokens(&exchange.span().await), json!([9002, 30]), "{} {stated} {total}", exchange.url);
+            }
+        }
+    }
 }
 
 #[tokio::test]
