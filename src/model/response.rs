@@ -4,6 +4,8 @@ use super::{Charge, Document, Message, Text, Units, Usage, setters};
 
 /// The name that Azure's router answers under, whatever its deployment is called.
 const AZURE_ROUTER: &str = "model-router";
+/// The families whose makers count reasoning apart. Gateways may pass it on in neither the output nor the total.
+const REASON_APART: [&str; 2] = ["gemini", "grok"];
 
 /// A model's reply. What the provider does not say stays `None` or empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +23,8 @@ pub struct ModelResponse {
     pub(crate) has_steps: bool,
     /// Whether the provider bills tokens that the reply does not show.
     pub(crate) hides_tokens: bool,
+    /// Whether the output count is the provider's own, with no reasoning added to it.
+    pub(crate) may_omit_reasoning: bool,
     /// Whether Bedrock's guardrail stepped in. It can answer in the model's place, for no tokens.
     pub(crate) was_guarded: bool,
     /// One reason for each choice that finished, in choice order.
@@ -82,6 +86,25 @@ impl ModelResponse {
             && !is_route(&later)
         {
             self.model = Some(later);
+        }
+    }
+
+    /// Adds reasoning that a gateway has left out of the output. Unless the gateway is known to do that with Gemini,
+    /// the only sign is reasoning that exceeds the output. With other families, that is a host's recount of tokens
+    /// that the output holds.
+    #[inline]
+    pub(crate) fn add_omitted_reasoning(&mut self, asked_for: Option<&str>, omits_geminis: bool) {
+        let (Some(output), Some(reasoning @ 1..)) = (self.usage.output_tokens, self.usage.reasoning_tokens) else {
+            return;
+        };
+        let is_of = |model: Option<&str>, family| model.is_some_and(|it| it.to_ascii_lowercase().contains(family));
+        let model = self.model.as_deref().or(asked_for);
+        let is_omitted = match reasoning > output {
+            true => REASON_APART.into_iter().any(|family| is_of(model, family) || is_of(asked_for, family)),
+            false => omits_geminis && is_of(model, "gemini"),
+        };
+        if is_omitted && std::mem::take(&mut self.may_omit_reasoning) {
+            self.usage.output_tokens = Some(output.saturating_add(reasoning));
         }
     }
 

@@ -30,6 +30,10 @@ impl ModelResponse {
         if has_succeeded && self.error.is_none() && self.units.characters == 0 {
             self.units.characters = terms.characters;
         }
+        // Vercel's Chat Completions have Gemini's own output count, which never holds its reasoning.
+        let omits_geminis =
+            facts.destination.provider == "vercel" && request.openai_api_type == Some("chat_completions");
+        self.add_omitted_reasoning(request.model.as_deref(), omits_geminis);
         // A stream that is resumed midway need not repeat its id.
         let can_be_polled = self.id.is_some() || (facts.is_poll() && self.has_bill());
         self.pending |= terms.runs_until_finished && self.finish_reasons.is_empty() && can_be_polled;

@@ -1,9 +1,6 @@
 use super::Reply;
 use crate::{model::Usage, wire::json::Value};
 
-/// The families whose makers count reasoning apart. Gateways may pass it on in neither the output nor the total.
-const REASON_APART: [&str; 2] = ["gemini", "grok"];
-
 /// What a provider leaves out of its two totals. Until the end, the response's `usage` has the counts as it gives them.
 ///
 /// Counts in a stream are running totals, and an event need not repeat them all. So each is kept by itself, and they
@@ -67,15 +64,10 @@ impl Reply {
     /// Adds up the reply's own counts.
     #[inline]
     pub(super) fn settle_usage(&mut self) {
-        let (mut usage, model) = (self.tally.settle(self.response.usage), self.response.model.as_deref());
-        // With other models, reasoning that exceeds the output is a host's recount of tokens that the output holds.
-        if let Some(reasoning) =
-            usage.reasoning_tokens.filter(|&it| usage.output_tokens.is_some_and(|output| it > output))
-            && model.is_some_and(|model| REASON_APART.iter().any(|family| model.contains(family)))
-        {
-            add(&mut usage.output_tokens, reasoning);
-        }
-        self.response.usage = usage;
+        let (usage, response) = (self.response.usage, &mut self.response);
+        response.usage = self.tally.settle(usage);
+        response.may_omit_reasoning = response.usage.output_tokens == usage.output_tokens;
+        response.add_omitted_reasoning(None, false);
     }
 }
 

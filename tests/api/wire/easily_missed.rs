@@ -67,6 +67,7 @@ async fn reasoning_that_a_gateway_leaves_out_of_its_total_is_output() {
     for (model, output, total, billed) in [
         ("google/gemini-2.5-flash", 20, 120, 220),
         ("xai/grok-4", 20, 120, 220),
+        ("Gemini-2.5-Flash", 20, 120, 220),
         ("google/gemini-2.5-flash", 20, 320, 220),
         ("google/gemini-2.5-flash", 220, 320, 220),
         ("qwen3", 190, 290, 190),
@@ -80,6 +81,25 @@ async fn reasoning_that_a_gateway_leaves_out_of_its_total_is_output() {
         for exchange in [chat(body.clone()), streamed, responses_stream(completed(&body)), reply(RESPONSES, body)] {
             assert_eq!(tokens(&exchange.span().await), json!([100, billed]), "{model} {output} {total}");
         }
+    }
+}
+
+#[tokio::test]
+async fn the_request_and_the_host_tell_of_omitted_reasoning_too() {
+    let (vercel, gemini) = ("https://ai-gateway.vercel.sh/v1/chat/completions", "google/gemini-2.5-flash");
+    for (url, answered, output, total, billed) in [
+        (CHAT_URL, None, 20, 120, 220),
+        (CHAT_URL, Some("fast"), 20, 120, 220),
+        (CHAT_URL, Some(gemini), 300, 400, 300),
+        (vercel, Some(gemini), 300, 400, 500),
+        (vercel, Some(gemini), 300, 600, 500),
+        (vercel, Some(gemini), 20, 120, 220),
+        (vercel, Some("openai/gpt-5"), 300, 400, 300),
+    ] {
+        let usage =
+            json!({"prompt_tokens": 100, "completion_tokens": output, "total_tokens": total, "reasoning_tokens": 200});
+        let exchange = reply(url, json!({"model": answered, "usage": usage})).to(json!({"model": gemini}));
+        assert_eq!(tokens(&exchange.span().await), json!([100, billed]), "{url} {answered:?} {output} {total}");
     }
 }
 
