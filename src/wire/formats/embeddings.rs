@@ -46,6 +46,7 @@ const SHARED: Codec = Codec {
         ("usage", Shape::All),
         ("usageMetadata", Shape::All),
         cohere::META,
+        openai_usage::COPILOT,
         error::FIELD,
     ]),
     read_reply,
@@ -122,6 +123,7 @@ pub(super) fn read_usage(body: Value<'_>, reply: &mut Reply) {
     let usage = body.get("usage");
     advance(&mut reply.response.usage.input_tokens, usage.get("total_tokens").or(body.get("input_token_count")));
     openai_usage::read(usage, reply);
+    openai_usage::read_copilot_cost(body, reply);
     cohere::read_usage(body, reply);
 }
 

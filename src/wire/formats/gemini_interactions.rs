@@ -30,6 +30,7 @@ pub(in crate::wire) static INTERACTIONS: Codec = Codec {
         error::FIELD,
         ("interaction", Shape::Fields(&[STEPS, OUTPUTS, USAGE, ERRORS, error::FIELD])),
         ("metadata", Shape::Fields(&[USAGE, ("total_usage", Shape::All)])),
+        ("step_usage", Shape::All),
         ("step", STEP),
         ("delta", STEP),
         ("content", STEP),
@@ -71,7 +72,7 @@ fn read_reply(interaction: Value<'_>, reply: &mut Reply) {
     let steps = interaction.any(["steps", "outputs"]);
     if steps.first().exists() {
         reply.clear_content();
-        reply.side_bill = Default::default();
+        reply.side_bill.iter_mut().for_each(|bill| bill.forget_seen());
     }
     // A stored interaction starts with its input, which can hold earlier turns.
     let is_input = |step: &Value<'_>| step.get("type").bytes() == b"user_input";
@@ -149,7 +150,7 @@ pub(super) fn read_usage(counts: Value<'_>, reply: &mut Reply) {
     }
     for tool in counts.get("grounding_tool_count").items() {
         match (tool.get("type").bytes(), tool.get("count").count()) {
-            (b"google_search", Some(count)) => reply.side_bill().seen.web_searches = count,
+            (b"google_search", Some(count)) => reply.side_bill().stated_searches = Some(count),
             // Maps, and a search engine of the user's, have fees of their own.
             (_, Some(1..)) => reply.response.has_unmeasured_charge = true,
             _ => {}
@@ -159,7 +160,7 @@ pub(super) fn read_usage(counts: Value<'_>, reply: &mut Reply) {
 
 fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     let (interaction, slot) = (event.get("interaction"), event.get("index").count());
-    // Any event can have the usage so far. A step's own share, in `step_usage`, is part of that.
+    // Any event can have the usage so far.
     read_usage(event.get("metadata").any(["usage", "total_usage"]), reply);
     read_usage(event.get("usage"), reply);
     match Some(event.any(["event_type", "type"]).bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
@@ -172,6 +173,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
             }
             _ => {}
         },
+        b"step.stop" => read_step_usage(event.get("step_usage"), reply),
         b"step.delta" | b"content.delta" => read_delta(slot, event.get("delta"), reply),
         end @ (b"interaction.completed"
         | b"interaction.complete"
@@ -189,6 +191,15 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
             read_usage(interaction.get("usage"), reply);
             reply.identify(event.get("interaction_id"), event.missing());
         }
+    }
+}
+
+/// A step's own share is part of the usage so far, so the shares count only if that never comes.
+fn read_step_usage(counts: Value<'_>, reply: &mut Reply) {
+    if counts.is_object() {
+        let mut step = Reply::default();
+        read_usage(counts, &mut step);
+        reply.side_bill().add_spare(step.tally.settle(step.response.usage));
     }
 }
 

@@ -127,7 +127,9 @@ pub(super) fn count_searches(queries: Value<'_>, reply: &mut Reply) {
 }
 
 pub(super) fn settle(reply: &mut Reply) {
-    let (seen, response) = (reply.seen_units(), &mut reply.response);
+    let stated = reply.side_bill.as_ref().and_then(|bill| bill.stated_searches);
+    let (mut seen, response) = (reply.seen_units(), &mut reply.response);
+    seen.web_searches = stated.unwrap_or(seen.web_searches);
     if !response.usage.is_reported() {
         return;
     }

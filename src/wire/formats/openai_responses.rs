@@ -143,7 +143,7 @@ fn read_response(response: Value<'_>, status: &[u8], reply: &mut Reply) {
     let output = response.get("output");
     if output.first().exists() {
         reply.clear_content();
-        openai_tools::forget(reply);
+        openai_tools::forget(output, reply);
     }
     for item in output.items() {
         read_finished_item(item, reply);

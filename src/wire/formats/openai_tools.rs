@@ -2,7 +2,7 @@
 
 use super::openai_usage;
 use crate::{
-    model::{Charge, Units},
+    model::Charge,
     wire::{
         json::{Shape, Value},
         reply::{MAX_ENTRIES, Reply},
@@ -40,12 +40,11 @@ pub(super) fn bill_svg_author(image: Value<'_>, reply: &mut Reply) {
     }
 }
 
-/// Forgets the items that were counted, for a response that is about to repeat them.
-pub(super) fn forget(reply: &mut Reply) {
-    reply.response.charges.clear();
-    if let Some(bill) = &mut reply.side_bill {
-        bill.seen = Units::default();
-    }
+/// Forgets the items that were counted, for an `output` that repeats them. It need not repeat an SVG's usage.
+pub(super) fn forget(output: Value<'_>, reply: &mut Reply) {
+    let repeats_authors = output.items().any(|item| item.get(SVG_USAGE.0).is_object());
+    reply.response.charges.retain(|charge| charge.kind == Charge::SVG_AUTHOR && !repeats_authors);
+    reply.side_bill.iter_mut().for_each(|bill| bill.forget_seen());
 }
 
 pub(super) fn is_in_container(shell_call: Value<'_>) -> bool {

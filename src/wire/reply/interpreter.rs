@@ -270,7 +270,8 @@ impl Interpreter {
             Dialect::Custom(_) => {}
         }
         self.output_chunks = self.output_chunks.saturating_add(reply.has_output.into());
-        self.meter.event(reply.has_output.then_some(reply.output_bytes), reply.response.usage.output_tokens);
+        let counted = reply.response.usage.output_tokens.or_else(|| reply.side_bill.as_ref()?.spare_counts[1]);
+        self.meter.event(reply.has_output.then_some(reply.output_bytes), counted);
         self.has_final_usage |= reply.is_finished && reply.tally.is_fresh;
     }
 

@@ -11,6 +11,8 @@ pub(in crate::wire) const MAX_ENTRIES: usize = 256;
 pub(in crate::wire) struct SideBill {
     /// The server's tool calls and images, counted as they pass.
     pub(in crate::wire) seen: Units,
+    /// The server's own count of its web searches, which outranks those that were seen before it.
+    pub(in crate::wire) stated_searches: Option<u64>,
     /// Whether a search tool opened a page, or looked inside one.
     pub(in crate::wire) opened_page: bool,
     /// For each model that declined and handed over, in order: whether it is billed even with no output.
@@ -40,8 +42,21 @@ impl SideBill {
         if has_room {
             self.queries.push(hash);
             self.seen.web_searches += 1;
+            self.stated_searches = self.stated_searches.map(|stated| stated.max(self.seen.web_searches));
         }
         has_room
+    }
+
+    /// Forgets what was counted as it passed, for a reply that is about to repeat it.
+    pub(in crate::wire) fn forget_seen(&mut self) {
+        (self.seen, self.queries) = Default::default();
+    }
+
+    /// Adds one step's share to the counts that stand in for a missing `usage`.
+    pub(in crate::wire) fn add_spare(&mut self, step: Usage) {
+        add(&mut self.spare_counts[0], step.input_tokens.unwrap_or(0));
+        add(&mut self.spare_counts[1], step.output_tokens.unwrap_or(0));
+        self.spare_cache_read = self.spare_cache_read.saturating_add(step.cache_read_tokens.unwrap_or(0));
     }
 
     /// Applies what holds in every format. The format itself turns the rest into units and charges.
@@ -56,7 +71,7 @@ impl SideBill {
     }
 
     fn fill_from_spares(&self, usage: &mut Usage) {
-        if !usage.is_reported() {
+        if !usage.is_reported() || (usage.is_zero() && self.spare_counts[0] > Some(0)) {
             [usage.input_tokens, usage.output_tokens] = self.spare_counts;
         }
         if self.spare_cache_read > 0 && usage.cache_read_tokens.unwrap_or(0) == 0 {

@@ -119,6 +119,7 @@ async fn copilot_states_its_charge_in_each_of_its_formats() {
         responses_stream(completed(&body)),
         responses_stream(json!({"type": "response.completed", "response": {"usage": usage}, "copilot_usage": charge})),
         reply(ANTHROPIC, body.clone()),
+        reply(EMBEDDINGS, body.clone()),
         reply(ANTHROPIC, sse(messages)),
     ] {
         assert_eq!(exchange.record().await.cost_usd(), Some(0.002), "{:?}", exchange.frames);
@@ -275,12 +276,15 @@ async fn the_author_of_an_svg_is_an_item_of_its_own() {
     let done = json!({"type": "response.output_item.done", "item": call});
     let mut not_repeated = response.clone();
     not_repeated["output"] = json!([]);
+    let mut bare = response.clone();
+    bare["output"][0]["svg_usage"].take();
     let all = [json!([null, 2, 1]), json!(["svg_authoring", 20, 80]), json!(["image_generation", 5, 4])];
     for (exchange, count) in [
         (reply(IMAGES, json!({"data": [{}], "usage": usage, "svg_usage": author})), 2),
         (reply(IMAGES, sse(json!([{"type": "image_generation.completed", "usage": usage, "svg_usage": author}]))), 2),
         (reply(RESPONSES, sse(json!([done, completed(&response)]))), 3),
         (reply(RESPONSES, sse(json!([done, completed(&not_repeated)]))), 3),
+        (reply(RESPONSES, sse(json!([done, completed(&bare)]))), 3),
         (reply(RESPONSES, response), 3),
     ] {
         let items = exchange.record().await.items;
@@ -345,4 +349,29 @@ async fn a_search_that_gemini_shows_as_a_tool_call_counts_once() {
             assert_eq!(exchange.record().await.items[0].units.web_searches, searches, "{tool}");
         }
     }
+}
+
+#[tokio::test]
+async fn an_interactions_searches_count_once_whether_its_count_or_its_step_is_first() {
+    let step = json!({"event_type": "step.delta", "delta": {
+        "type": "google_search_call", "arguments": {"queries": ["tides", "quays"]},
+    }});
+    for (stated, is_first, searches) in [(2, true, 2), (1, true, 2), (3, true, 3), (2, false, 2), (1, false, 1)] {
+        let usage =
+            json!({"total_input_tokens": 10, "grounding_tool_count": [{"type": "google_search", "count": stated}]});
+        let update = json!({"event_type": "interaction.status_update", "usage": usage});
+        let events = if is_first { json!([update, step]) } else { json!([step, update]) };
+        assert_eq!(reply(INTERACTIONS, sse(events)).record().await.items[0].units.web_searches, searches);
+    }
+}
+
+#[tokio::test]
+async fn an_interaction_that_fails_before_any_total_has_the_sum_of_its_steps() {
+    let share = json!({"total_input_tokens": 10, "total_output_tokens": 2, "total_thought_tokens": 1});
+    let text = json!({"event_type": "step.delta", "delta": {"type": "text", "text": "a"}});
+    let stop = json!({"event_type": "step.stop", "step_usage": share});
+    let events = json!([text, stop, text, stop, {"event_type": "error", "error": {"code": "unavailable"}}]);
+    let record = reply(INTERACTIONS, sse(events)).record().await;
+    let tokens = record.items[0].tokens;
+    assert_eq!((tokens.input_tokens, tokens.output_tokens, record.is_complete), (Some(20), Some(6), false));
 }
