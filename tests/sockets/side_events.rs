@@ -147,6 +147,7 @@ async fn a_turn_has_the_reason_that_its_end_gives() {
         for messages in [
             vec![with(end.clone(), turn_usage(5, 0))],
             vec![end.clone(), turn_usage(5, 0)],
+            vec![spoken("AAAA"), turn_usage(5, 1), end.clone()],
             vec![spoken("AAAA"), json!({"serverContent": {"generationComplete": true}}), end, turn_usage(5, 1)],
         ] {
             let recorder = Recorder::new();
@@ -155,8 +156,24 @@ async fn a_turn_has_the_reason_that_its_end_gives() {
             for message in messages {
                 link.down(message).await;
             }
+            drop(link);
             recorder.only_span().assert(json!({"gen_ai.response.finish_reasons": [recorded]}));
         }
+    }
+}
+
+#[tokio::test]
+async fn a_blocked_turn_has_a_span_and_gives_its_reason_to_no_other() {
+    let blocked = (DOWN, json!({"serverContent": {"turnComplete": true, "turnCompleteReason": "BLOCKLIST"}}));
+    let next = vec![blocked.clone(), (DOWN, spoken("AAAA")), (DOWN, with(turn_complete(), turn_usage(5, 1)))];
+    for (first, expected) in [
+        (vec![(UP, turn("Hi")), (DOWN, turn_usage(5, 1)), (UP, turn("And?"))], json!([["stop"], ["stop"]])),
+        (vec![blocked], json!([["BLOCKLIST"], ["BLOCKLIST"], ["stop"]])),
+    ] {
+        let recorder = Recorder::new();
+        let _link = play(LIVE, &recorder, [first, next.clone()].concat()).await;
+        let reasons: Vec<_> = recorder.spans().iter().map(|span| span.get("gen_ai.response.finish_reasons")).collect();
+        assert_eq!(json!(reasons), expected);
     }
 }
 
@@ -167,7 +184,7 @@ async fn a_live_turn_counts_the_searches_of_its_tool_calls() {
     link.up(json!({"setup": {"model": "models/gemini-3.8-live"}})).await;
     let call = json!({"toolCall": {"toolType": "GOOGLE_SEARCH_WEB", "args": {"queries": ["tides", "quays"]}}});
     link.down(json!({"serverContent": {"modelTurn": {"parts": [call]}}})).await;
-    link.down(turn_usage(5, 1)).await;
+    link.down(with(turn_complete(), turn_usage(5, 1))).await;
     assert_eq!(recorder.records()[0].items[0].units.web_searches, 2);
 }
 

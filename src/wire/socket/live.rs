@@ -1,4 +1,6 @@
-//! A Gemini Live session. Turns have no ids and never overlap, and each report of usage ends one.
+//! A Gemini Live session. Turns have no ids and never overlap, and each has one report of usage.
+//!
+//! A turn ends once it has both its usage and `turnComplete`, in either order, or else when the next one begins.
 
 use super::{
     Ending, Observer,
@@ -15,6 +17,8 @@ use crate::wire::{
 #[derive(Default)]
 pub(super) struct Live {
     history: History,
+    /// Whether the latest turn has had its usage, and the message that says why it ended is still due.
+    awaits_reason: bool,
 }
 
 impl Live {
@@ -25,6 +29,10 @@ impl Live {
         open: &mut OpenResponses<O::Call>,
         observer: &mut O,
     ) -> Result<(), O::Refusal> {
+        // Budgets must know what has been spent before they judge this message.
+        if self.awaits_reason {
+            self.end_finished_turn(open, observer);
+        }
         if is_media_input(data) {
             return observer.allow_media();
         }
@@ -38,7 +46,7 @@ impl Live {
             if starts_turn(sent, open) {
                 let mut request = self.history.request.clone();
                 request.input.messages.extend(messages);
-                end_finished_turn(open, observer);
+                self.end_finished_turn(open, observer);
                 open.add(observer.ask(request)?, None, observer);
                 self.history.forget_messages();
             } else if content {
@@ -63,11 +71,11 @@ impl Live {
     #[inline]
     pub(super) fn received<O: Observer>(&mut self, data: &[u8], open: &mut OpenResponses<O::Call>, observer: &mut O) {
         if is_audio_output(data) {
-            end_finished_turn(open, observer);
+            self.end_finished_turn(open, observer);
             self.begin(open, observer);
             return observer.output(&mut open[0].call);
         }
-        let (has_output, has_usage, is_complete, is_error, is_whole) =
+        let (has_output, has_usage, has_reason, is_complete, is_error, is_whole) =
             parse(data, LIVE.reply_shape, false, |event, is_whole| {
                 let confirmed = event.get("setupComplete");
                 if confirmed.exists() {
@@ -75,31 +83,52 @@ impl Live {
                     observer.session_started(open.session_id.as_deref(), open.model.as_deref());
                 }
                 let is_complete = event.get("serverContent").get("turnComplete").bool() == Some(true);
-                // A turn that is blocked can end with no output and no usage.
-                if open.len() > 0 && gemini_live::end_reason(event).is_some() {
-                    open[0].has_begun = true;
-                }
+                let has_reason = gemini_live::end_reason(event).is_some();
                 let is_error = event.get("error").exists();
-                (gemini_live::has_output(event), gemini_live::has_usage(event), is_complete, is_error, is_whole)
+                (
+                    gemini_live::has_output(event),
+                    gemini_live::has_usage(event),
+                    has_reason,
+                    is_complete,
+                    is_error,
+                    is_whole,
+                )
             });
-        if has_output {
-            end_finished_turn(open, observer);
+        // What a finished turn has had already belongs to the next one.
+        if has_output || if self.awaits_reason { has_usage || is_error } else { has_reason } {
+            self.end_finished_turn(open, observer);
         }
-        if has_output || has_usage {
+        // A turn that is blocked can end with no output and no usage.
+        if has_output || has_usage || (has_reason && !self.awaits_reason) {
             self.begin(open, observer);
         }
-        // What is left is the end of a turn that its usage has ended already, or no part of any turn.
+        let is_awaited_end = self.awaits_reason && (is_complete || has_reason || is_error);
+        self.awaits_reason &= !is_awaited_end;
+        // What is left is the end of a turn that has ended already, or no part of any turn.
         if open.len() == 0 || !(open[0].has_begun || is_error) {
             return;
         }
         open[0].read(data, observer);
-        if has_usage || is_error || (is_complete && !is_whole) {
-            let ended = open.take(0, Ending::of_last_event(is_whole));
-            self.history.note_bill(&ended.response.usage);
-            observer.end(ended);
+        let has_both = is_awaited_end || (has_usage && (is_complete || has_reason || open[0].is_finished));
+        if has_both || is_error || ((is_complete || has_usage) && !is_whole) {
+            self.end(Ending::of_last_event(is_whole), open, observer);
         } else {
-            open[0].is_finished |= is_complete;
+            open[0].is_finished |= is_complete || has_usage;
+            self.awaits_reason |= has_usage;
         }
+    }
+
+    #[inline]
+    fn end_finished_turn<O: Observer>(&mut self, open: &mut OpenResponses<O::Call>, observer: &mut O) {
+        if open.len() > 0 && open[0].is_finished {
+            self.end(Ending::Whole, open, observer);
+        }
+    }
+
+    fn end<O: Observer>(&mut self, ending: Ending, open: &mut OpenResponses<O::Call>, observer: &mut O) {
+        let ended = open.take(0, ending);
+        self.history.note_bill(&ended.response.usage);
+        observer.end(ended);
     }
 
     /// Makes sure that the oldest turn is running.
@@ -108,15 +137,7 @@ impl Live {
         if open.len() == 0 {
             open.add(observer.start(self.history.take()), None, observer);
         }
-        open[0].has_begun = true;
-    }
-}
-
-/// A complete turn is kept open in case its usage follows in a message of its own, but only until the next turn.
-#[inline]
-fn end_finished_turn<O: Observer>(open: &mut OpenResponses<O::Call>, observer: &mut O) {
-    if open.len() > 0 && open[0].is_finished {
-        observer.end(open.take(0, Ending::Whole));
+        (open[0].has_begun, self.awaits_reason) = (true, false);
     }
 }
 
