@@ -162,8 +162,8 @@ impl ResponseReader {
         self.0.body.label == Label::Json
     }
 
-    pub(crate) fn has_finish_reason(&self) -> bool {
-        self.0.body.interpreter.may_end()
+    pub(crate) fn is_past_finish_or_usage(&self) -> bool {
+        self.0.body.interpreter.may_end() || self.0.body.interpreter.has_met_usage_alone()
     }
 
     /// Whether the stream has given the finish reason of each of its `choices`, and may still send usage.

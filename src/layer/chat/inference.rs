@@ -145,7 +145,7 @@ impl Inference {
 
     /// Whether a finish reason or a usage chunk has passed. With no reader, one may have.
     pub(super) fn may_end(&self) -> bool {
-        self.reader.as_ref().is_none_or(|(reader, _)| reader.has_finish_reason())
+        self.reader.as_ref().is_none_or(|(reader, _)| reader.is_past_finish_or_usage())
     }
 
     /// An error that may be about the option is read to its end too, though the caller wants only its status.

@@ -119,9 +119,9 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
             _ => {}
         }
     }
-    let counts_output = reply.tally.is_fresh && reply.response.usage.output_tokens > Some(0);
-    let is_usage_alone = || !body.get("choices").first().exists() && body.get("usage").is_object();
-    reply.is_closing_usage = !reply.has_output && (counts_output || is_usage_alone());
+    reply.is_closing_usage = reply.tally.is_fresh && !reply.has_output && reply.response.usage.output_tokens > Some(0);
+    reply.has_met_usage_alone |=
+        !reply.has_output && !body.get("choices").first().exists() && body.get("usage").is_object();
 }
 
 fn read_choice(index: u64, choice: Value<'_>, holders: [&str; 2], reply: &mut Reply) {

@@ -298,6 +298,10 @@ impl Interpreter {
         self.reply.is_finished || self.reply.is_closing_usage
     }
 
+    pub(in crate::wire) fn has_met_usage_alone(&self) -> bool {
+        self.reply.has_met_usage_alone
+    }
+
     /// Whether the only event still due is the format's end marker, which holds nothing.
     pub(in crate::wire) fn awaits_only_marker(&self) -> bool {
         self.has_final_usage && matches!(self.dialect, Dialect::BuiltIn(codec) if !codec.end_marker_is_optional)

@@ -46,6 +46,8 @@ pub(super) struct Reply {
     pub(super) is_finished: bool,
     /// Set by an event that has the final usage and no output, on which a stream may end with no finish reason.
     pub(super) is_closing_usage: bool,
+    /// Whether an event has had usage and no choice, whatever it counted.
+    pub(super) has_met_usage_alone: bool,
     /// Set by the format's last event.
     pub(super) is_complete: bool,
     /// Boxed, since most replies have none and an idle stream should hold little.
