@@ -9,7 +9,7 @@ use super::{
 use crate::{
     conventions::{Attributes, names},
     model::plausible::is_label,
-    span::without_url_secrets,
+    span::without_uri_secrets,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -61,9 +61,9 @@ impl Handle<Tool> {
         self.note_text(names::SKILL_DESCRIPTION, description)
     }
 
-    /// Where the skill was loaded from. The URI loses its query and user information.
+    /// Where the skill was loaded from. The URI loses its query, fragment, user information and `data:` payload.
     pub fn skill_source(&self, uri: &str) -> &Self {
-        let uri = self.is_recording().then(|| without_url_secrets(uri));
+        let uri = self.is_recording().then(|| without_uri_secrets(uri));
         self.note_text(names::SKILL_SOURCE_URI, uri.as_deref().filter(|uri| is_label(uri)))
     }
 

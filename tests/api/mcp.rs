@@ -113,3 +113,24 @@ fn made_up_methods_take_no_series_from_real_ones() {
     assert_eq!(series.len(), 22);
     assert!(series.iter().any(|point| point.attributes["mcp.method.name"] == "tools/list"));
 }
+
+#[test]
+fn a_uri_is_recorded_without_its_secrets() {
+    for (uri, recorded) in [
+        ("data:text/plain,SECRET", "data:text/plain"),
+        ("DATA:text/plain;base64,SECRET@SECRET", "DATA:text/plain;base64"),
+        ("sip:me:SECRET@host", "sip:host"),
+        ("postgres://me:SEC/RET@db/x", "postgres://db/x"),
+        ("postgres://me:SEC#RET@db/x", "postgres://"),
+        ("file:///My Docs/a.txt#SECRET", "file:///My Docs/a.txt"),
+        ("notes/a?SECRET", "notes/a"),
+        ("file:///modules/@scope/a", "file:///modules/@scope/a"),
+        ("http://[::1]:80/@me?to=a@b", "http://[::1]:80/@me"),
+    ] {
+        let recorder = Recorder::new();
+        Mcp::new().config(recorder.config()).sending("resources/read").resource(uri).run_sync_infallible(|| ());
+        Tool::new("load").config(recorder.config()).run_sync_infallible(|| _ = Tool::current().skill_source(uri));
+        assert_eq!(recorder.span("resources/read").get("mcp.resource.uri"), recorded);
+        assert_eq!(recorder.span("execute_tool").get("gen_ai.skill.source.uri"), recorded);
+    }
+}

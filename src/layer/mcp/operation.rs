@@ -15,7 +15,7 @@ use crate::{
         tool::{to_json, word_or_other},
     },
     model::{Json, Outcome, plausible::is_label},
-    span::{OpenSpan, without_url_secrets},
+    span::{OpenSpan, without_uri_secrets},
 };
 
 /// An MCP request or notification of any method, as a `{method} {tool or prompt}` span with its duration metric.
@@ -67,9 +67,9 @@ impl McpOperation {
         self
     }
 
-    /// The resource that the message is about. The URI loses its query and user information.
+    /// The resource that the message is about. The URI loses its query, fragment, user information and `data:` payload.
     pub fn resource(mut self, uri: &str) -> Self {
-        self.1.resource = Some(without_url_secrets(uri)).filter(|uri| is_label(uri));
+        self.1.resource = Some(without_uri_secrets(uri)).filter(|uri| is_label(uri));
         self
     }
 }
