@@ -52,7 +52,7 @@ impl TracingSpan {
 
     /// A span whose only job is to carry `context`.
     pub(crate) fn carrying(context: &Context, name: &str) -> Option<Self> {
-        let span = Self::create(name, false)?;
+        let span = Self::create(name, None)?;
         let carrier_id = Arc::new(OnceLock::new());
         let carried = Carried { span: context.span().span_context().clone(), carrier_id: Arc::clone(&carrier_id) };
         _ = span.set_parent(context.with_value(carried));
@@ -67,7 +67,7 @@ impl TracingSpan {
 
     /// A span as `builder` describes it, and its context if `tracing-opentelemetry` has started it.
     pub(super) fn starting(parent: &Context, builder: &SpanBuilder) -> Option<(Self, Option<Context>)> {
-        let span = Self::create(&builder.name, builder.span_kind == Some(SpanKind::Client))?;
+        let span = Self::create(&builder.name, builder.span_kind.as_ref())?;
         if span.set_parent(parent.clone()).is_ok() {
             for attribute in builder.attributes.iter().flatten() {
                 span.set_attribute(attribute.key.clone(), attribute.value.clone());
@@ -81,7 +81,7 @@ impl TracingSpan {
 
     /// Inside a span that OpenTelemetry sees, the application's filter is passed over. A filter such as `app=info`
     /// would otherwise make spawned work lose its scope and its totals.
-    fn create(name: &str, is_client: bool) -> Option<Span> {
+    fn create(name: &str, kind: Option<&SpanKind>) -> Option<Span> {
         if !Self::is_possible() {
             return None;
         }
@@ -93,7 +93,12 @@ impl TracingSpan {
         }
         let mut fields = METADATA.fields().iter();
         let (name_field, kind_field) = (fields.next()?, fields.next()?);
-        let values = [(&name_field, Some(&name as &dyn Value)), (&kind_field, is_client.then_some(&"client" as _))];
+        let kind = match kind {
+            Some(SpanKind::Client) => Some(&"client" as &dyn Value),
+            Some(SpanKind::Server) => Some(&"server" as &dyn Value),
+            _ => None,
+        };
+        let values = [(&name_field, Some(&name as &dyn Value)), (&kind_field, kind)];
         Some(Span::new(&METADATA, &METADATA.fields().value_set(&values)))
     }
 }

@@ -214,3 +214,16 @@ async fn a_described_call_around_a_spawned_one_counts_once() {
     described.await.unwrap();
     assert_eq!([recorder.billed(), recorder.recorded()], [(7, 1); 2]);
 }
+
+#[test]
+fn a_bridged_span_keeps_its_kind() {
+    use opentelemetry::trace::SpanKind;
+
+    let recorder = Recorder::new();
+    let _subscriber = bridge(&recorder, "info", false);
+    let mcp = tower_genai::Mcp::new().config(recorder.config().same_provider_as_tracing(true));
+    mcp.sending("ping").run_sync_infallible(|| ());
+    mcp.receiving("tools/list", &serde_json::Map::new()).run_sync_infallible(|| ());
+    assert_eq!(recorder.span("ping").span_kind, SpanKind::Client);
+    assert_eq!(recorder.span("tools/list").span_kind, SpanKind::Server);
+}
