@@ -1,6 +1,9 @@
 //! The attributes and metrics of the Model Context Protocol.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use super::{Attributes, Instruments, labels::Standing, metrics::standing_of, names::*};
 use crate::model::Outcome;
@@ -28,6 +31,8 @@ pub(crate) struct McpFacts {
     pub(crate) tool: Option<Arc<str>>,
     pub(crate) prompt: Option<Arc<str>>,
     pub(crate) status_code: Option<i32>,
+    /// Alive while a transport awaits the reply to a request that shares its tool's span.
+    pub(crate) in_flight: Weak<()>,
 }
 
 impl McpFacts {

@@ -110,12 +110,6 @@ impl Tool {
 }
 
 impl Handle<Tool> {
-    /// False once the call has ended.
-    #[cfg(feature = "rmcp")]
-    pub(crate) fn is_named(&self, name: &str) -> bool {
-        self.open().and_then(|level| level.edit(|state: &mut ToolState| *state.name == *name)) == Some(true)
-    }
-
     /// The arguments, recorded only with content capture on. A string of JSON is recorded as that JSON.
     pub fn arguments(&self, arguments: &(impl Serialize + ?Sized)) -> &Self {
         self.capture(|| to_json(arguments), |state, json| state.arguments = Some(json))
@@ -183,7 +177,7 @@ crate::model::opaque_debug!(Delegation<'a>);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ToolState {
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
     /// `None` for a function.
     kind: Option<Arc<str>>,
     call_id: Option<Arc<str>>,

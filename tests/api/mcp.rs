@@ -134,3 +134,18 @@ fn a_uri_is_recorded_without_its_secrets() {
         assert_eq!(recorder.span("execute_tool").get("gen_ai.skill.source.uri"), recorded);
     }
 }
+
+#[tokio::test]
+async fn a_call_marks_neither_a_served_tool_nor_an_outer_one() {
+    let (recorder, mcp) = (Recorder::new(), Mcp::new());
+    let tool = |name| Tool::new(name).config(recorder.config());
+    let forward = || mcp.call_tool(&mut Map::new()).tool_error();
+    let handler = async |_| {
+        forward();
+        Ok::<_, BoxError>(())
+    };
+    mcp.serve_tool(&Map::new(), tool("served"), handler).await.unwrap();
+    tool("outer").run_sync_infallible(|| tower_genai::Agent::new("inner").run_sync_infallible(forward));
+    assert!(recorder.spans().iter().all(|span| span.error_type().is_none()));
+    assert_eq!(recorder.metric("mcp.server.operation.duration").len(), 1);
+}

@@ -1,6 +1,6 @@
 //! The messages whose spans are open.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use opentelemetry::Context;
 use rmcp::model::{CallToolResult, RequestId};
@@ -9,7 +9,7 @@ use super::message::{Message, Subject};
 use crate::{
     layer::{
         level::{Handle, LevelCall, Whole, begin},
-        mcp::{McpCall, McpOperation},
+        mcp::{Mcp, McpCall, McpOperation},
     },
     span::{Complete, InFlight, TracedError},
 };
@@ -25,11 +25,16 @@ pub(super) struct OpenMessage {
     level: Option<LevelCall<McpOperation, (), Whole>>,
     /// Where a tool's result goes, if it may be captured.
     content: Option<Handle<McpOperation>>,
+    /// Keeps other requests out of the tool's span.
+    _in_flight: Option<Arc<()>>,
 }
 
 impl OpenMessage {
-    pub(super) fn in_tool(call: McpCall, context: Context) -> Self {
-        Self { call, context, level: None, content: None }
+    pub(super) fn in_tool(mcp: &Mcp, message: &impl Message, caller: &Context) -> Option<Self> {
+        let Subject::Tool(params) = message.subject()? else { return None };
+        let in_flight = Arc::new(());
+        let call = mcp.mark(caller, Some(&params.name), Arc::downgrade(&in_flight))?;
+        Some(Self { call, context: caller.clone(), level: None, content: None, _in_flight: Some(in_flight) })
     }
 
     pub(super) fn start(operation: McpOperation, message: &impl Message, parent: &Context, may_capture: bool) -> Self {
@@ -46,7 +51,13 @@ impl OpenMessage {
         if let (true, Some(Subject::Tool(params))) = (may_capture, message.subject()) {
             params.arguments.as_ref().inspect(|arguments| _ = handle.arguments(arguments));
         }
-        Self { call: handle.call(), context, level: Some(level), content: may_capture.then_some(handle) }
+        Self {
+            call: handle.call(),
+            context,
+            level: Some(level),
+            content: may_capture.then_some(handle),
+            _in_flight: None,
+        }
     }
 
     pub(super) fn note_result(&self, result: &CallToolResult) {

@@ -20,11 +20,7 @@ use super::{
 };
 use crate::{
     http::meta,
-    layer::{
-        level::Handle,
-        mcp::{Mcp, McpSession, peer_text},
-        tool::Tool,
-    },
+    layer::mcp::{Mcp, McpSession, peer_text},
     span::{Enclosing, Listeners, current_context},
     unwind::lock,
 };
@@ -78,17 +74,14 @@ impl<T> TracedTransport<T> {
         });
         let knows_caller = caller.is_some();
         let at_home = || sender.map_or_else(|| self.home.clone(), |span| self.home.with_remote_span_context(span));
-        let parent = caller.unwrap_or_else(at_home);
+        let parent = caller.clone().unwrap_or_else(at_home);
         let open = (!self.is_idle(&parent)).then(|| {
             message.with_meta(|meta| self.learn_version_from(meta));
-            let tool = Handle::<Tool>::of(parent.clone());
-            match message.subject() {
-                Some(Subject::Tool(params)) if knows_caller && tool.is_named(&params.name) => {
-                    OpenMessage::in_tool(self.mcp.mark(&tool), parent.clone())
-                }
-                // A caller that is not known may have opted out of content.
-                _ => OpenMessage::start(self.mcp.operation(message.method(), false), message, &parent, knows_caller),
-            }
+            let in_tool = caller.as_ref().and_then(|caller| OpenMessage::in_tool(&self.mcp, message, caller));
+            // A caller that is not known may have opted out of content.
+            in_tool.unwrap_or_else(|| {
+                OpenMessage::start(self.mcp.operation(message.method(), false), message, &parent, knows_caller)
+            })
         });
         message.with_meta(|meta| self.mcp.inject_from(open.as_ref().map_or(&parent, |open| &open.context), meta));
         open

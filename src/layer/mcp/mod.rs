@@ -4,7 +4,10 @@ mod call;
 mod operation;
 mod session;
 
-use std::{fmt::Display, sync::Arc};
+use std::{
+    fmt::Display,
+    sync::{Arc, Weak},
+};
 
 pub use call::McpCall;
 use opentelemetry::{
@@ -15,7 +18,12 @@ pub use operation::McpOperation;
 use serde_json::{Map, Value};
 pub use session::McpSession;
 
-use super::{continue_trace::ContinueTraceLayer, entering::ContextChange, level::Handle, tool::Tool};
+use super::{
+    continue_trace::ContinueTraceLayer,
+    entering::ContextChange,
+    level::{Handle, OpenLevel},
+    tool::{Tool, ToolState, word_or_other},
+};
 use crate::{
     config::Config,
     conventions::mcp::{CALL_TOOL, McpConnection, McpFacts},
@@ -139,9 +147,13 @@ impl Mcp {
     }
 
     /// Marks the current tool span as a `tools/call`, and [injects](Self::inject) its context into the request.
+    ///
+    /// It only injects if the innermost level is no tool, or is a [served](Self::serve_tool) one. Use
+    /// [`sending`](Self::sending) there.
     pub fn call_tool(&self, meta: &mut Map<String, Value>) -> McpCall {
         self.inject(meta);
-        self.mark(&Tool::current())
+        self.mark(&current_context(), None, Weak::new())
+            .unwrap_or_else(|| McpCall::on(&Handle::<Tool>::of(Context::new())))
     }
 
     /// Runs a server's handler in the span of `tool`, as a server span beneath the caller's.
@@ -162,12 +174,17 @@ impl Mcp {
         async { tool.run(handle).await }.with_context(self.extract(meta)).await
     }
 
-    /// Makes a tool's span that of a `tools/call` too. If the tool tries again, the last try decides how it ends.
-    pub(crate) fn mark(&self, tool: &Handle<Tool>) -> McpCall {
-        let mut earlier = None;
-        tool.edit(|state| earlier = state.mcp.replace(Box::new(self.facts(CALL_TOOL, false))));
-        earlier.and(tool.open()).inspect(|level| level.set_failure(None));
-        McpCall::on(tool)
+    /// Makes the innermost level's span that of a `tools/call` too, if it is a tool of that name and stands for no other
+    /// request. If the tool tries again, the last try decides how it ends.
+    pub(crate) fn mark(&self, context: &Context, name: Option<&str>, in_flight: Weak<()>) -> Option<McpCall> {
+        let level = OpenLevel::all(Enclosing::of(context)).next()?;
+        let earlier = level.edit(|tool: &mut ToolState| {
+            let is_taken = tool.mcp.as_ref().is_some_and(|it| it.is_served || it.in_flight.strong_count() > 0);
+            let is_it = !is_taken && name.is_none_or(|name| *tool.name == *word_or_other(name));
+            is_it.then(|| tool.mcp.replace(Box::new(McpFacts { in_flight, ..self.facts(CALL_TOOL, false) })))
+        })??;
+        earlier.inspect(|_| level.set_failure(None));
+        Some(McpCall::on(&Handle::<Tool>::of(context.clone())))
     }
 
     fn facts(&self, method: &str, is_served: bool) -> McpFacts {

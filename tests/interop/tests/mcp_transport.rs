@@ -281,3 +281,27 @@ async fn a_peer_that_leaves_without_answering_fails_the_request_and_the_session(
     assert_eq!(recorder.metric("mcp.client.session.duration")[0].attributes["error.type"], "connection_closed");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_request_shares_only_the_span_of_a_tool_that_stands_for_it_alone() -> TestResult {
+    let recorder = Recorder::new();
+    let link = Link::internal(recorder.config()).await?;
+    let (tool, call) = (|name| Tool::new(name).config(recorder.config()), |name| link.call(named(name)));
+
+    link.mcp.serve_tool(&serde_json::Map::new(), tool("summarise"), |_| call("summarise")).await?;
+    assert!(recorder.span("tools/call summarise").is_child_of(&recorder.span("execute_tool summarise")));
+    labels(&recorder, "mcp.server.operation.duration", "tools/call");
+
+    tool("refuse").run(async { Agent::new("inner").run(call("refuse")).await }).await?;
+    recorder.span("execute_tool refuse").assert(json!({"error.type": null, "mcp.method.name": null}));
+    recorder.span("tools/call refuse").assert(json!({"error.type": "tool_error"}));
+
+    recorder.take_spans();
+    _ = tool("fan").run_infallible(async { tokio::join!(call("fan"), call("fan"), call("fan")) }).await;
+    assert_eq!(recorder.named("tools/call").len(), 2);
+
+    recorder.take_spans();
+    _ = tool("two words").run_infallible(async { (call("two words").await, call("two words").await) }).await;
+    recorder.only_span().assert(json!({"mcp.method.name": "tools/call"}));
+    Ok(())
+}
