@@ -108,8 +108,10 @@ impl<T> TracedTransport<T> {
         reply.tool_result().inspect(|result| open.note_result(result));
     }
 
+    /// rmcp also accepts a reply that has its request's number as a string.
     fn take_sent(&self, id: &RequestId) -> Option<OpenMessage> {
-        lock(&self.sent).take(id)
+        let mut sent = lock(&self.sent);
+        sent.take(id).or_else(|| sent.take(&RequestId::Number(id.to_string().parse().ok()?)))
     }
 }
 

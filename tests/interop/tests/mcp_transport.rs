@@ -10,6 +10,7 @@ use rmcp::{
         ReadResourceRequestParams, RequestMetaObject, RequestParamsMeta,
     },
     service::{PeerRequestOptions, RequestContext, RunningService},
+    transport::Transport,
 };
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -303,5 +304,31 @@ async fn a_request_shares_only_the_span_of_a_tool_that_stands_for_it_alone() -> 
     recorder.take_spans();
     _ = tool("two words").run_infallible(async { (call("two words").await, call("two words").await) }).await;
     recorder.only_span().assert(json!({"mcp.method.name": "tools/call"}));
+    Ok(())
+}
+
+/// A client's wrapped transport, and its peer's end of the wire.
+fn bare(recorder: &Recorder) -> (impl Transport<RoleClient, Error = std::io::Error> + use<>, tokio::io::DuplexStream) {
+    let (near, far) = tokio::io::duplex(1 << 20);
+    (Mcp::new().config(recorder.config()).wrap(near), far)
+}
+
+fn message<T: serde::de::DeserializeOwned>(mut fields: Value) -> T {
+    fields["jsonrpc"] = json!("2.0");
+    serde_json::from_value(fields).unwrap()
+}
+
+async fn deliver(near: &mut impl Transport<RoleClient>, far: &mut tokio::io::DuplexStream, fields: Value) {
+    far.write_all(format!("{}\n", message::<Value>(fields)).as_bytes()).await.unwrap();
+    near.receive().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_reply_may_have_its_requests_number_as_a_string() -> TestResult {
+    let recorder = Recorder::new();
+    let (mut near, mut far) = bare(&recorder);
+    near.send(message(json!({"id": 1, "method": "ping"}))).await?;
+    deliver(&mut near, &mut far, json!({"id": "1", "error": {"code": -32603, "message": ""}})).await;
+    recorder.only_span().assert(json!({"error.type": "-32603"}));
     Ok(())
 }
