@@ -70,4 +70,9 @@ impl<const MAX: usize> FirstSeen<Arc<str>, MAX> {
         let admitted = (value.len() <= MAX_LABEL_BYTES).then(|| self.admit(value, standing, || value.into()));
         admitted.flatten().map_or_else(|| "_OTHER".into(), Into::into)
     }
+
+    /// As [`label`](Self::label), but a `known` value needs no place.
+    pub(super) fn label_beside(&self, known: &[&'static str], value: &str, standing: Standing) -> StringValue {
+        known.iter().find(|&&known| known == value).map_or_else(|| self.label(value, standing), |&known| known.into())
+    }
 }

@@ -12,6 +12,19 @@ use crate::model::Outcome;
 /// request whose headers, capabilities or protocol version the server cannot accept.
 const CALLERS_MISTAKES: [i32; 8] = [-32700, -32600, -32601, -32602, -32002, -32020, -32021, -32022];
 pub(crate) const CALL_TOOL: &str = "tools/call";
+/// The protocol's own methods and versions are always labels, whatever else a peer has sent.
+#[rustfmt::skip]
+const METHODS: &[&str] = &[
+    "completion/complete", "elicitation/create", "initialize", "logging/setLevel", "notifications/cancelled",
+    "notifications/elicitation/response", "notifications/initialized", "notifications/message",
+    "notifications/progress", "notifications/prompts/list_changed", "notifications/resources/list_changed",
+    "notifications/resources/updated", "notifications/roots/list_changed", "notifications/subscriptions/acknowledged",
+    "notifications/tasks", "notifications/tools/list_changed", "ping", "prompts/get", "prompts/list",
+    "resources/directory/read", "resources/list", "resources/read", "resources/subscribe", "resources/templates/list",
+    "resources/unsubscribe", "roots/list", "sampling/createMessage", "server/discover", "skills/get", "skills/list",
+    "subscriptions/listen", "tasks/cancel", "tasks/get", "tasks/update", "tools/call", "tools/list",
+];
+const VERSIONS: &[&str] = &["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct McpConnection {
@@ -28,6 +41,7 @@ pub(crate) struct McpFacts {
     pub(crate) method: Arc<str>,
     /// Whether this end received it. A server also sends requests, and a client then serves them.
     pub(crate) is_served: bool,
+    pub(crate) is_notification: bool,
     pub(crate) tool: Option<Arc<str>>,
     pub(crate) prompt: Option<Arc<str>>,
     pub(crate) status_code: Option<i32>,
@@ -45,6 +59,13 @@ impl McpFacts {
         if self.blames_caller() && outcome.error_type().is_some() { Outcome::Success } else { outcome }
     }
 
+    /// A made-up name need not fail a span, but must not take the place of a real one. Only a result shows it is real.
+    pub(super) fn standing(&self, outcome: &Outcome) -> Standing {
+        let is_unknown = self.is_served && self.is_notification && !METHODS.contains(&&*self.method);
+        let is_real = matches!(outcome, Outcome::Success) && self.status_code.is_none() && !is_unknown;
+        if is_real { Standing::Served } else { Standing::Refused }
+    }
+
     /// All but the method and the tool's or prompt's name, which a span may have from its start.
     pub(crate) fn put(self, attributes: &mut Attributes) {
         let McpConnection { server, transport, protocol_version, session_id } = self.connection;
@@ -60,10 +81,9 @@ impl McpFacts {
 
 impl Instruments {
     pub(crate) fn record_mcp_operation(&self, facts: &McpFacts, outcome: &Outcome, duration: Duration) {
-        // A made-up method or tool does not fail a server's span, but must not take the place of a real one.
-        let standing = if facts.status_code.is_some() { Standing::Refused } else { standing_of(outcome) };
+        let standing = facts.standing(outcome);
         let (mut labels, seen) = (self.mcp_labels(&facts.connection, facts.is_served, standing), &self.seen);
-        labels.put(MCP_METHOD_NAME, seen.mcp_methods.label(&facts.method, standing));
+        labels.put(MCP_METHOD_NAME, seen.mcp_methods.label_beside(METHODS, &facts.method, standing));
         labels.put_some(OPERATION_NAME, (*facts.method == *CALL_TOOL).then_some("execute_tool"));
         labels.put_some(TOOL_NAME, facts.tool.as_ref().map(|name| seen.tools.label(name, standing)));
         labels.put_some(PROMPT_NAME, facts.prompt.as_ref().map(|name| seen.prompts.label(name, standing)));
@@ -82,7 +102,10 @@ impl Instruments {
     fn mcp_labels(&self, connection: &McpConnection, is_server: bool, standing: Standing) -> Attributes {
         let (mut labels, seen) = (Attributes::passing(), &self.seen);
         let McpConnection { server, transport, protocol_version: version, .. } = connection;
-        labels.put_some(MCP_PROTOCOL_VERSION, version.as_ref().map(|it| seen.mcp_versions.label(it, standing)));
+        labels.put_some(
+            MCP_PROTOCOL_VERSION,
+            version.as_ref().map(|it| seen.mcp_versions.label_beside(VERSIONS, it, standing)),
+        );
         labels.put_some(NETWORK_TRANSPORT, transport.as_ref().map(|it| seen.transports.label(it, standing)));
         if let Some((address, port)) = server.as_ref().filter(|_| !is_server) {
             labels.put(SERVER_ADDRESS, seen.addresses.label(address, standing));

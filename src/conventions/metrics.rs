@@ -53,10 +53,12 @@ impl Instruments {
         name: &str,
         kind: &str,
         agent: Option<&str>,
+        mcp: Option<&super::mcp::McpFacts>,
         outcome: &Outcome,
         duration: Duration,
     ) {
-        let (mut labels, standing) = (Attributes::passing(), standing_of(outcome));
+        let standing = mcp.map_or_else(|| standing_of(outcome), |mcp| mcp.standing(outcome));
+        let mut labels = Attributes::passing();
         labels.put(OPERATION_NAME, "execute_tool");
         labels.put(TOOL_NAME, self.seen.tools.label(name, standing));
         labels.put(TOOL_TYPE, self.seen.tool_types.label(kind, standing));

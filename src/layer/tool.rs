@@ -253,7 +253,8 @@ impl LevelState for ToolState {
         let agent = ending.span.outer.account.as_ref().and_then(|account| account.agent());
         if let Some(instruments) = &ending.span.listeners.instruments {
             let kind = self.kind.as_deref().unwrap_or(FUNCTION);
-            instruments.record_tool(&self.name, kind, agent.map(|name| &**name), &ending.outcome, ending.duration);
+            let (agent, mcp) = (agent.map(|name| &**name), self.mcp.as_deref());
+            instruments.record_tool(&self.name, kind, agent, mcp, &ending.outcome, ending.duration);
             if let Some(mcp) = &mut self.mcp {
                 mcp.tool = Some(Arc::clone(&self.name));
                 instruments.record_mcp_operation(mcp, &ending.outcome, ending.duration);

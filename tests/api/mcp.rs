@@ -149,3 +149,21 @@ async fn a_call_marks_neither_a_served_tool_nor_an_outer_one() {
     assert!(recorder.spans().iter().all(|span| span.error_type().is_none()));
     assert_eq!(recorder.metric("mcp.server.operation.duration").len(), 1);
 }
+
+#[tokio::test]
+async fn made_up_names_that_fail_nothing_take_no_series_from_real_ones() {
+    let recorder = Recorder::new();
+    let mcp = Mcp::new().config(recorder.config());
+    let tool = |name: &str| Tool::new(name).config(recorder.config());
+    for junk in (0..120).map(|number| format!("junk{number}")) {
+        let (none, hang) = (Map::new(), |_| std::future::pending::<Result<(), BoxError>>());
+        assert!(futures_util::FutureExt::now_or_never(mcp.serve_tool(&none, tool(&junk), hang)).is_none());
+        mcp.clone().protocol_version(&junk).receiving(&junk, &none).run_sync_infallible(|| ());
+    }
+    let real = mcp.protocol_version("2025-06-18");
+    real.serve_tool(&Map::new(), tool("real"), async |_| Ok::<_, BoxError>(())).await.unwrap();
+    let mut series = recorder.metric("mcp.server.operation.duration");
+    series.retain(|point| json!(point.attributes)["gen_ai.tool.name"] == "real");
+    assert_eq!(series[0].attributes["mcp.method.name"], "tools/call");
+    assert_eq!(series[0].attributes["mcp.protocol.version"], "2025-06-18");
+}

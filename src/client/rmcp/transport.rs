@@ -39,6 +39,8 @@ pub(super) struct TracedTransport<T> {
     sent: Arc<Mutex<Unanswered>>,
     received: Unanswered,
     session: McpSession,
+    /// Whether a handshake has settled the version, which no message's `_meta` then changes.
+    has_agreed: bool,
 }
 
 impl<T> TracedTransport<T> {
@@ -47,7 +49,7 @@ impl<T> TracedTransport<T> {
         // A connection can outlive the span that it was made in, which must still end when its owner drops it.
         let ids = home.span().span_context().clone();
         let home = if home.has_active_span() { home.with_remote_span_context(ids) } else { home };
-        Self { inner, mcp, home, sent: Arc::default(), received: Unanswered::default(), session }
+        Self { inner, mcp, home, sent: Arc::default(), received: Unanswered::default(), session, has_agreed: false }
     }
 
     /// Whether nothing listens, and there is no scope or setting to pass on.
@@ -62,7 +64,8 @@ impl<T> TracedTransport<T> {
     }
 
     fn learn_version_from(&mut self, meta: &JsonObject) {
-        meta.get(VERSION_KEY).and_then(|version| version.as_str()).inspect(|version| self.learn_version(version));
+        let version = meta.get(VERSION_KEY).filter(|_| !self.has_agreed);
+        version.and_then(|version| version.as_str()).inspect(|version| self.learn_version(version));
     }
 
     fn open_sent(&mut self, message: &mut impl Message) -> Option<OpenMessage> {
@@ -103,6 +106,7 @@ impl<T> TracedTransport<T> {
     fn read_reply(&mut self, open: &OpenMessage, reply: &impl Reply) {
         if let Some(version) = reply.agreed_version() {
             self.learn_version(version.as_str());
+            self.has_agreed = true;
             open.call.edit(|facts| facts.connection.clone_from(&self.mcp.connection));
         }
         reply.tool_result().inspect(|result| open.note_result(result));
@@ -173,7 +177,8 @@ where
                 if let Some(Subject::Cancelled(id)) = message.notification.subject() {
                     self.received.take(id);
                 }
-                self.open_received(&mut message.notification)
+                let open = self.open_received(&mut message.notification);
+                open.inspect(|open| _ = open.call.edit(|facts| facts.is_notification = true))
             }
             Some(JsonRpcMessage::Response(reply)) => {
                 self.take_sent(&reply.id).inspect(|open| self.read_reply(open, &reply.result))

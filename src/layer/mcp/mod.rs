@@ -188,7 +188,8 @@ impl Mcp {
     }
 
     fn facts(&self, method: &str, is_served: bool) -> McpFacts {
-        McpFacts { connection: self.connection.clone(), method: method.into(), is_served, ..McpFacts::default() }
+        let (connection, is_notification) = (self.connection.clone(), method.starts_with("notifications/"));
+        McpFacts { connection, method: method.into(), is_served, is_notification, ..McpFacts::default() }
     }
 }
 

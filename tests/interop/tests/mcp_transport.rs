@@ -332,3 +332,20 @@ async fn a_reply_may_have_its_requests_number_as_a_string() -> TestResult {
     recorder.only_span().assert(json!({"error.type": "-32603"}));
     Ok(())
 }
+
+#[tokio::test]
+async fn junk_notifications_take_neither_a_methods_series_nor_the_agreed_version() -> TestResult {
+    let recorder = Recorder::new();
+    let (mut near, mut far) = bare(&recorder);
+    near.send(message(json!({"id": 0, "method": "initialize"}))).await?;
+    let agreed =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "a", "version": "1"}});
+    deliver(&mut near, &mut far, json!({"id": 0, "result": agreed})).await;
+    for number in 0..120 {
+        let params = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "junk"}});
+        deliver(&mut near, &mut far, json!({"method": format!("junk/{number}"), "params": params})).await;
+    }
+    near.send(message(json!({"method": "acme/real"}))).await?;
+    assert_eq!(labels(&recorder, "mcp.client.operation.duration", "acme/real")["mcp.protocol.version"], "2025-06-18");
+    Ok(())
+}
