@@ -47,6 +47,8 @@ pub(crate) struct McpFacts {
     pub(crate) status_code: Option<i32>,
     /// Alive while a transport awaits the reply to a request that shares its tool's span.
     pub(crate) in_flight: Weak<()>,
+    /// Whether a transport stopped following it, so that neither its duration nor its outcome is known.
+    pub(crate) is_evicted: bool,
 }
 
 impl McpFacts {
@@ -81,6 +83,9 @@ impl McpFacts {
 
 impl Instruments {
     pub(crate) fn record_mcp_operation(&self, facts: &McpFacts, outcome: &Outcome, duration: Duration) {
+        if facts.is_evicted {
+            return;
+        }
         let standing = facts.standing(outcome);
         let (mut labels, seen) = (self.mcp_labels(&facts.connection, facts.is_served, standing), &self.seen);
         labels.put(MCP_METHOD_NAME, seen.mcp_methods.label_beside(METHODS, &facts.method, standing));

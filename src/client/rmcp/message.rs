@@ -28,7 +28,8 @@ pub(crate) enum Subject<'a> {
     Tool(&'a CallToolRequestParams),
     Prompt(&'a str),
     Resource(&'a str),
-    Cancelled(&'a RequestId),
+    /// The request, and the reason.
+    Cancelled(&'a RequestId, Option<&'a str>),
 }
 
 macro_rules! method_and_meta {
@@ -93,7 +94,7 @@ impl Message for ClientNotification {
 
     fn subject(&self) -> Option<Subject<'_>> {
         let Self::CancelledNotification(cancelled) = self else { return None };
-        cancelled.params.request_id.as_ref().map(Subject::Cancelled)
+        Some(Subject::Cancelled(cancelled.params.request_id.as_ref()?, cancelled.params.reason.as_deref()))
     }
 }
 
@@ -102,7 +103,9 @@ impl Message for ServerNotification {
 
     fn subject(&self) -> Option<Subject<'_>> {
         match self {
-            Self::CancelledNotification(cancelled) => cancelled.params.request_id.as_ref().map(Subject::Cancelled),
+            Self::CancelledNotification(cancelled) => {
+                Some(Subject::Cancelled(cancelled.params.request_id.as_ref()?, cancelled.params.reason.as_deref()))
+            }
             Self::ResourceUpdatedNotification(updated) => Some(Subject::Resource(&updated.params.uri)),
             _ => None,
         }

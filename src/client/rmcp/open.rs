@@ -83,7 +83,11 @@ pub(super) struct Unanswered(VecDeque<(RequestId, OpenMessage)>);
 impl Unanswered {
     pub(super) fn add(&mut self, id: &RequestId, open: OpenMessage) {
         open.call.request_id(id);
-        self.0.truncate(MAX_UNANSWERED - 1);
+        if self.0.len() == MAX_UNANSWERED
+            && let Some((_, oldest)) = self.0.pop_back()
+        {
+            oldest.call.edit(|facts| facts.is_evicted = true);
+        }
         self.0.push_front((id.clone(), open));
     }
 

@@ -9,7 +9,7 @@ use std::{
 use opentelemetry::{Context, trace::TraceContextExt};
 use rmcp::{
     model::{JsonObject, JsonRpcMessage, RequestId},
-    service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
+    service::{RequestHandle, RoleClient, RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
     transport::Transport,
 };
 
@@ -19,9 +19,11 @@ use super::{
     open::{OpenMessage, Unanswered},
 };
 use crate::{
+    config::SharedSettings,
     http::meta,
     layer::mcp::{Mcp, McpSession, peer_text},
-    span::{Enclosing, Listeners, current_context},
+    model::Outcome,
+    span::{Enclosing, Listeners, current_context, describe_error},
     unwind::lock,
 };
 
@@ -29,6 +31,12 @@ use crate::{
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CONTEXT_KEYS: [&str; 4] = [TICKET, "traceparent", "tracestate", "baggage"];
 const CLOSED: &str = "connection_closed";
+const HANDSHAKE: [&str; 3] = ["initialize", "notifications/initialized", "server/discover"];
+/// The reasons with which rmcp cancels a request whose time is up.
+const TIMEOUTS: [&str; 2] = [
+    RequestHandle::<RoleClient>::REQUEST_TIMEOUT_REASON,
+    RequestHandle::<RoleClient>::REQUEST_MAX_TOTAL_TIMEOUT_REASON,
+];
 
 pub(super) struct TracedTransport<T> {
     inner: T,
@@ -38,7 +46,8 @@ pub(super) struct TracedTransport<T> {
     /// Shared with the writes, which end a request that could not be sent.
     sent: Arc<Mutex<Unanswered>>,
     received: Unanswered,
-    session: McpSession,
+    /// Shared with the handshake's writes, which fail it if they fail.
+    session: Arc<Mutex<McpSession>>,
     /// Whether a handshake has settled the version, which no message's `_meta` then changes.
     has_agreed: bool,
 }
@@ -49,6 +58,7 @@ impl<T> TracedTransport<T> {
         // A connection can outlive the span that it was made in, which must still end when its owner drops it.
         let ids = home.span().span_context().clone();
         let home = if home.has_active_span() { home.with_remote_span_context(ids) } else { home };
+        let session = Arc::new(Mutex::new(session));
         Self { inner, mcp, home, sent: Arc::default(), received: Unanswered::default(), session, has_agreed: false }
     }
 
@@ -60,7 +70,7 @@ impl<T> TracedTransport<T> {
 
     fn learn_version(&mut self, version: &str) {
         self.mcp.connection.protocol_version = peer_text(version);
-        self.session.connection.protocol_version.clone_from(&self.mcp.connection.protocol_version);
+        lock(&self.session).connection.protocol_version.clone_from(&self.mcp.connection.protocol_version);
     }
 
     fn learn_version_from(&mut self, meta: &JsonObject) {
@@ -107,6 +117,8 @@ impl<T> TracedTransport<T> {
         if let Some(version) = reply.agreed_version() {
             self.learn_version(version.as_str());
             self.has_agreed = true;
+            // A client whose discovery failed may go on to the older handshake.
+            lock(&self.session).outcome = Outcome::Success;
             open.call.edit(|facts| facts.connection.clone_from(&self.mcp.connection));
         }
         reply.tool_result().inspect(|result| open.note_result(result));
@@ -130,6 +142,13 @@ where
     }
 
     fn send(&mut self, mut item: TxJsonRpcMessage<R>) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        let is_handshake = match &item {
+            JsonRpcMessage::Request(message) => HANDSHAKE.contains(&message.request.method()),
+            JsonRpcMessage::Notification(message) => HANDSHAKE.contains(&message.notification.method()),
+            JsonRpcMessage::Response(reply) => reply.result.agreed_version().is_some(),
+            JsonRpcMessage::Error(_) => false,
+        };
+        let session = is_handshake.then(|| Arc::clone(&self.session));
         let mut awaits_reply = None;
         let ends_with_write = match &mut item {
             JsonRpcMessage::Request(message) => {
@@ -140,8 +159,11 @@ where
                 None
             }
             JsonRpcMessage::Notification(message) => {
-                if let Some(Subject::Cancelled(id)) = message.notification.subject() {
-                    self.take_sent(id);
+                if let Some(Subject::Cancelled(id, reason)) = message.notification.subject()
+                    && let Some(open) = self.take_sent(id)
+                    && reason.is_some_and(|reason| TIMEOUTS.contains(&reason))
+                {
+                    open.call.fail("timeout");
                 }
                 self.open_sent(&mut message.notification)
             }
@@ -156,6 +178,9 @@ where
         let write = self.inner.send(item);
         async move {
             let written = write.await;
+            if let (Some(session), Err(error)) = (session, &written) {
+                lock(&session).fail(describe_error(error, &SharedSettings::PROCESS).error_type);
+            }
             let unsent = awaits_reply.filter(|_| written.is_err()).and_then(|(sent, id)| lock(&sent).take(&id));
             match ends_with_write.or(unsent) {
                 Some(open) => open.end_with(written),
@@ -174,7 +199,7 @@ where
                 None
             }
             Some(JsonRpcMessage::Notification(message)) => {
-                if let Some(Subject::Cancelled(id)) = message.notification.subject() {
+                if let Some(Subject::Cancelled(id, _)) = message.notification.subject() {
                     self.received.take(id);
                 }
                 let open = self.open_received(&mut message.notification);
@@ -191,7 +216,7 @@ where
                 let unanswered = std::mem::take(&mut *lock(&self.sent));
                 for open in unanswered.into_messages() {
                     open.call.fail(CLOSED);
-                    self.session.fail(CLOSED);
+                    lock(&self.session).fail(CLOSED);
                 }
                 None
             }

@@ -12,7 +12,7 @@ use crate::{
 pub struct McpSession {
     pub(crate) connection: McpConnection,
     is_server: bool,
-    outcome: Outcome,
+    pub(crate) outcome: Outcome,
     measuring: Option<(Arc<Instruments>, Instant)>,
 }
 

@@ -349,3 +349,40 @@ async fn junk_notifications_take_neither_a_methods_series_nor_the_agreed_version
     assert_eq!(labels(&recorder, "mcp.client.operation.duration", "acme/real")["mcp.protocol.version"], "2025-06-18");
     Ok(())
 }
+
+#[tokio::test]
+async fn rmcps_timeout_fails_the_senders_span() -> TestResult {
+    let recorder = Recorder::new();
+    let link = Link::internal(recorder.config()).await?;
+    let options = PeerRequestOptions::with_timeout(std::time::Duration::from_millis(10));
+    let request = link.client.send_request_with_option(CallToolRequest::new(named("hang")).into(), options).await?;
+    assert!(request.await_response().await.is_err());
+    // The cancellation may be written from another task.
+    while recorder.named("tools/call").is_empty() {
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(labels(&recorder, "mcp.client.operation.duration", "tools/call")["error.type"], "timeout");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_evicted_request_is_not_measured() -> TestResult {
+    let recorder = Recorder::new();
+    let (mut near, _far) = bare(&recorder);
+    for id in 0..1025 {
+        near.send(message(json!({"id": id, "method": "ping"}))).await?;
+    }
+    recorder.span("ping").assert(json!({"tower_genai.interrupted": true, "jsonrpc.request.id": "0"}));
+    assert!(recorder.metric("mcp.client.operation.duration").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_handshake_that_cannot_be_written_fails_the_session() {
+    let recorder = Recorder::new();
+    let (near, far) = bare(&recorder);
+    drop(far);
+    assert!(().serve(near).await.is_err());
+    let session = &recorder.metric("mcp.client.session.duration")[0];
+    assert_eq!(session.attributes["error.type"], recorder.only_span().get("error.type"));
+}
