@@ -50,7 +50,9 @@ impl Mcp {
         send: impl FnOnce(P) -> F,
     ) -> F::Output {
         let caller = current_context();
-        let _ticket = (Enclosing::find(&caller).is_some() || caller.span().span_context().is_valid()).then(|| {
+        // With nothing around the caller, a ticket still tells the transport that it has not opted out of content.
+        let captures = || self.config.beneath(&Enclosing::of(&caller).settings).content.on_spans();
+        let _ticket = (has_span_or_scope(&caller) || captures()).then(|| {
             // A proxy passes on its own callers' `_meta`, so they must not be able to guess a ticket.
             let number = RandomState::new().hash_one(());
             params.meta_or_default().insert(TICKET.to_owned(), number.into());
@@ -64,6 +66,10 @@ impl Mcp {
     pub fn context_of<R: ServiceRole>(&self, request: &RequestContext<R>) -> Context {
         request.extensions.get::<Context>().cloned().unwrap_or_else(|| self.extract(&request.meta))
     }
+}
+
+fn has_span_or_scope(caller: &Context) -> bool {
+    Enclosing::find(caller).is_some() || caller.span().span_context().is_valid()
 }
 
 struct Ticket<'a> {

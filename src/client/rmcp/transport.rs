@@ -14,7 +14,7 @@ use rmcp::{
 };
 
 use super::{
-    TICKET,
+    TICKET, has_span_or_scope,
     message::{Message, Reply, Subject},
     open::{OpenMessage, Unanswered},
 };
@@ -85,7 +85,7 @@ impl<T> TracedTransport<T> {
             let ticket = meta.remove(TICKET).and_then(|ticket| ticket.as_u64());
             (ticket.and_then(|ticket| lock(&self.mcp.callers).get(&ticket).cloned()), meta::sender(meta))
         });
-        let knows_caller = caller.is_some();
+        let (knows_caller, caller) = (caller.is_some(), caller.filter(has_span_or_scope));
         let at_home = || sender.map_or_else(|| self.home.clone(), |span| self.home.with_remote_span_context(span));
         let parent = caller.clone().unwrap_or_else(at_home);
         let open = (!self.is_idle(&parent)).then(|| {

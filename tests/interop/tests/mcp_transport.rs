@@ -235,6 +235,10 @@ async fn content_is_captured_only_for_a_caller_that_is_known_not_to_have_opted_o
     Scope::new().user("u").run(link.call(params("public"))).await?;
     assert_eq!(recorder.only_span().json("gen_ai.tool.call.arguments"), json!({"text": "public"}));
     assert_eq!(recorder.only_span().json("gen_ai.tool.call.result")["content"], json!([]));
+
+    recorder.take_spans();
+    link.call(params("bare")).await?;
+    assert_eq!(recorder.only_span().json("gen_ai.tool.call.arguments"), json!({"text": "bare"}));
     Ok(())
 }
 
