@@ -1,6 +1,6 @@
 -- Applies one `Request` of protocol.rs, which is ARGV[1] as JSON, and returns a `Response` as JSON.
 -- KEYS[1] has the number of the process's last request. Each further key is the hash of one budget.
--- docs/shared-budgets.md describes what is stored. Every number is an integer below 2^53, which Lua holds exactly.
+-- docs/budgets.md describes what is stored. Every number is an integer below 2^53, which Lua holds exactly.
 
 ---@alias Fields table<string, any>
 ---@alias Hold number[] Nanodollars, tokens, calls and calls in flight.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A database that keeps budgets for a [`BudgetStore`](crate::BudgetStore).
 ///
-/// `src/usage/store/exchange.lua` is a whole implementation, and `docs/shared-budgets.md` says what it stores.
+/// `src/usage/store/exchange.lua` is a whole implementation, and `docs/budgets.md` says what it stores.
 pub trait Backend: Send + 'static {
     /// Names the store in errors, so it has no password.
     fn name(&self) -> String;
