@@ -23,6 +23,12 @@ use crate::{
 /// Evaluation::new("helpfulness").score(1.0).label("thumbs_up").record(span)?;
 /// # Ok(()) }
 /// ```
+///
+/// **The backend must accept OTLP logs.** For one that does not, such as Phoenix, send logs elsewhere with
+/// `OTEL_EXPORTER_OTLP_LOGS_ENDPOINT`, or give [`SpanRef::span_id`] to its own annotation API. See `docs/export.md`.
+///
+/// A span that was sampled out can be judged too. A [`SpanRef`] is not signed, so if a client sends one back, check that
+/// the run was that client's.
 #[derive(Clone)]
 #[must_use = "nothing is recorded until `record` is called"]
 pub struct Evaluation {
@@ -51,7 +57,11 @@ impl Evaluation {
     /// The reason, in free text.
     ///
     /// It can quote the conversation, so it is content. It is recorded only where
-    /// [`capture_content`](Config::capture_content) allows content in events, and is then redacted and cut.
+    /// [`capture_content`](Config::capture_content) allows content in events, and is then redacted and cut. Under
+    /// OpenInference's conventions, a variable that hides inputs or outputs hides it too.
+    ///
+    /// A [`SpanRef`] does not remember that its run had [`NoContent`](crate::ContentMode::NoContent), so call
+    /// [`record`](Self::record) inside the same tenant's scope.
     pub fn explanation(mut self, explanation: impl AsRef<str>) -> Self {
         self.verdict.explanation = unless_blank(explanation.as_ref());
         self
@@ -70,7 +80,8 @@ impl Evaluation {
 
     /// Hands the event for `span` to the logger, with the attributes of the current [`Scope`](crate::Scope).
     ///
-    /// It does not wait for the export. With telemetry [switched off](Config::enabled), it only checks the evaluation.
+    /// It does not wait for the export, so shut `Telemetry` down before the process exits. With telemetry
+    /// [switched off](Config::enabled), it only checks the evaluation.
     ///
     /// # Errors
     ///
@@ -117,7 +128,8 @@ pub enum EvaluationError {
     /// Its score is NaN or infinite.
     #[error("an evaluation's score must be a finite number, not NaN or infinite")]
     ScoreNotFinite,
-    /// Telemetry is on, but nothing exports logs.
+    /// Nothing exports logs: there is no `Telemetry`, it only prints traces, it has an endpoint for traces alone, or
+    /// `OTEL_LOGS_EXPORTER=none`.
     #[error(
         "an evaluation is a log event, and nothing exports logs; install `Telemetry` with an endpoint for logs, or set \
          `Config::logger_provider`"
