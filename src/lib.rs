@@ -160,6 +160,6 @@ pub mod service {
     };
 }
 
-#[cfg(all(doctest, feature = "otlp", feature = "reqwest-middleware"))]
-#[doc = include_str!("../README.md")]
-struct Readme;
+#[cfg(all(doctest, feature = "otlp", feature = "redis", feature = "reqwest-middleware"))]
+#[path = "../docs/doctests.rs"]
+mod manual;

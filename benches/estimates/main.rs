@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --profile dev --bench estimates -- FOLDER [--tuning] [--each]`
 //!
-//! `docs/estimates.md` has the method. `--tuning` takes the half of the recordings that the rule is fitted on, in place
+//! `docs/billing.md` has the method. `--tuning` takes the half of the recordings that the rule is fitted on, in place
 //! of the half that judges it. `--each` prints every trial with its evidence, in place of the tables.
 
 #[allow(dead_code, unreachable_pub, reason = "shared with the other benchmarks")]

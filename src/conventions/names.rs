@@ -1,4 +1,4 @@
-//! Every attribute name, once. A test keeps `docs/spans.md` equal to this list.
+//! Every attribute name, once. A test keeps `docs/reference.md` equal to this list.
 
 macro_rules! names {
     ($($constant:ident = $name:expr,)*) => {
@@ -275,7 +275,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_these_attributes() {
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/spans.md")).unwrap();
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md")).unwrap();
         let tables = manual.split("\n\n").filter(|block| block.starts_with("| Attribute |"));
         let first_cells = tables.flat_map(str::lines).filter_map(|row| row.split('|').nth(1));
         let listed: BTreeSet<_> = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();

@@ -10,12 +10,13 @@ use std::{
 const ORDER: [&str; 12] =
     ["testing", "client", "sdk", "layer", "http", "span", "conventions", "config", "usage", "wire", "model", "unwind"];
 
-fn files(path: &Path) -> Vec<PathBuf> {
+/// The files at or beneath `path` that have this extension, without what Cargo has built there.
+pub(crate) fn files(path: &Path, extension: &str) -> Vec<PathBuf> {
     match fs::read_dir(path) {
-        Ok(entries) => entries.flat_map(|entry| files(&entry.unwrap().path())).collect(),
-        Err(_) => {
-            vec![path.to_owned()].into_iter().filter(|file| file.extension().is_some_and(|end| end == "rs")).collect()
-        }
+        Ok(_) if path.join("CACHEDIR.TAG").exists() => Vec::new(),
+        Ok(entries) => entries.flat_map(|entry| files(&entry.unwrap().path(), extension)).collect(),
+        Err(_) if path.extension().is_some_and(|end| end == extension) => vec![path.to_owned()],
+        Err(_) => Vec::new(),
     }
 }
 
@@ -47,7 +48,7 @@ fn imports(code: &str, prefix: &str) -> BTreeSet<String> {
 #[test]
 fn a_folder_imports_only_from_those_below_it() {
     let (source, mut edges) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), 0);
-    for file in files(&source).into_iter().filter(|file| !file.ends_with("src/lib.rs")) {
+    for file in files(&source, "rs").into_iter().filter(|file| !file.ends_with("src/lib.rs")) {
         let relative = file.strip_prefix(&source).unwrap().with_extension("");
         let folder = relative.iter().next().unwrap().to_str().unwrap();
         let below = &ORDER[ORDER.iter().position(|&known| known == folder).expect("the folder is listed")..];

@@ -164,8 +164,10 @@ async fn the_manual_lists_exactly_the_spans_that_there_are() {
     let first_word =
         |name: &str| name.split(' ').next().unwrap().replace("GET", "{method}").replace("ping", "{mcp_method}");
     let emitted: BTreeSet<_> = recorder.spans().iter().map(|span| first_word(&span.name)).collect();
-    let table =
-        include_str!("../../docs/spans.md").split("\n\n").find(|block| block.starts_with("| Span | Kind |")).unwrap();
+    let table = include_str!("../../docs/reference.md")
+        .split("\n\n")
+        .find(|block| block.starts_with("| Span | Kind |"))
+        .unwrap();
     let names =
         table.lines().filter_map(|row| row.split('|').nth(1)).flat_map(|cell| cell.split('`').skip(1).step_by(2));
     assert_eq!(names.map(first_word).collect::<BTreeSet<_>>(), emitted);

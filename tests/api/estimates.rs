@@ -1,4 +1,4 @@
-//! The built-in rule gives the figures that `docs/estimates.md` states.
+//! The built-in rule gives the figures that `docs/billing.md` states.
 
 use serde_json::{Value, json};
 use tower::Layer;

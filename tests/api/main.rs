@@ -27,6 +27,7 @@ mod estimates;
 mod feedback;
 mod gateway;
 mod levels;
+mod manual;
 mod marked;
 mod mcp;
 mod metrics;

@@ -15,8 +15,9 @@ fn every_recipe_in_the_manual_comes_from_a_test() {
     let others = ["../api/stack.rs", "../sockets/recipe.rs", "../sockets/once.rs"].map(Into::into);
     let tests = essence(&files.chain(others).map(read).collect::<String>());
 
-    let manual = read("../../docs/clients.md".into()) + &read("../../docs/websockets.md".into());
-    let recipes: Vec<_> = manual.split("```rust").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    // Every other Rust block is a doctest, and `tests/api/manual.rs` allows a recipe on no other page.
+    let manual = read("../../docs/clients.md".into());
+    let recipes: Vec<_> = manual.split("```rust,ignore").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(!recipes.is_empty());
     for paragraph in recipes.iter().flat_map(|recipe| recipe.split("\n\n")) {
         assert!(tests.contains(&essence(paragraph)), "no test has:\n{paragraph}");
