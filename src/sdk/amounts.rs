@@ -1,15 +1,13 @@
 //! Reads usage back from a span's attributes, whichever library wrote them.
 
-use std::{array, ops::Index};
+use std::array;
 
 use opentelemetry::{KeyValue, Value};
 
 use crate::conventions::names;
 
-/// The families of attributes in which this crate keeps usage outside the sum.
+/// The family of attributes in which this crate keeps usage that another span reports.
 pub(super) const OBSERVED: &str = "tower_genai.observed_usage.";
-pub(super) const TOTALS: &str = "tower_genai.usage.";
-pub(super) const DISCARDED: &str = "tower_genai.discarded_usage.";
 
 /// Each quantity's names in GenAI (current, of v1.41 and before, and as libraries vary them), and in OpenInference.
 const SPELLINGS: [(&[&str], Option<&str>); 16] = [
@@ -36,82 +34,50 @@ const CACHE_WRITE: &[&str] = &[
     "cache_creation.input_tokens",
     "cache_creation_input_tokens",
 ];
+pub(super) const INPUT: usize = 0;
+pub(super) const OUTPUT: usize = 1;
+pub(super) const TOTAL: usize = 2;
+pub(super) const COST: usize = 3;
+pub(super) const CACHE_READ: usize = 4;
+pub(super) const REASONING: usize = 5;
 
-/// Something that a span can report: a row of [`SPELLINGS`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Quantity(usize);
+/// An amount for each row of [`SPELLINGS`]. Token counts are exact up to 2⁵³.
+pub(super) type Amounts = [f64; SPELLINGS.len()];
 
-impl Quantity {
-    pub(super) const INPUT: Self = Self(0);
-    pub(super) const OUTPUT: Self = Self(1);
-    pub(super) const TOTAL: Self = Self(2);
-    pub(super) const COST: Self = Self(3);
-    pub(super) const CACHE_READ: Self = Self(4);
-    pub(super) const REASONING: Self = Self(5);
-
-    /// What an attribute counts, if a backend would add it to a trace's usage.
-    pub(super) fn reported_as(key: &str) -> Option<Self> {
-        match (key, key.strip_prefix("llm.token_count.")) {
-            ("llm.usage.total_tokens", _) => Some(Self::TOTAL),
-            ("llm.cost.total" | names::COST_USD, _) => Some(Self::COST),
-            (_, Some(name)) => SPELLINGS.iter().position(|&(_, spelling)| spelling == Some(name)).map(Self),
-            (_, None) => Self::from_genai(key.strip_prefix("gen_ai.usage.")?),
-        }
-    }
-
-    fn from_genai(name: &str) -> Option<Self> {
-        SPELLINGS.iter().position(|(spellings, _)| spellings.contains(&name)).map(Self)
+/// What an attribute counts, if a backend would add it to a trace's usage.
+pub(super) fn reported_row(key: &str) -> Option<usize> {
+    match (key, key.strip_prefix("llm.token_count.")) {
+        ("llm.usage.total_tokens", _) => Some(TOTAL),
+        ("llm.cost.total" | names::COST_USD, _) => Some(COST),
+        (_, Some(name)) => SPELLINGS.iter().position(|&(_, spelling)| spelling == Some(name)),
+        (_, None) => row_under("gen_ai.usage.", key),
     }
 }
 
-/// An amount of each [`Quantity`]. Token counts are exact up to 2⁵³.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Amounts([f64; SPELLINGS.len()]);
-
-impl Amounts {
-    /// The usage that a backend would count for these attributes.
-    pub(super) fn reported(attributes: &[KeyValue]) -> Option<Self> {
-        Self::read(attributes, Quantity::reported_as)
-    }
-
-    /// The usage in one family of attributes, such as [`OBSERVED`].
-    pub(super) fn under(prefix: &str, attributes: &[KeyValue]) -> Option<Self> {
-        Self::read(attributes, |key| Quantity::from_genai(key.strip_prefix(prefix)?))
-    }
-
-    fn read(attributes: &[KeyValue], quantity_of: impl Fn(&str) -> Option<Quantity>) -> Option<Self> {
-        let mut amounts = None::<Self>;
-        let entry = |pair: &KeyValue| Some((quantity_of(pair.key.as_str())?, amount(&pair.value)?));
-        for (Quantity(row), amount) in attributes.iter().filter_map(entry) {
-            // A repeated key or a second spelling restates an amount, and adds nothing.
-            amounts.get_or_insert_default().0[row] = amount;
-        }
-        let mut read = amounts?;
-        read.0[Quantity::TOTAL.0] = read[Quantity::TOTAL].max(read[Quantity::INPUT] + read[Quantity::OUTPUT]);
-        Some(read)
-    }
-
-    /// Whether both have tokens, and the same input and output.
-    pub(super) fn is_same_call(&self, other: &Self) -> bool {
-        let is_same = |count| self[count] == other[count];
-        self[Quantity::TOTAL] > 0.0 && is_same(Quantity::INPUT) && is_same(Quantity::OUTPUT)
-    }
-
-    pub(super) fn plus(&self, other: &Self) -> Self {
-        Self(array::from_fn(|row| self.0[row] + other.0[row]))
-    }
-
-    pub(super) fn saturating_sub(&self, other: &Self) -> Self {
-        Self(array::from_fn(|row| (self.0[row] - other.0[row]).max(0.0)))
-    }
+fn row_under(prefix: &str, key: &str) -> Option<usize> {
+    let name = key.strip_prefix(prefix)?;
+    SPELLINGS.iter().position(|(spellings, _)| spellings.contains(&name))
 }
 
-impl Index<Quantity> for Amounts {
-    type Output = f64;
+/// The usage that a backend would count for these attributes.
+pub(super) fn reported(attributes: &[KeyValue]) -> Option<Amounts> {
+    read(attributes, reported_row)
+}
 
-    fn index(&self, Quantity(row): Quantity) -> &f64 {
-        &self.0[row]
+/// The usage in one family of attributes, such as [`OBSERVED`].
+pub(super) fn under(prefix: &str, attributes: &[KeyValue]) -> Option<Amounts> {
+    read(attributes, |key| row_under(prefix, key))
+}
+
+fn read(attributes: &[KeyValue], row_of: impl Fn(&str) -> Option<usize>) -> Option<Amounts> {
+    let mut amounts = None::<Amounts>;
+    for (row, amount) in attributes.iter().filter_map(|pair| Some((row_of(pair.key.as_str())?, amount(&pair.value)?))) {
+        // A repeated key or a second spelling restates an amount, and adds nothing.
+        amounts.get_or_insert_default()[row] = amount;
     }
+    let mut amounts = amounts?;
+    amounts[TOTAL] = amounts[TOTAL].max(amounts[INPUT] + amounts[OUTPUT]);
+    Some(amounts)
 }
 
 /// A count or a cost. `tracing` exports unsigned integers as strings.
@@ -123,4 +89,12 @@ pub(super) fn amount(value: &Value) -> Option<f64> {
         _ => return None,
     };
     (amount.is_finite() && amount >= 0.0).then_some(amount)
+}
+
+pub(super) fn sum(one: Amounts, other: Amounts) -> Amounts {
+    array::from_fn(|row| one[row] + other[row])
+}
+
+pub(super) fn remainder(whole: Amounts, part: Amounts) -> Amounts {
+    array::from_fn(|row| (whole[row] - part[row]).max(0.0))
 }

@@ -1,7 +1,7 @@
 //! Pieces for the OpenTelemetry SDK: two span processors, a console exporter, and a one-call set-up.
 //!
 //! With the `otlp` feature, `Telemetry` installs all of them. An application that builds its own provider wraps
-//! each exporting processor:
+//! each exporting processor, as below. See `docs/export.md`.
 //!
 //! ```
 //! use opentelemetry_sdk::trace::{BatchSpanProcessor, SdkTracerProvider};
@@ -17,39 +17,20 @@
 mod amounts;
 mod console;
 mod dedup;
-#[cfg(feature = "otlp")]
-mod export;
-#[cfg(feature = "otlp")]
-mod otlp;
-#[cfg(feature = "otlp")]
-mod points;
-mod root_content;
 mod scope;
 mod shards;
 #[cfg(feature = "otlp")]
 mod telemetry;
-#[cfg(feature = "otlp")]
-mod variables;
 
 use opentelemetry::Value;
 use opentelemetry_sdk::trace::SpanData;
 
 #[cfg(feature = "testing")]
-pub(crate) use self::console::plain::render_trees;
+pub(crate) use self::console::render_trees;
+#[cfg(feature = "otlp")]
+pub use self::telemetry::{ExportError, Protocol, Telemetry, TelemetryBuilder};
 pub use self::{console::ConsoleExporter, dedup::UsageDedupProcessor, scope::ScopeProcessor};
-#[cfg(feature = "otlp")]
-pub use self::{
-    otlp::Protocol,
-    telemetry::{ExportError, Telemetry, TelemetryBuilder},
-};
 use crate::{config::INSTRUMENTATION_NAME, conventions::names};
-
-/// Warns once, through the process's settings.
-#[cfg(feature = "otlp")]
-#[track_caller]
-fn warn(message: impl AsRef<str>) {
-    crate::config::Config::new().settings().warn(message.as_ref());
-}
 
 /// Whether one of this crate's layers made the span.
 fn is_ours(span: &SpanData) -> bool {

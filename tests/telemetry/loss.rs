@@ -85,6 +85,23 @@ fn spans_with_usage_are_the_last_to_go() {
 }
 
 #[test]
+fn spans_with_usage_are_the_last_to_go_from_a_long_queue_too() {
+    run_losing(&[("OTEL_BSP_MAX_QUEUE_SIZE", "3000")], || {
+        let collector = Collector::start(Answer::HangUp);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        for _ in 0..100 {
+            chats(1, 10);
+            plain_spans(100);
+        }
+        collector.set(Answer::Accept);
+
+        let lost = telemetry.blocking_shutdown().unwrap_err().lost_spans();
+        assert_eq!(spans_with(&collector, INPUT_TOKENS), 100);
+        assert_eq!(collector.accepted(|export| &export.spans).len() as u64 + lost, 10_100);
+    });
+}
+
+#[test]
 fn a_full_queue_counts_spans_and_events_exactly() {
     run_losing(&[(CAPTURE, "event_only")], || {
         let collector = Collector::start(Answer::HangUp);

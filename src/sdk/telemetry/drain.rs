@@ -1,9 +1,7 @@
-//! Flushes or stops the providers: traces and logs side by side, and then metrics, which tell of the others' losses.
-//!
-//! A provider's flush blocks and may have no time limit. So each gets a thread, which is left behind if it is late.
+//! Flushes or stops the providers, and tells what was lost.
 
 use std::{
-    sync::{Arc, mpsc},
+    sync::{Arc, atomic::AtomicBool, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -15,13 +13,14 @@ use opentelemetry_sdk::{
     trace::{SdkTracerProvider, SpanExporter},
 };
 
-use super::ExportError;
+use super::{
+    link::{FLUSH_TIMEOUT, LOGS, Link, METRICS, Reason, Signal, TRACES},
+    metrics::Parts,
+};
 use crate::{
     layer::chat::read_on::{LOOK_AGAIN, LateStream},
-    sdk::{
-        ConsoleExporter,
-        export::{Link, Parts, Signal},
-    },
+    sdk::ConsoleExporter,
+    unwind::lock,
     usage::store::BudgetStore,
 };
 
@@ -36,9 +35,10 @@ pub(super) struct Providers {
     pub(super) logger: Option<SdkLoggerProvider>,
     pub(super) parts: Option<Parts>,
     pub(super) links: Vec<Arc<Link>>,
+    pub(super) has_warned: Arc<AtomicBool>,
     /// It holds spans whose root has not ended.
     pub(super) console: Option<ConsoleExporter>,
-    pub(super) time_limit: Duration,
+    pub(super) flush_timeout: Option<Duration>,
 }
 
 impl Providers {
@@ -46,53 +46,52 @@ impl Providers {
         self.links.iter().any(|link| link.signal == signal)
     }
 
-    pub(super) fn drain(self, stops: bool) -> Result<(), ExportError> {
-        let start = Instant::now();
+    /// Waits without blocking the caller's thread or needing its runtime's timer.
+    pub(super) async fn drain_off_thread(self, stops: bool) -> Result<(), ExportError> {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        spawn(move || sender.send(self.drain(stops)));
+        receiver.await.unwrap_or_else(|_| ExportError::of(vec!["telemetry: a thread could not start".to_owned()], &[]))
+    }
+
+    /// Flushes or stops traces and logs side by side, and then metrics, which tell of the others' losses.
+    pub(super) fn drain(&self, stops: bool) -> Result<(), ExportError> {
+        let (start, limit) = (Instant::now(), self.flush_timeout.unwrap_or(FLUSH_TIMEOUT));
         // A stream that its caller dropped at the finish reason has a span that is about to end.
         let is_on = self.tracer.is_some() || self.meter.is_some() || self.logger.is_some();
-        for stream in LateStream::all(None).iter().filter(|_| is_on) {
-            while !stream.has_ended() {
-                thread::sleep(LOOK_AGAIN);
-            }
+        let streams = LateStream::all(None);
+        while is_on && !streams.iter().all(|stream| stream.has_ended()) {
+            thread::sleep(LOOK_AGAIN);
         }
-        let unsettled = BudgetStore::flush_all();
-        let mut results = [None, None, None];
-        let (sender, finished) = mpsc::channel();
-        let signals = [Signal::TRACES, Signal::LOGS, Signal::METRICS];
-        let begin = |index: usize| {
-            let (providers, sender) = (self.clone(), sender.clone());
-            spawn(move || drop(sender.send((index, providers.drain_one(signals[index], stops)))));
+        let mut problems = Vec::from_iter(BudgetStore::flush_all().map(|error| format!("what was spent: {error}")));
+        // A provider's flush blocks and may have no time limit. So each gets a thread, which is left behind if it is late.
+        let begin = |signal, providers: Self| (signal, spawn(move || providers.drain_one(signal, stops)), None);
+        let wait = |(_, answer, result): &mut (_, mpsc::Receiver<_>, Option<OTelSdkResult>), limit: Duration| {
+            *result = result.take().or_else(|| answer.recv_timeout(limit.saturating_sub(start.elapsed())).ok());
         };
-        let mut wait_for = |count: usize, limit: Duration| {
-            while results[..count].iter().any(Option::is_none)
-                && let Ok((index, result)) = finished.recv_timeout(limit.saturating_sub(start.elapsed()))
-            {
-                results[index] = Some(result);
-            }
-        };
-        (0..2).for_each(begin);
-        wait_for(2, self.time_limit / 2);
-        let has_given_up = self.links.iter().any(|link| link.signal != Signal::METRICS && link.is_late());
-        begin(2);
-        wait_for(2, self.time_limit.saturating_add(LAST_CHANCE));
-        wait_for(3, if has_given_up { start.elapsed() } else { self.time_limit }.saturating_add(LAST_CHANCE));
+        let mut others = [TRACES, LOGS].map(|signal| begin(signal, self.clone()));
+        others.iter_mut().for_each(|flush| wait(flush, limit / 2));
+        let has_given_up = self.links.iter().any(|link| link.signal != METRICS && link.is_late());
+        let mut metrics = begin(METRICS, self.clone());
+        others.iter_mut().for_each(|flush| wait(flush, limit.saturating_add(LAST_CHANCE)));
+        wait(&mut metrics, if has_given_up { start.elapsed() } else { limit }.saturating_add(LAST_CHANCE));
 
-        let mut problems = Vec::from_iter(unsettled.map(|error| format!("what was spent: {error}")));
-        for (signal, result) in signals.into_iter().zip(results) {
-            let is_late = !matches!(result, Some(Ok(())));
-            let links = self.links.iter().filter(|link| link.signal == signal);
-            links.clone().filter(|_| stops).for_each(|link| link.close(is_late));
-            links.clone().for_each(|link| link.warn_of_loss());
-            let mut found: Vec<_> = links.filter_map(|link| link.problem(is_late)).collect();
+        for (signal, _, result) in others.into_iter().chain([metrics]) {
+            let (is_late, before) = (!matches!(result, Some(Ok(()))), problems.len());
+            for link in self.links.iter().filter(|link| link.signal == signal) {
+                if stops {
+                    link.close(is_late);
+                }
+                link.warn_of_loss();
+                problems.extend(link.problem(is_late));
+            }
             match result {
                 Some(Ok(()) | Err(OTelSdkError::AlreadyShutdown)) => {}
-                _ if !found.is_empty() => {}
-                Some(Err(error)) => found.push(format!("{}: {error}", signal.name)),
-                None => found.push(format!("{}: timed out", signal.name)),
+                _ if problems.len() > before => {}
+                Some(Err(error)) => problems.push(format!("{}: {error}", signal.name)),
+                None => problems.push(format!("{}: timed out", signal.name)),
             }
-            problems.append(&mut found);
         }
-        if let Some(parts) = self.parts.filter(|_| stops) {
+        if let Some(parts) = self.parts.clone().filter(|_| stops) {
             // The links are closed, so the collection that a provider makes as it stops goes nowhere.
             spawn(move || parts.further().chain([&parts.first]).for_each(|part| drop(part.shutdown())));
         }
@@ -102,21 +101,71 @@ impl Providers {
     fn drain_one(&self, signal: Signal, stops: bool) -> OTelSdkResult {
         let stops = stops && self.is_ours(signal);
         match (signal, self) {
-            (Signal::TRACES, Self { tracer: Some(tracer), console, .. }) => {
+            (TRACES, Self { tracer: Some(tracer), console, .. }) => {
                 let result = if stops { tracer.shutdown() } else { tracer.force_flush() };
                 result.and(console.as_ref().map_or(Ok(()), SpanExporter::force_flush))
             }
-            (Signal::LOGS, Self { logger: Some(logger), .. }) if stops => logger.shutdown(),
-            (Signal::LOGS, Self { logger: Some(logger), .. }) => logger.force_flush(),
+            (LOGS, Self { logger: Some(logger), .. }) if stops => logger.shutdown(),
+            (LOGS, Self { logger: Some(logger), .. }) => logger.force_flush(),
             // A meter provider's shutdown waits five seconds at most, and its flush has no such limit.
-            (Signal::METRICS, Self { parts: Some(parts), .. }) => parts.force_flush(),
-            (Signal::METRICS, Self { meter: Some(meter), .. }) => meter.force_flush(),
+            (METRICS, Self { parts: Some(parts), .. }) => parts.force_flush(),
+            (METRICS, Self { meter: Some(meter), .. }) => meter.force_flush(),
             _ => Ok(()),
         }
     }
 }
 
 /// A job whose thread cannot start never answers, which is reported as a timeout.
-pub(super) fn spawn(job: impl FnOnce() + Send + 'static) {
-    let _ = thread::Builder::new().name("tower-genai-flush".to_owned()).spawn(job);
+fn spawn<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
+    let (sender, answer) = mpsc::channel();
+    _ = thread::Builder::new().name("tower-genai-flush".to_owned()).spawn(move || sender.send(job()));
+    answer
 }
+
+/// Telemetry that did not reach its backend: how much, and why.
+///
+/// The counts run from the start of the [`Telemetry`](super::Telemetry), and cover the providers that it made.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[error("could not export {problems}")]
+pub struct ExportError {
+    problems: String,
+    spans: u64,
+    data_points: u64,
+    log_records: u64,
+    stripped: u64,
+}
+
+impl ExportError {
+    /// How many spans are lost. Those that a flush left in the queue are not.
+    pub fn lost_spans(&self) -> u64 {
+        self.spans
+    }
+
+    /// How many data points of metrics are lost. What the SDK had yet to collect in an outage is not among them.
+    pub fn lost_data_points(&self) -> u64 {
+        self.data_points
+    }
+
+    /// How many log records are lost.
+    pub fn lost_log_records(&self) -> u64 {
+        self.log_records
+    }
+
+    /// How many spans and log records had their content removed to make them fit.
+    pub fn stripped_of_content(&self) -> u64 {
+        self.stripped
+    }
+
+    fn of(problems: Vec<String>, links: &[Arc<Link>]) -> Result<(), Self> {
+        let count = |link: &Arc<Link>, is_stripped: bool| -> u64 {
+            let is_wanted = |reason: &Reason| (*reason == Reason::CONTENT_SHED) == is_stripped;
+            lock(&link.standing).lost.iter().filter(|(reason, _)| is_wanted(reason)).map(|(_, (count, _))| count).sum()
+        };
+        // The console and OTLP each have a copy of every item, so their counts are not added.
+        let lost = |signal| links.iter().filter(|link| link.signal == signal).map(|link| count(link, false)).max();
+        let [spans, data_points, log_records] = [TRACES, METRICS, LOGS].map(|signal| lost(signal).unwrap_or(0));
+        let (problems, stripped) = (problems.join("; "), links.iter().map(|link| count(link, true)).sum());
+        if problems.is_empty() { Ok(()) } else { Err(Self { problems, spans, data_points, log_records, stripped }) }
+    }
+}
+crate::model::debug_as_text!(ExportError);

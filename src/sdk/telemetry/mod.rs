@@ -1,17 +1,37 @@
 mod builder;
 mod drain;
-mod error;
-mod global;
-mod pipeline;
-mod tuning;
+mod item;
+mod lines;
+mod link;
+mod metrics;
+mod otlp;
+mod queue;
+mod variables;
 
-use std::{fmt, mem, sync::atomic::Ordering::Relaxed};
+use std::{
+    fmt, mem,
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+};
 
-use opentelemetry_sdk::{logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider};
+use opentelemetry::{
+    InstrumentationScope, global,
+    metrics::{MeterProvider, NoopMeterProvider},
+    trace::{TracerProvider, noop::NoopTracerProvider},
+};
+use opentelemetry_sdk::{
+    logs::SdkLoggerProvider,
+    metrics::SdkMeterProvider,
+    trace::{SdkTracer, SdkTracerProvider},
+};
 
-pub use self::{builder::TelemetryBuilder, error::ExportError};
-use self::{drain::Providers, global::Globals};
-use crate::{model::ConfigError, sdk::warn};
+pub use self::{builder::TelemetryBuilder, drain::ExportError, otlp::Protocol};
+use self::{drain::Providers, link::TRACES};
+use crate::{
+    config::{Config, instrumentation_scope},
+    conventions::hold_measurements_for,
+    model::ConfigError,
+    span::listeners::{global_meter_provider, global_tracer_is_set, set_default_logger},
+};
 
 /// Exports traces, metrics and logs over OTLP, set up in one call from the standard `OTEL_*` variables.
 ///
@@ -24,7 +44,7 @@ use crate::{model::ConfigError, sdk::warn};
 /// ```
 ///
 /// It is optional. A provider that the application has already installed is used as it is, and is never replaced or
-/// shut down.
+/// shut down. See `docs/export.md`.
 ///
 /// Exports run on threads of their own, so a slow backend never slows a call. Telemetry waits out an outage in a
 /// [bounded queue](TelemetryBuilder::max_queue_bytes). Whatever is lost is counted, and reported in one warning, in the
@@ -35,7 +55,9 @@ use crate::{model::ConfigError, sdk::warn};
 #[must_use = "dropping `Telemetry` shuts it down"]
 pub struct Telemetry {
     providers: Providers,
-    globals: Globals,
+    /// The global providers that are ours to remove.
+    global_tracer: Weak<SdkTracerProvider>,
+    global_meter: Option<Arc<dyn MeterProvider + Send + Sync>>,
 }
 
 impl Telemetry {
@@ -59,7 +81,7 @@ impl Telemetry {
     ///
     /// If anything has been lost since the start, or is still queued when the time is up.
     pub async fn flush(&self) -> Result<(), ExportError> {
-        off_thread(self.providers.clone(), false).await
+        self.providers.clone().drain_off_thread(false).await
     }
 
     /// Flushes, and stops the providers that were made here. The application's own are only flushed.
@@ -68,14 +90,14 @@ impl Telemetry {
     ///
     /// If anything has been lost since the start. That includes spans that are still open.
     pub async fn shutdown(mut self) -> Result<(), ExportError> {
-        off_thread(self.take(), true).await
+        self.take().drain_off_thread(true).await
     }
 
     /// [`flush`](Self::flush) for code that is not async.
     ///
     /// It is safe on a runtime too, but a collector that needs the blocked thread cannot answer.
     pub fn blocking_flush(&self) -> Result<(), ExportError> {
-        self.providers.clone().drain(false)
+        self.providers.drain(false)
     }
 
     /// [`shutdown`](Self::shutdown) for code that is not async.
@@ -102,23 +124,43 @@ impl Telemetry {
         self.providers.logger.as_ref()
     }
 
+    /// Fills the process-wide slots that are empty.
+    fn install(providers: Providers) -> Self {
+        let (mut global_tracer, mut global_meter) = (Weak::new(), None);
+        if let Some(tracer) = providers.tracer.as_ref().filter(|_| !global_tracer_is_set()) {
+            let (provider, ours) = (Arc::new(tracer.clone()), tracer.tracer_with_scope(instrumentation_scope()));
+            global_tracer = if providers.is_ours(TRACES) { Arc::downgrade(&provider) } else { Weak::new() };
+            global::set_tracer_provider(Watched { provider, ours });
+        }
+        if let Some(parts) = &providers.parts {
+            global::set_meter_provider(parts.clone());
+            hold_measurements_for(global_meter.insert(global::meter_provider()));
+        } else if let Some(meter) = providers.meter.as_ref().filter(|_| global_meter_provider().is_none()) {
+            global::set_meter_provider(meter.clone());
+        }
+        providers.logger.iter().for_each(set_default_logger);
+        let meter = providers.meter.as_ref().map(|meter| meter.meter_with_scope(instrumentation_scope()));
+        let meter = meter.unwrap_or_else(|| global::meter_with_scope(instrumentation_scope()));
+        metrics::count_losses(&meter, providers.links.clone());
+        Self { providers, global_tracer, global_meter }
+    }
+
+    /// A stopped provider left in its slot would break propagation, and the next `Telemetry` would take it as given.
     fn take(&mut self) -> Providers {
-        mem::take(&mut self.globals).uninstall();
+        if mem::take(&mut self.global_tracer).strong_count() > 0 {
+            global::set_tracer_provider(NoopTracerProvider::new());
+        }
+        if self.global_meter.take().is_some_and(|meter| Arc::ptr_eq(&meter, &global::meter_provider())) {
+            global::set_meter_provider(NoopMeterProvider::new());
+        }
         mem::take(&mut self.providers)
     }
-}
-
-/// Waits without blocking the caller's thread or needing its runtime's timer.
-async fn off_thread(providers: Providers, stops: bool) -> Result<(), ExportError> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    drain::spawn(move || drop(sender.send(providers.drain(stops))));
-    receiver.await.unwrap_or_else(|_| ExportError::of(vec!["telemetry: a thread could not start".to_owned()], &[]))
 }
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
         // The warning below has the final figures.
-        self.providers.links.iter().for_each(|link| link.has_warned.store(true, Relaxed));
+        self.providers.has_warned.store(true, Relaxed);
         if let Err(error) = self.take().drain(true) {
             warn(error.to_string());
         }
@@ -130,4 +172,25 @@ impl fmt::Debug for Telemetry {
         let links = self.providers.links.iter().map(|link| format!("{} to {}", link.signal.name, link.place));
         f.debug_struct("Telemetry").field("exports", &Vec::from_iter(links)).finish_non_exhaustive()
     }
+}
+
+/// The global tracer provider cannot be compared with another, but it is dropped when it is replaced.
+struct Watched {
+    provider: Arc<SdkTracerProvider>,
+    /// The layers ask for this crate's tracer at each span.
+    ours: SdkTracer,
+}
+
+impl TracerProvider for Watched {
+    type Tracer = SdkTracer;
+
+    fn tracer_with_scope(&self, scope: InstrumentationScope) -> SdkTracer {
+        if scope == instrumentation_scope() { self.ours.clone() } else { self.provider.tracer_with_scope(scope) }
+    }
+}
+
+/// Warns once, through the process's settings.
+#[track_caller]
+fn warn(message: String) {
+    Config::new().settings().warn(&message);
 }

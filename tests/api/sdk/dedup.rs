@@ -251,6 +251,17 @@ fn only_ancestors_lose_usage() {
 }
 
 #[test]
+fn each_of_many_open_roots_gives_way_to_its_own_child() {
+    let recorder = recorder();
+    let roots = Vec::from_iter((0..5_000).map(|_| recorder.start(FOREIGN, "root", &Context::new())));
+    roots.iter().step_by(2).for_each(|root| end(&recorder.start(OURS, "chat", root), usage(100, 10)));
+    roots.iter().for_each(|root| end(root, usage(101, 11)));
+
+    let exported = recorder.spans().into_iter().filter(|span| span.name == "root").map(|span| span.attributes);
+    assert!(exported.eq([usage(1, 1), usage(101, 11)].into_iter().cycle().take(5_000)));
+}
+
+#[test]
 fn random_trees_on_many_threads_sum_to_what_was_spent() {
     /// Each foreign span repeats everything beneath it, and may add some of its own.
     fn grow(recorder: &Recorder, rng: &mut fastrand::Rng, parent: &Context, depth: u32) -> i64 {

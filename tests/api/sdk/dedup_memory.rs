@@ -11,7 +11,7 @@ use opentelemetry_sdk::{
     error::OTelSdkResult,
     trace::{SdkTracer, SdkTracerProvider, Span, SpanData, SpanProcessor},
 };
-use tower_genai::sdk::UsageDedupProcessor;
+use tower_genai::sdk::{ScopeProcessor, UsageDedupProcessor};
 
 use super::{FOREIGN, attributes, end};
 
@@ -71,6 +71,17 @@ fn a_trace_that_has_ended_gives_all_its_room_back() {
     let gained = measure(|| (1..=MAX_SPANS).for_each(|trace| run(trace, 2))).bytes_current;
     assert!(gained <= 0, "{gained} bytes stayed");
     assert_eq!(spans_followed(&tracer), MAX_SPANS);
+}
+
+#[test]
+fn a_span_with_no_parent_and_no_child_allocates_nothing() {
+    let plain = SdkTracerProvider::builder().with_span_processor(Discard).build().tracer(FOREIGN);
+    let wrapped = UsageDedupProcessor::new(ScopeProcessor::new(Discard));
+    let wrapped = SdkTracerProvider::builder().with_span_processor(wrapped).build().tracer(FOREIGN);
+    let allocations = |tracer| measure(|| (0..1_000).for_each(|_| drop(start(tracer, &Context::new())))).count_total;
+    // The first span of a thread sets up its id generator.
+    allocations(&plain);
+    assert_eq!(allocations(&wrapped), allocations(&plain));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Learns how an export over gRPC ended. The exporter's error has the code, and only its log has the rest.
 
-use std::{cell::RefCell, collections::HashMap, fmt, sync::LazyLock};
+use std::{cell::RefCell, collections::HashMap, fmt, sync::LazyLock, time::Duration};
 
 use opentelemetry_otlp::{WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -8,8 +8,8 @@ use tonic::{Request, Status, metadata::MetadataMap, transport::Endpoint};
 use tonic_types::StatusExt;
 use tracing_core::{Dispatch, Event, Field, LevelFilter, Metadata, Subscriber, dispatcher, span};
 
-use super::{BoxError, Target};
-use crate::sdk::export::{Reason, Reply};
+use super::{BoxError, Heard, Target};
+use crate::sdk::telemetry::link::{Reason, Reply};
 
 /// gRPC has no code for size alone. These are the words of Go's, Java's and tonic's servers, and of a proxy's 413.
 const TOO_LARGE: [&str; 4] = ["larger than max", "exceeds maximum size", "too large", "status code 413"];
@@ -25,7 +25,7 @@ pub(super) fn configure<B: WithExportConfig + WithTonicConfig>(builder: B, targe
     // A connection that has gone silent is replaced. Pings go only while a request waits, so servers tolerate them.
     let endpoint = endpoint.http2_keep_alive_interval(target.timeout / 2).keep_alive_timeout(target.timeout);
     #[cfg(feature = "otlp-tls")]
-    let endpoint = with_tls(endpoint, target)?;
+    let endpoint = if target.url.scheme() == "https" { endpoint.tls_config(tls(target))? } else { endpoint };
     // An interceptor comes after the variable's headers, so those from code win.
     let headers = target.headers.clone();
     let builder = builder.with_interceptor(move |mut request: Request<()>| {
@@ -39,56 +39,47 @@ pub(super) fn configure<B: WithExportConfig + WithTonicConfig>(builder: B, targe
 }
 
 #[cfg(feature = "otlp-tls")]
-fn with_tls(endpoint: Endpoint, target: &Target) -> Result<Endpoint, tonic::transport::Error> {
+fn tls(target: &Target) -> tonic::transport::ClientTlsConfig {
     use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-    let config = ClientTlsConfig::new().timeout(target.timeout / 2);
-    let config =
-        target.identity.iter().fold(config, |config, (chain, key)| config.identity(Identity::from_pem(chain, key)));
+    let identity = target.identity.iter().map(|(chain, key)| Identity::from_pem(chain, key));
+    let config = identity.fold(ClientTlsConfig::new().timeout(target.timeout / 2), ClientTlsConfig::identity);
     match &target.roots {
-        _ if target.url.scheme() == "http" => Ok(endpoint),
-        Some(roots) => endpoint.tls_config(config.ca_certificate(Certificate::from_pem(roots))),
-        None => endpoint.tls_config(config.with_native_roots()),
+        Some(roots) => config.ca_certificate(Certificate::from_pem(roots)),
+        None => config.with_native_roots(),
     }
 }
 
-pub(super) async fn watch(export: impl Future<Output = OTelSdkResult>, target: &Target) -> Reply {
+pub(super) async fn watch(export: impl Future<Output = OTelSdkResult>, timeout: Duration) -> Heard {
     static LISTENER: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Listener));
     // `tracing` stops writing to `log` once any subscriber is set, which an application may depend on.
     let may_listen = dispatcher::has_been_set() || log::max_level() == log::LevelFilter::Off;
     let _listening = may_listen.then(|| dispatcher::set_default(&LISTENER));
     // The channel's timeout ends at the head of a response. This outlasts the exporter's last attempt.
-    let export = tokio::time::timeout(target.timeout * 3, export);
+    let export = tokio::time::timeout(timeout * 3, export);
     let (result, logged) = LOGGED.scope(RefCell::default(), async { (export.await, LOGGED.with(RefCell::take)) }).await;
     let field = |start| logged.iter().find(|(name, _)| name.starts_with(start)).map_or("", |(_, value)| value);
-    let error = match result {
-        Ok(Ok(())) => return target.partial_success(field("rejected_").parse().unwrap_or(0), field("error_message")),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => return Reply::Lost(Reason::UNANSWERED, "timed out".into()),
+    let (rejected, words) = (field("rejected_").parse().unwrap_or(0), field("grpc_message"));
+    let is_timeout = |error: &str| error.contains("code: Cancelled") && error.contains("Timeout expired");
+    let error = match result.map(|result| result.map_err(|error| error.to_string())) {
+        Ok(Ok(())) => return Heard(Reply::Taken { rejected }, String::new(), field("error_message").to_owned()),
+        Ok(Err(error)) if !is_timeout(&error) => error,
+        _ => return Heard(Reply::Lost(Reason::UNANSWERED), "timed out".to_owned(), String::new()),
     };
     let ending = error.split_once("gRPC code: ").map_or(&*error, |(_, ending)| ending);
-    let (words, details) = (field("grpc_message"), serde_json::from_str::<Vec<u8>>(field("grpc_details")));
-    let status = Status::with_details(tonic::Code::Unknown, "", details.unwrap_or_default().into());
-    let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
-    let cause = target.explained(&format!("gRPC {ending}"), words);
-    match ending {
-        _ if ending.starts_with("Cancelled") && ending.contains("Timeout expired") => {
-            Reply::Lost(Reason::UNANSWERED, "timed out".into())
-        }
+    let details = serde_json::from_str::<Vec<u8>>(field("grpc_details")).unwrap_or_default();
+    let retry = Status::with_details(tonic::Code::Unknown, "", details.into()).get_details_retry_info();
+    let (asked, is_large) = (retry.and_then(|it| it.retry_delay), TOO_LARGE.iter().any(|known| words.contains(known)));
+    let reply = match ending {
         // Only an error of the connection has a source.
-        _ if ending.contains(": ") => Reply::Failed(format!("gRPC {ending}")),
-        "ResourceExhausted" | "Unavailable" if asked.is_some() => Reply::Busy(asked, cause),
-        "ResourceExhausted" | "OutOfRange" | "Unknown" | "Internal"
-            if TOO_LARGE.iter().any(|known| words.contains(known)) =>
-        {
-            Reply::Lost(Reason::TOO_LARGE, cause)
-        }
-        "Unavailable" | "Aborted" | "DataLoss" | "OutOfRange" | "Cancelled" | "DeadlineExceeded" => {
-            Reply::Failed(cause)
-        }
-        "Unimplemented" => Reply::Unknown(cause),
-        _ => Reply::Lost(Reason::REFUSED, cause),
-    }
+        _ if ending.contains(": ") => return Heard(Reply::Failed, format!("gRPC {ending}"), String::new()),
+        "ResourceExhausted" | "Unavailable" if asked.is_some() => Reply::Busy(asked),
+        "ResourceExhausted" | "OutOfRange" | "Unknown" | "Internal" if is_large => Reply::Lost(Reason::TOO_LARGE),
+        "Unavailable" | "Aborted" | "DataLoss" | "OutOfRange" | "Cancelled" | "DeadlineExceeded" => Reply::Failed,
+        "Unimplemented" => Reply::Unknown,
+        _ => Reply::Lost(Reason::REFUSED),
+    };
+    Heard(reply, format!("gRPC {ending}"), words.to_owned())
 }
 
 /// Hears the exporter's events, on the exporting thread alone.
