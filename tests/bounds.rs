@@ -269,7 +269,7 @@ fn idle(config: &Config, path: &str, start: &Bytes, encoding: &str, streams_requ
 }
 
 #[test]
-fn an_idle_stream_holds_under_four_and_a_half_kib() {
+fn an_idle_stream_holds_under_4_kib() {
     let text =
         json!({"candidates": [{"content": {"parts": [{"text": "Hi"}]}}], "responseId": "r", "modelVersion": "m"});
     let delta = [(":message-type", "event"), (":event-type", "contentBlockDelta")];
@@ -303,7 +303,7 @@ fn an_idle_stream_holds_under_four_and_a_half_kib() {
         for (signals, config, not_ours) in &configs {
             let [whole, streamed] = [false, true].map(|streamed| idle(config, path, start, "identity", streamed, 50));
             println!("idle, {framing}, {signals}: {whole} bytes, or {streamed} after a streamed request");
-            assert!(whole.max(streamed) < 9 * KIB / 2 + not_ours, "{framing}, {signals}: {whole}, {streamed}");
+            assert!(whole.max(streamed) < 4 * KIB + not_ours, "{framing}, {signals}: {whole}, {streamed}");
         }
     }
 }

@@ -1,11 +1,11 @@
-use std::{borrow::Cow, cell::Cell};
+//! Collecting a span's attributes, and giving them the names that the user has chosen.
+
+use std::borrow::Cow;
 
 use opentelemetry::{Key, KeyValue, StringValue, Value, trace::SpanKind};
 
-use super::rename::rename;
+use super::names;
 use crate::{config::Conventions, model::shared_span_name, usage::value::bound_value};
-
-thread_local!(static SPARE: Cell<Vec<KeyValue>> = const { Cell::new(Vec::new()) });
 
 /// What a span starts with.
 pub(crate) struct SpanStart {
@@ -34,19 +34,15 @@ impl Attributes {
         Self(Vec::with_capacity(capacity))
     }
 
-    /// For attributes that are soon [drained](Self::drain), so that their room can be used again.
-    #[inline]
-    pub(crate) fn passing() -> Self {
-        Self(SPARE.try_with(Cell::take).unwrap_or_default())
+    /// With room for what an ordinary span gets at its end.
+    pub(crate) fn closing() -> Self {
+        Self::with_capacity(18)
     }
 
-    #[inline]
-    pub(crate) fn drain(mut attributes: Vec<KeyValue>, take: impl FnMut(KeyValue)) {
-        attributes.drain(..).for_each(take);
-        _ = SPARE.try_with(|spare| spare.set(attributes));
+    pub(crate) fn as_slice(&self) -> &[KeyValue] {
+        &self.0
     }
 
-    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -119,5 +115,38 @@ impl IntoIterator for Attributes {
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
+    }
+}
+
+/// Sets an attribute in a list. The SDK would export a repeated key twice.
+pub(crate) fn upsert(list: &mut Vec<KeyValue>, attribute: KeyValue) {
+    match list.iter_mut().find(|known| known.key == attribute.key) {
+        Some(known) => *known = attribute,
+        None => list.push(attribute),
+    }
+}
+
+#[inline]
+pub(super) fn rename(attributes: &mut Vec<KeyValue>, conventions: Conventions) {
+    if conventions.is_v1_41() {
+        to_v1_41(attributes);
+    } else if !conventions.has_gen_ai() {
+        attributes.retain(|attribute| !attribute.key.as_str().starts_with("gen_ai."));
+    }
+}
+
+/// From today's names and values to those that semantic conventions v1.41 had.
+fn to_v1_41(attributes: &mut [KeyValue]) {
+    let is_workflow = attributes.first().is_some_and(|operation| operation.value.as_str() == "invoke_workflow");
+    for KeyValue { key, value, .. } in attributes {
+        match (key.as_str(), &*value) {
+            (names::AGENT_NAME, _) if is_workflow => *key = "gen_ai.workflow.name".into(),
+            (names::PROVIDER_NAME, name) if name.as_str() == "mistral" => *value = "mistral_ai".into(),
+            (names::CACHE_WRITE_TOKENS, _) => *key = "gen_ai.usage.cache_creation.input_tokens".into(),
+            (names::RETRIEVAL_TOP_K | names::REQUEST_TOP_K, &Value::I64(top_k)) => {
+                (*key, *value) = (names::REQUEST_TOP_K.into(), (top_k as f64).into());
+            }
+            _ => {}
+        }
     }
 }

@@ -14,9 +14,6 @@ use crate::{
     usage::{CostSource, Estimate, UsageItem, UsageRecord},
 };
 
-/// Enough for the start and the end of an ordinary span.
-const USUAL_ATTRIBUTES: usize = 18;
-
 /// All that is known of a model call that has ended. Usage and cost are read from the record alone.
 #[derive(Clone, Copy)]
 pub(crate) struct FinishedCall<'a> {
@@ -56,7 +53,8 @@ pub(crate) fn span_name(facts: &CallFacts, model: Option<&str>) -> Cow<'static, 
 
 /// The start of a call's span, with what the URL tells.
 pub(crate) fn span_start(facts: &CallFacts, model: Option<&str>) -> SpanStart {
-    let mut attributes = Attributes::with_capacity(USUAL_ATTRIBUTES);
+    // There is room for the span's end too, except in a stream, of which thousands may be idle.
+    let mut attributes = Attributes::with_capacity(if facts.request.stream { 10 } else { 26 });
     put_destination(&mut attributes, &facts.destination);
     let kind = if facts.is_in_process() { SpanKind::Internal } else { SpanKind::Client };
     SpanStart { name: span_name(facts, model), kind, attributes, has_handle: facts.is_described() }

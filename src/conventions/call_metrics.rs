@@ -1,28 +1,25 @@
-//! From a finished model call to its measurements and their attributes.
+//! From a finished model call to its measurements.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
-use opentelemetry::{Key, KeyValue, metrics::Histogram};
+use opentelemetry::Key;
 
 use super::{
-    Attributes, Instruments,
     call::FinishedCall,
-    labels::Standing,
-    metrics::Server,
-    names::*,
-    series::{Sample, Series, Sums},
+    instruments::{Instruments, Recorder, Series},
+    labels::{Labels, Places, Standing},
+    metrics, names,
 };
 use crate::{
-    config::MAX_METRIC_ATTRIBUTES,
-    model::{CallFacts, MemoKey, Outcome},
-    usage::{Estimate, UsageItem},
+    model::{CallFacts, ModalityTokens, Operation, Outcome, Usage},
+    usage::{CallOutcome, Estimate, UsageItem},
 };
 
 /// Which of a call's metrics are this layer's to record.
 #[derive(Default)]
 pub(crate) struct CallMetrics<'a> {
-    /// Set if this layer counts the call.
-    pub(crate) billing: Option<Billing>,
+    /// How much of the call's bill the metrics have, if this layer counts the call.
+    pub(crate) billing: Option<&'static str>,
     pub(crate) duration: Option<Duration>,
     pub(crate) tokens: bool,
     pub(crate) estimate: Option<Estimate>,
@@ -31,163 +28,117 @@ pub(crate) struct CallMetrics<'a> {
     pub(crate) scope_keys: &'a [Key],
 }
 
-/// How much of a call's bill the metrics have.
-#[derive(Clone, Copy)]
-pub(crate) enum Billing {
-    Priced,
-    Unpriced,
-    Unreported,
-    Pending,
-    Elsewhere,
-    NotBilled,
-}
-
-impl Billing {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Priced => "priced",
-            Self::Unpriced => "unpriced",
-            Self::Unreported => "unreported",
-            Self::Pending => "pending",
-            Self::Elsewhere => "elsewhere",
-            Self::NotBilled => "not_billed",
-        }
-    }
-}
-
-/// Records the waits between one stream's chunks.
-pub(crate) struct ChunkRecorder(Histogram<f64>, Vec<KeyValue>);
-
-impl ChunkRecorder {
-    pub(crate) fn record(&self, wait: Duration) {
-        self.0.record(wait.as_secs_f64(), &self.1);
-    }
-}
-
-/// All that the series of an item depends on, before any name becomes `_OTHER`.
-#[derive(Hash)]
-struct ItemNames<'a> {
-    operation: &'static str,
-    server: Server<'a>,
-    asked_for: Option<&'a str>,
-    answered: Option<&'a str>,
-    tier: Option<&'a str>,
-    error: Option<&'a str>,
-    agent: Option<&'a str>,
-    scope: [Option<(&'a Key, Cow<'a, str>)>; MAX_METRIC_ATTRIBUTES],
-}
-
-impl<'a> ItemNames<'a> {
-    fn of_request(facts: &'a CallFacts) -> Self {
-        Self {
-            operation: facts.operation_name(),
-            server: Server::of(&facts.destination),
-            asked_for: facts.request.model.as_deref(),
-            answered: None,
-            tier: None,
-            error: None,
-            agent: None,
-            scope: Default::default(),
-        }
-    }
-
-    fn of_call(call: &FinishedCall<'a>) -> Self {
-        Self {
-            answered: call.response.model.as_deref(),
-            tier: call.facts.request.openai_api_type.and(call.response.service_tier.as_deref()),
-            error: call.outcome.error_type(),
-            ..Self::of_request(call.facts)
-        }
-    }
-
-    fn add_spender(&mut self, call: &FinishedCall<'a>, scope_keys: &'a [Key]) {
-        self.agent = call.record.agent.as_deref();
-        for (place, key) in self.scope.iter_mut().zip(scope_keys) {
-            *place = call.record.scope.get(key.as_str()).map(|value| (key, value.as_str()));
-        }
-    }
+fn request_labels<'a>(facts: &'a CallFacts, model: Option<&'a str>, standing: Standing) -> Labels<'a> {
+    let mut labels = Labels::new(standing);
+    labels.put_in(Places::Unneeded, names::OPERATION_NAME, Some(facts.operation_name()));
+    labels.put_destination(&facts.destination);
+    labels.put(names::REQUEST_MODEL, model);
+    labels
 }
 
 impl Instruments {
-    pub(crate) fn chunk_recorder(&self, facts: &CallFacts) -> ChunkRecorder {
-        let series = self.series(facts, &ItemNames::of_request(facts), Standing::Served);
-        ChunkRecorder(self.time_per_output_chunk.clone(), series.labels)
+    /// Takes the seconds between one stream's chunks.
+    pub(crate) fn chunk_recorder(&self, facts: &CallFacts) -> Recorder {
+        let labels = request_labels(facts, facts.request.model.as_deref(), Standing::Served);
+        self.recorder(&metrics::TIME_PER_CHUNK, &labels, &[], true)
     }
 
     pub(crate) fn record_call(&self, call: &FinishedCall<'_>, ours: CallMetrics<'_>) {
-        if ours.estimate.is_some() || ours.replaced.is_some() {
-            self.record_estimates(call, &ours);
-        }
-        let mut names = ItemNames::of_call(call);
-        let times = Sample {
-            duration: ours.duration.map(|time| time.as_secs_f64()),
-            time_to_first_chunk: ours.duration.and(call.ending.time_to_first_chunk).map(|time| time.as_secs_f64()),
-            tokens: None,
-            counted_as: ours.billing.map(|billing| (call.record.outcome, billing.as_str())),
+        let FinishedCall { facts, response, record, ending, outcome, .. } = *call;
+        let has_output = ending.output.is_some_and(|output| output.chunks > 0);
+        let standing = Standing::served_if(response.has_bill() || has_output || matches!(outcome, Outcome::Success));
+        let labels = |asked_for, answered: Option<_>| {
+            let mut labels = request_labels(facts, asked_for, standing);
+            labels.put(names::RESPONSE_MODEL, answered);
+            let tier = facts.request.openai_api_type.and(response.service_tier.as_deref());
+            labels.put(names::OPENAI_RESPONSE_SERVICE_TIER, tier);
+            labels.put_error(outcome);
+            labels.put_spender(record.agent.as_deref(), &record.scope, ours.scope_keys);
+            labels
         };
-        names.add_spender(call, ours.scope_keys);
-        if !ours.tokens || call.facts.is_poll() {
-            return self.measure(call, &names, &Sums::default(), times);
+        let own_labels = labels(facts.request.model.as_deref(), response.model.as_deref());
+        let (series, operation) = (self.series(&own_labels), facts.request.operation);
+        if let Some(duration) = ours.duration {
+            let metric = match operation {
+                _ if facts.is_poll() => &metrics::OPERATION_DURATION,
+                Operation::Rerank => &metrics::OPERATION_DURATION,
+                Operation::Embeddings => &metrics::EMBEDDINGS_DURATION,
+                _ => &metrics::INFERENCE_DURATION,
+            };
+            series.record(metric, duration.as_secs_f64());
+            ending.time_to_first_chunk.inspect(|time| series.record(&metrics::TIME_TO_FIRST_CHUNK, time.as_secs_f64()));
         }
-        let measure_item = |names: &ItemNames<'_>, item: &UsageItem, times| {
-            let tokens = Some([item.tokens.input_tokens, item.tokens.output_tokens]);
-            self.measure(call, names, &Sums::of(item), Sample { tokens, ..times });
+        let outcome = match record.outcome {
+            CallOutcome::Success => "success",
+            CallOutcome::Interrupted => "interrupted",
+            CallOutcome::Failed => "failed",
         };
-        measure_item(&names, &call.own_item(), times);
-        for item in call.record.charges() {
-            (names.asked_for, names.answered) = (item.model.as_deref(), item.model.as_deref());
-            measure_item(&names, item, Sample::default());
-        }
-    }
-
-    #[cold]
-    fn record_estimates(&self, call: &FinishedCall<'_>, ours: &CallMetrics<'_>) {
-        let mut names = ItemNames::of_call(call);
-        names.add_spender(call, ours.scope_keys);
-        let Series { mut labels, spender, .. } = self.series(call.facts, &names, standing_of(call));
-        labels.extend(spender);
-        for (counters, estimate) in [(&self.estimated, ours.estimate), (&self.replaced, ours.replaced)] {
+        ours.billing.inspect(|billing| series.record_as(&metrics::CALLS, &[outcome, billing], 1.0));
+        for (estimate, [input, output, cost]) in [
+            (&ours.estimate, [&metrics::ESTIMATED_INPUT, &metrics::ESTIMATED_OUTPUT, &metrics::ESTIMATED_COST]),
+            (&ours.replaced, [&metrics::REPLACED_INPUT, &metrics::REPLACED_OUTPUT, &metrics::REPLACED_COST]),
+        ] {
             let Some(estimate) = estimate else { continue };
-            counters.input.add(estimate.input_tokens, &labels);
-            counters.output.add(estimate.output_tokens, &labels);
-            estimate.cost_usd.inspect(|&cost| counters.cost.add(cost, &labels));
+            series.record(input, estimate.input_tokens as f64);
+            series.record(output, estimate.output_tokens as f64);
+            estimate.cost_usd.inspect(|&usd| series.record(cost, usd));
         }
-    }
-
-    fn measure(&self, call: &FinishedCall<'_>, names: &ItemNames<'_>, sums: &Sums, sample: Sample) {
-        if standing_of(call) == Standing::Served {
-            self.add(&MemoKey::of(names), || self.series(call.facts, names, Standing::Served), sums, sample);
-        } else {
-            // Not remembered, since a name that is `_OTHER` in a refused call can still get a place of its own.
-            self.record(&self.series(call.facts, names, Standing::Refused), sums, &[sample]);
-        }
-    }
-
-    fn series(&self, facts: &CallFacts, names: &ItemNames<'_>, standing: Standing) -> Series {
-        let (mut call, seen) = (Attributes::with_capacity(7), &self.seen);
-        call.put(OPERATION_NAME, names.operation);
-        self.put_server(&mut call, &names.server, standing);
-        call.put_some(REQUEST_MODEL, names.asked_for.map(|model| seen.request_models.label(model, standing)));
-        call.put_some(RESPONSE_MODEL, names.answered.map(|model| seen.response_models.label(model, standing)));
-        call.put_some(OPENAI_RESPONSE_SERVICE_TIER, names.tier.map(|tier| seen.tiers.label(tier, standing)));
-        let call = call.named_for(self.conventions);
-
-        let agent = names.agent.map(|name| KeyValue::new(AGENT_NAME, seen.agents.label(name, standing)));
-        let mut spender = Vec::from_iter(agent);
-        for (place, seen) in names.scope.iter().zip(&seen.scope_values) {
-            if let Some((key, value)) = place
-                && call.iter().chain(&spender).all(|label| label.key != **key)
-            {
-                spender.push(KeyValue::new((*key).clone(), seen.label(value, standing)));
+        if ours.tokens && !facts.is_poll() {
+            self.record_item(&series, &call.own_item(), operation.is_inference());
+            for item in record.charges() {
+                let labels = labels(item.model.as_deref(), item.model.as_deref());
+                self.record_item(&self.series(&labels), item, operation.is_inference());
             }
         }
-        let operation = (!facts.is_poll()).then_some(facts.request.operation);
-        Series { operation, labels: call, spender, error: self.error_label(names.error) }
+    }
+
+    fn record_item(&self, series: &Series<'_, '_>, item: &UsageItem, is_inference: bool) {
+        let UsageItem { tokens, units, cost_usd, .. } = item;
+        cost_usd.inspect(|&usd| series.record(&metrics::COST, usd));
+        for (unit, amount) in [
+            ("web_searches", units.web_searches as f64),
+            ("file_searches", units.file_searches as f64),
+            ("images", units.images as f64),
+            ("audio_seconds", units.audio_seconds),
+            ("characters", units.characters as f64),
+            ("search_units", units.search_units as f64),
+            ("pages", units.pages as f64),
+            ("video_seconds", units.video_seconds),
+        ] {
+            (amount > 0.0).then(|| series.record_as(&metrics::UNITS, &[unit], amount));
+        }
+        // Today's histograms take a zero for a missing count. v1.41's takes nothing, and it has no counters.
+        if self.conventions.is_v1_41() {
+            let record = |kind, count: u64| series.record_as(&metrics::V1_41_TOKENS, &[kind], count as f64);
+            tokens.input_tokens.inspect(|&count| record("input", count));
+            tokens.output_tokens.filter(|_| is_inference).inspect(|&count| record("output", count));
+        } else if is_inference {
+            series.record(&metrics::INPUT_PER_CALL, tokens.input_tokens.unwrap_or(0) as f64);
+            series.record(&metrics::OUTPUT_PER_CALL, tokens.output_tokens.unwrap_or(0) as f64);
+            count_tokens(series, tokens);
+        } else {
+            series.record(&metrics::EMBEDDED_PER_CALL, tokens.input_tokens.unwrap_or(0) as f64);
+        }
     }
 }
 
-fn standing_of(call: &FinishedCall<'_>) -> Standing {
-    let has_output = call.ending.output.is_some_and(|output| output.chunks > 0);
-    let is_served = call.response.has_bill() || has_output || matches!(call.outcome, Outcome::Success);
-    if is_served { Standing::Served } else { Standing::Refused }
+fn count_tokens(series: &Series<'_, '_>, usage: &Usage) {
+    let by_modality = |metric, total: Option<u64>, share: fn(&ModalityTokens) -> u64| {
+        let Some(mut left @ 1..) = total else { return };
+        let [text, image, audio] = [&usage.text, &usage.image, &usage.audio].map(share);
+        // The shares must add up to the total, even if the provider's do not.
+        for (modality, share) in [("text", text), ("image", image), ("audio", audio), ("unknown", u64::MAX)] {
+            let count = share.min(left);
+            left -= count;
+            (count > 0).then(|| series.record_as(metric, &[modality], count as f64));
+        }
+    };
+    by_modality(&metrics::INPUT, usage.input_tokens, |tokens| tokens.input);
+    by_modality(&metrics::OUTPUT, usage.output_tokens, |tokens| tokens.output);
+    by_modality(&metrics::CACHE_READ, usage.cache_read_tokens, |tokens| tokens.cache_read);
+    by_modality(&metrics::CACHE_WRITE, usage.cache_write_tokens, |_| 0);
+    usage
+        .reasoning_tokens
+        .filter(|&count| count > 0)
+        .inspect(|&count| series.record(&metrics::REASONING, count as f64));
 }

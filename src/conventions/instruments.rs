@@ -1,190 +1,164 @@
-//! The instruments, with their units and buckets, and what v1.41 had in their place.
+//! Recording measurements on a provider's instruments.
+//!
+//! The attributes of a series are worked out once, and kept with each instrument that has recorded it. The SDK would
+//! still hash them for each measurement, which costs more than the rest of a span, unless the instrument is bound.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    ptr,
+    sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, Weak},
+};
 
-use opentelemetry::metrics::{Counter, Histogram};
+use opentelemetry::{
+    KeyValue,
+    metrics::{Counter, Histogram, Meter, MeterProvider},
+};
 
 use super::{
-    labels::{FirstSeen, Labels, ScopeLabels},
-    limit_metrics::LimitInstruments,
-    pending::KnownSeries,
+    attributes::rename,
+    labels::{FirstSeen, Labels, Standing},
+    limit_metrics::Gauges,
+    metrics::{self, Metric, Shape},
 };
-use crate::config::{Conventions, MAX_METRIC_ATTRIBUTES, SharedMeterProvider, instrumentation_scope};
+use crate::{
+    config::{Conventions, SharedMeterProvider, instrumentation_scope},
+    model::{Memo, MemoKey},
+    unwind::lock,
+};
 
-pub(super) const SECONDS: &[f64] =
-    &[0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92];
-const AGENT_SECONDS: &[f64] = &[
-    0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 51.2, 102.4, 204.8, 409.6, 900.0, 1800.0, 3600.0, 7200.0, 14400.0,
-    43200.0, 86400.0,
-];
-const TOKENS: &[f64] = &[
-    1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16384.0, 65536.0, 262144.0, 1048576.0, 4194304.0, 16777216.0,
-    67108864.0,
-];
-const MCP_SECONDS: &[f64] = &[0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
-const CALLS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+/// As many as the SDK keeps for an instrument.
+const MAX_SERIES: usize = 2_000;
+/// The SDK never forgets a bound series, even of deltas, so half of its room stays free for the others.
+const MAX_BOUND_SERIES: usize = MAX_SERIES / 2;
+/// An ordinary call records on seven instruments.
+const MAX_TRACKS: usize = 24;
 
-/// The name and the description of an instrument that several of the others were in v1.41.
-const OPERATION_DURATION: (&str, &str) = ("gen_ai.client.operation.duration", "How long GenAI operations took.");
-const V1_41_TOKEN_USAGE: (&str, &str) = ("gen_ai.client.token.usage", "Input and output tokens of each call.");
+static OWN_PROVIDER: Mutex<Option<Weak<dyn MeterProvider + Send + Sync>>> = Mutex::new(None);
+
+/// Names the provider that `Telemetry` made. Any other may not support binding, and would then drop measurements.
+#[cfg(feature = "otlp")]
+pub(crate) fn bind_instruments_of(provider: &SharedMeterProvider) {
+    *lock(&OWN_PROVIDER) = Some(Arc::downgrade(provider));
+}
 
 pub(crate) struct Instruments {
     pub(super) conventions: Conventions,
-    pub(super) inference_duration: Histogram<f64>,
-    pub(super) embeddings_duration: Histogram<f64>,
-    pub(super) operation_duration: Histogram<f64>,
-    pub(super) time_to_first_chunk: Histogram<f64>,
-    pub(super) time_per_output_chunk: Histogram<f64>,
-    pub(super) input_tokens: Histogram<u64>,
-    pub(super) output_tokens: Histogram<u64>,
-    pub(super) embeddings_input_tokens: Histogram<u64>,
-    /// v1.41 has none of these.
-    pub(super) counters: Option<TokenCounters>,
-    pub(super) calls: Counter<u64>,
-    pub(super) cost: Counter<f64>,
-    pub(super) units: Counter<f64>,
-    pub(super) estimated: EstimateCounters,
-    /// A counter cannot go down, so an estimate that usage has replaced is counted again here.
-    pub(super) replaced: EstimateCounters,
-    pub(super) agent_duration: Histogram<f64>,
-    pub(super) remote_agent_duration: Histogram<f64>,
-    pub(super) agent_inference_calls: Histogram<u64>,
-    pub(super) agent_tool_calls: Histogram<u64>,
-    pub(super) tool_duration: Histogram<f64>,
-    pub(super) retrieval_duration: Histogram<f64>,
-    pub(super) mcp_client_operation: Histogram<f64>,
-    pub(super) mcp_server_operation: Histogram<f64>,
-    pub(super) mcp_client_session: Histogram<f64>,
-    pub(super) mcp_server_session: Histogram<f64>,
-    pub(super) limits: LimitInstruments,
-    pub(super) seen: SeenLabels,
-    pub(super) known: KnownSeries,
+    pub(super) seen: FirstSeen,
+    pub(super) gauges: Gauges,
+    can_bind: bool,
+    by_name: HashMap<&'static str, Instrument>,
+    series: RwLock<Memo<Arc<Tracks>, MAX_SERIES>>,
 }
 
-pub(super) struct TokenCounters {
-    pub(super) input: Counter<u64>,
-    pub(super) output: Counter<u64>,
-    pub(super) cache_read: Counter<u64>,
-    pub(super) cache_write: Counter<u64>,
-    pub(super) reasoning: Counter<u64>,
+#[derive(Clone)]
+enum Instrument {
+    Durations(Histogram<f64>),
+    Sizes(Histogram<u64>),
+    Count(Counter<u64>),
+    Amount(Counter<f64>),
 }
 
-pub(super) struct EstimateCounters {
-    pub(super) input: Counter<u64>,
-    pub(super) output: Counter<u64>,
-    pub(super) cost: Counter<f64>,
+/// Records on one instrument with one set of attributes.
+pub(crate) type Recorder = Box<dyn Fn(f64) + Send + Sync>;
+
+/// The recorders that a series has needed, each with its metric and the values of that metric's own keys.
+struct Tracks {
+    all: [OnceLock<(&'static Metric, Box<[&'static str]>, Recorder)>; MAX_TRACKS],
+    are_bound: bool,
 }
 
-#[derive(Default)]
-pub(super) struct SeenLabels {
-    pub(super) providers: Labels,
-    pub(super) request_models: Labels,
-    pub(super) response_models: Labels,
-    pub(super) addresses: Labels,
-    pub(super) ports: FirstSeen<u16>,
-    pub(super) tiers: Labels,
-    pub(super) errors: Labels,
-    pub(super) agents: Labels,
-    pub(super) tools: Labels,
-    pub(super) tool_types: Labels,
-    pub(super) prompts: Labels,
-    pub(super) mcp_methods: Labels,
-    pub(super) mcp_versions: Labels,
-    pub(super) transports: Labels,
-    pub(super) rpc_codes: Labels,
-    /// One for each place in the list of `Config::metric_attributes`.
-    pub(super) scope_values: [ScopeLabels; MAX_METRIC_ATTRIBUTES],
+/// The measurements that have the same labels.
+pub(super) struct Series<'a, 'names> {
+    instruments: &'a Instruments,
+    labels: &'a Labels<'names>,
+    /// `None` if the series is not remembered.
+    tracks: Option<Arc<Tracks>>,
+}
+
+impl Series<'_, '_> {
+    pub(super) fn record(&self, metric: &'static Metric, value: f64) {
+        self.record_as(metric, &[], value);
+    }
+
+    /// `kinds` are the values of the metric's own keys.
+    pub(super) fn record_as(&self, metric: &'static Metric, kinds: &[&'static str], value: f64) {
+        let recorder = |binds| self.instruments.recorder(metric, self.labels, kinds, binds);
+        let (tracks, binds) = self.tracks.as_ref().map_or((&[][..], false), |tracks| (&tracks.all, tracks.are_bound));
+        let mut tracks = tracks.iter().map(|track| track.get_or_init(|| (metric, kinds.into(), recorder(binds))));
+        match tracks.find(|track| ptr::eq(track.0, metric) && *track.1 == *kinds) {
+            Some((_, _, record)) => record(value),
+            None => recorder(false)(value),
+        }
+    }
 }
 
 impl Instruments {
-    pub(crate) fn new(provider: &SharedMeterProvider, conventions: Conventions) -> Arc<Self> {
-        let meter = provider.meter_with_scope(instrumentation_scope());
-        let old = conventions.is_v1_41();
-        let seconds = |name, (old_name, old_about), buckets: &[f64], about| {
-            let (name, buckets, about) = if old { (old_name, SECONDS, old_about) } else { (name, buckets, about) };
-            meter.f64_histogram(name).with_unit("s").with_description(about).with_boundaries(buckets.to_vec()).build()
-        };
-        let duration = |name, buckets, about| seconds(name, OPERATION_DURATION, buckets, about);
-        let chunk_time = |name, old_name, about| seconds(name, (old_name, about), SECONDS, about);
-        let counts = |(name, about), unit, buckets: &[f64]| {
-            meter.u64_histogram(name).with_unit(unit).with_description(about).with_boundaries(buckets.to_vec()).build()
-        };
-        let tokens = |name, about| counts(if old { V1_41_TOKEN_USAGE } else { (name, about) }, "{token}", TOKENS);
-        let counter = |name, about| meter.u64_counter(name).with_unit("{token}").with_description(about).build();
-        let amounts = |name, unit, about| meter.f64_counter(name).with_unit(unit).with_description(about).build();
-        let mcp_time = |name, about| {
-            meter.f64_histogram(name).with_unit("s").with_description(about).with_boundaries(MCP_SECONDS.into()).build()
-        };
-        let calls = meter.u64_counter("tower_genai.client.calls").with_unit("{call}");
-        let instruments = Arc::new(Self {
-            conventions: conventions.gen_ai_only(),
-            inference_duration: duration("gen_ai.client.inference.duration", SECONDS, "How long inference calls took."),
-            embeddings_duration: duration("gen_ai.client.embeddings.duration", SECONDS, "How long embeddings took."),
-            operation_duration: duration(OPERATION_DURATION.0, SECONDS, OPERATION_DURATION.1),
-            time_to_first_chunk: chunk_time(
-                "gen_ai.client.inference.time_to_first_chunk",
-                "gen_ai.client.operation.time_to_first_chunk",
-                "How long streams took to give their first output.",
-            ),
-            time_per_output_chunk: chunk_time(
-                "gen_ai.client.inference.time_per_output_chunk",
-                "gen_ai.client.operation.time_per_output_chunk",
-                "The time between a stream's chunks of output.",
-            ),
-            input_tokens: tokens("gen_ai.client.inference.operation.input_tokens", "Input tokens of each call."),
-            output_tokens: tokens("gen_ai.client.inference.operation.output_tokens", "Output tokens of each call."),
-            embeddings_input_tokens: tokens("gen_ai.client.embeddings.operation.input_tokens", "Tokens of each call."),
-            counters: (!old).then(|| TokenCounters {
-                input: counter("gen_ai.client.inference.usage.input_tokens", "Input tokens, with cached ones."),
-                output: counter("gen_ai.client.inference.usage.output_tokens", "Output tokens, with reasoning."),
-                cache_read: counter("gen_ai.client.inference.usage.cache_read.input_tokens", "Tokens from a cache."),
-                cache_write: counter("gen_ai.client.inference.usage.cache_write.input_tokens", "Tokens newly cached."),
-                reasoning: counter("gen_ai.client.inference.usage.reasoning.output_tokens", "Reasoning tokens."),
-            }),
-            calls: calls.with_description("Model calls, by outcome and by how much of their bill is known.").build(),
-            cost: amounts("tower_genai.client.cost", "{USD}", "The known cost of model calls."),
-            units: amounts("tower_genai.client.units", "{unit}", "What was billed beside tokens."),
-            estimated: EstimateCounters {
-                input: counter("tower_genai.estimated_usage.input_tokens", "Input tokens that were only estimated."),
-                output: counter("tower_genai.estimated_usage.output_tokens", "Output tokens that were only estimated."),
-                cost: amounts("tower_genai.estimated_usage.cost", "{USD}", "Cost that was only estimated."),
-            },
-            replaced: EstimateCounters {
-                input: counter("tower_genai.replaced_estimate.input_tokens", "Estimated input that usage replaced."),
-                output: counter("tower_genai.replaced_estimate.output_tokens", "Estimated output that usage replaced."),
-                cost: amounts("tower_genai.replaced_estimate.cost", "{USD}", "Estimated cost that usage replaced."),
-            },
-            agent_duration: duration(
-                "gen_ai.invoke_agent.duration",
-                AGENT_SECONDS,
-                "How long agents and workflows ran.",
-            ),
-            remote_agent_duration: duration(
-                "gen_ai.client.invoke_agent.duration",
-                AGENT_SECONDS,
-                "How long remote agents ran.",
-            ),
-            agent_inference_calls: counts(
-                ("gen_ai.invoke_agent.inference_calls", "Model calls of each agent's run."),
-                "{inference_call}",
-                CALLS,
-            ),
-            agent_tool_calls: counts(
-                ("gen_ai.invoke_agent.tool_calls", "Tool calls of each agent's run."),
-                "{tool_call}",
-                CALLS,
-            ),
-            tool_duration: duration("gen_ai.execute_tool.duration", SECONDS, "How long tools ran."),
-            retrieval_duration: duration("gen_ai.retrieval.duration", SECONDS, "How long retrievals took."),
-            mcp_client_operation: mcp_time("mcp.client.operation.duration", "How long sent MCP messages took."),
-            mcp_server_operation: mcp_time("mcp.server.operation.duration", "How long received MCP messages took."),
-            mcp_client_session: mcp_time("mcp.client.session.duration", "How long an MCP client's sessions lasted."),
-            mcp_server_session: mcp_time("mcp.server.session.duration", "How long an MCP server's sessions lasted."),
-            limits: LimitInstruments::new(&meter),
-            seen: SeenLabels::default(),
-            known: KnownSeries::new(provider),
-        });
-        instruments.record_pending_when_collected(&meter);
-        instruments
+    pub(crate) fn new(provider: &SharedMeterProvider, conventions: Conventions) -> Self {
+        let (meter, conventions) = (provider.meter_with_scope(instrumentation_scope()), conventions.gen_ai_only());
+        let can_bind = lock(&OWN_PROVIDER).as_ref().is_some_and(|own| ptr::addr_eq(own.as_ptr(), &**provider));
+        let metrics = metrics::ALL.iter().map(|metric| metric.under(conventions));
+        let by_name = metrics.map(|metric| (metric.name, Instrument::new(&meter, metric))).collect();
+        let (seen, series) = Default::default();
+        Self { conventions, seen, gauges: Gauges::new(&meter), can_bind, by_name, series }
+    }
+
+    /// The series of a refused call is not remembered, since a name that is `_OTHER` there can still get a place.
+    pub(super) fn series<'a, 'names>(&'a self, labels: &'a Labels<'names>) -> Series<'a, 'names> {
+        let (key, known) = (MemoKey::of(labels), self.series.read().unwrap_or_else(PoisonError::into_inner));
+        let mut tracks = known.get(&key).cloned();
+        if tracks.is_none() && labels.standing == Standing::Served && known.has_room() {
+            drop(known);
+            let mut known = self.series.write().unwrap_or_else(PoisonError::into_inner);
+            let are_bound = known.values().count() < MAX_BOUND_SERIES;
+            known.insert(&key, Arc::new(Tracks { all: Default::default(), are_bound }));
+            tracks = known.get(&key).cloned();
+        }
+        Series { instruments: self, labels, tracks }
+    }
+
+    pub(super) fn recorder(
+        &self,
+        metric: &Metric,
+        labels: &Labels<'_>,
+        kinds: &[&'static str],
+        binds: bool,
+    ) -> Recorder {
+        let mut attributes = self.seen.attributes(labels, metric.omits);
+        attributes.extend(metric.keys.iter().zip(kinds).map(|(&key, &kind)| KeyValue::new(key, kind)));
+        rename(&mut attributes, self.conventions);
+        #[cfg_attr(not(feature = "otlp"), expect(unused_variables, reason = "only `Telemetry`'s provider binds"))]
+        let binds = binds && self.can_bind;
+        macro_rules! recorder {
+            ($instrument:ident.$measure:ident) => {{
+                #[cfg(feature = "otlp")]
+                if binds {
+                    let bound = $instrument.bind(&attributes);
+                    return Box::new(move |value| bound.$measure(value as _));
+                }
+                Box::new(move |value| $instrument.$measure(value as _, &attributes))
+            }};
+        }
+        match self.by_name[metric.under(self.conventions).name].clone() {
+            Instrument::Durations(histogram) => recorder!(histogram.record),
+            Instrument::Sizes(histogram) => recorder!(histogram.record),
+            Instrument::Count(counter) => recorder!(counter.add),
+            Instrument::Amount(counter) => recorder!(counter.add),
+        }
+    }
+}
+
+impl Instrument {
+    fn new(meter: &Meter, &Metric { name, about, unit, ref shape, .. }: &Metric) -> Self {
+        macro_rules! described {
+            ($kind:ident) => {
+                meter.$kind(name).with_unit(unit).with_description(about)
+            };
+        }
+        match *shape {
+            Shape::Durations(ends) => Self::Durations(described!(f64_histogram).with_boundaries(ends.into()).build()),
+            Shape::Sizes(ends) => Self::Sizes(described!(u64_histogram).with_boundaries(ends.into()).build()),
+            Shape::Count => Self::Count(described!(u64_counter).build()),
+            Shape::Amount => Self::Amount(described!(f64_counter).build()),
+        }
     }
 }

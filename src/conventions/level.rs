@@ -1,32 +1,139 @@
-//! The attributes that the spans of all levels share. Each level adds its own.
+//! The attributes and the metrics that all levels share. Each level adds its own.
 
-use opentelemetry::trace::SpanKind;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use super::{Attributes, SpanStart, attributes::span_name, names::*, openinference};
+use opentelemetry::{KeyValue, Value, trace::SpanKind};
+
+use super::{
+    Attributes, Instruments, SpanStart,
+    attributes::{span_name, upsert},
+    call::put_destination,
+    labels::{Labels, Places, Standing},
+    metrics::Metric,
+    names::*,
+    openinference,
+};
 use crate::{
     config::Conventions,
-    model::Outcome,
+    model::{Destination, Outcome},
     usage::{Spend, Sums},
 };
 
-/// What a kind of level is called.
-#[derive(Clone, Copy)]
-pub(crate) struct LevelNames {
+/// Those of a level's first attributes that its metrics have too.
+const LABELS: [&str; 5] = [AGENT_NAME, TOOL_TYPE, REQUEST_MODEL, PROVIDER_NAME, SERVER_ADDRESS];
+
+/// What a kind of level is called, and how it is measured.
+#[derive(Debug)]
+pub(crate) struct LevelKind {
     /// The first word of the span's name.
     pub(crate) operation: &'static str,
     /// Whether GenAI defines that word as a value of `gen_ai.operation.name`.
     pub(crate) is_standard: bool,
     /// The value of `openinference.span.kind`.
     pub(crate) openinference_kind: &'static str,
+    pub(crate) duration: Option<&'static Metric>,
 }
 
-impl LevelNames {
+impl LevelKind {
+    /// An operation that GenAI defines.
+    pub(crate) const fn new(operation: &'static str, kind: &'static str, duration: Option<&'static Metric>) -> Self {
+        Self { operation, is_standard: true, openinference_kind: kind, duration }
+    }
+
+    /// One that it does not, which has no metric.
+    pub(crate) const fn ours(operation: &'static str) -> Self {
+        Self { is_standard: false, ..Self::new(operation, "CHAIN", None) }
+    }
+}
+
+/// What is known of a level before it runs.
+#[derive(Clone, Debug)]
+pub(crate) struct LevelFacts {
+    pub(crate) kind: &'static LevelKind,
+    pub(crate) span_kind: SpanKind,
+    /// With the attribute that holds it. It names the span and the level's budgets.
+    pub(crate) name: Option<(&'static str, Arc<str>)>,
+    attributes: Vec<KeyValue>,
+}
+
+impl LevelFacts {
+    pub(crate) fn new(kind: &'static LevelKind, name: Option<(&'static str, &str)>) -> Self {
+        let name = name.map(|(key, name)| (key, name.into()));
+        Self { kind, span_kind: SpanKind::Internal, name, attributes: Vec::new() }
+    }
+
+    pub(crate) fn name(&self) -> Option<&Arc<str>> {
+        self.name.as_ref().map(|(_, name)| name)
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Value> {
+        self.attributes.iter().find(|attribute| attribute.key.as_str() == key).map(|attribute| &attribute.value)
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key).map(Value::as_str)
+    }
+
+    /// Whether both have the same name, and the same value of `id`.
+    pub(crate) fn is_same(&self, other: &Self, id: &str) -> bool {
+        self.name == other.name && self.get(id) == other.get(id)
+    }
+
+    /// With no value, the attribute is removed.
+    pub(crate) fn set(&mut self, key: &'static str, value: Option<impl Into<Value>>) {
+        match value {
+            Some(value) => upsert(&mut self.attributes, KeyValue::new(key, value)),
+            None => self.attributes.retain(|attribute| attribute.key.as_str() != key),
+        }
+    }
+
+    /// Shared text is copied to each span without an allocation.
+    pub(crate) fn set_text<'a>(&mut self, key: &'static str, text: impl Into<Option<&'a str>>) {
+        self.set(key, text.into().map(Arc::<str>::from));
+    }
+
+    /// The level's work is done by a provider or another service, so its span is a client span.
+    pub(crate) fn set_remote(&mut self, provider: &str, host: &str, port: u16) {
+        let mut attributes = Attributes::default();
+        put_destination(&mut attributes, &Destination::named(provider, Some((host, port))));
+        attributes.into_iter().for_each(|attribute| upsert(&mut self.attributes, attribute));
+        self.span_kind = SpanKind::Client;
+    }
+
     /// The start of a span named for the operation and for `subject`, which may be empty.
-    pub(crate) fn start(self, subject: &str, conventions: Conventions) -> SpanStart {
+    pub(crate) fn start(&self, subject: &str, conventions: Conventions) -> SpanStart {
+        let LevelKind { operation, is_standard, openinference_kind, .. } = *self.kind;
         let mut attributes = Attributes::with_capacity(16);
-        attributes.put_some(OPERATION_NAME, self.is_standard.then_some(self.operation));
-        attributes.put_some(openinference::SPAN_KIND, conventions.openinference.then_some(self.openinference_kind));
-        SpanStart { name: span_name(self.operation, subject), kind: SpanKind::Internal, attributes, has_handle: true }
+        attributes.put_some(OPERATION_NAME, is_standard.then_some(operation));
+        attributes.extend(self.name.clone().map(|(key, name)| KeyValue::new(key, name)));
+        attributes.extend(self.attributes.iter().cloned());
+        conventions.openinference.then(|| openinference::level_start(&mut attributes, openinference_kind));
+        SpanStart { name: span_name(operation, subject), kind: self.span_kind.clone(), attributes, has_handle: true }
+    }
+}
+
+impl Instruments {
+    /// Records a level's duration, if its kind is measured, and `counts` with it.
+    pub(crate) fn record_level(
+        &self,
+        facts: &LevelFacts,
+        (outcome, standing): (&Outcome, Standing),
+        duration: Duration,
+        counts: &[(&'static Metric, u64)],
+    ) {
+        let (Some(metric), mut labels) = (facts.kind.duration, Labels::new(standing)) else { return };
+        labels.put_in(Places::Unneeded, OPERATION_NAME, Some(facts.kind.operation));
+        facts.name.iter().for_each(|(key, name)| labels.put(key, Some(&**name)));
+        for KeyValue { key, value, .. } in &facts.attributes {
+            match (key.as_str(), value) {
+                (SERVER_PORT, &Value::I64(port)) => labels.port = port.try_into().ok(),
+                (key, value) => labels.put(key, LABELS.contains(&key).then(|| value.as_str())),
+            }
+        }
+        labels.put_error(outcome);
+        let series = self.series(&labels);
+        series.record(metric, duration.as_secs_f64());
+        counts.iter().for_each(|&(metric, count)| series.record(metric, count as f64));
     }
 }
 
@@ -46,14 +153,4 @@ pub(crate) fn put_spend(attributes: &mut Attributes, spend: &Spend, [input, outp
         attributes.put_count(output, output_tokens);
     }
     attributes.put_some(cost, spend.cost_usd());
-}
-
-/// The status of a workflow or a node.
-pub(crate) fn run_status(outcome: &Outcome, is_suspended: bool) -> &'static str {
-    match outcome {
-        Outcome::Failure(_) => "failed",
-        _ if is_suspended => "suspended",
-        Outcome::Interrupted => "interrupted",
-        Outcome::Success => "success",
-    }
 }

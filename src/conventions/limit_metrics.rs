@@ -2,17 +2,14 @@
 
 use std::{cmp::Ordering, time::Duration};
 
-use opentelemetry::{
-    Key, KeyValue,
-    metrics::{Counter, Histogram, Meter},
-};
+use opentelemetry::{Key, KeyValue, metrics::Meter};
 
 use super::{
-    Attributes, Instruments,
-    instruments::SECONDS,
-    labels::{ScopeLabels, Standing},
-    metrics::Server,
-    names::{AGENT_NAME, REQUEST_MODEL},
+    Instruments,
+    attributes::rename,
+    labels::{Labels, Places, Standing},
+    metrics::{REFUSALS, WAITS},
+    names::REQUEST_MODEL,
     readings::Readings,
 };
 use crate::{
@@ -24,16 +21,13 @@ const BUDGET_NAME: &str = "tower_genai.budget.name";
 const BUDGET_LIMIT: &str = "tower_genai.budget.limit";
 const QUOTA_KIND: &str = "tower_genai.rate_limit.kind";
 
-pub(super) struct LimitInstruments {
+pub(super) struct Gauges {
     /// Of tokens, and of requests.
     quotas: Readings<[Quota; 2]>,
     shares: Readings<f64>,
-    refusals: Counter<u64>,
-    waits: Histogram<f64>,
-    budget_names: ScopeLabels,
 }
 
-impl LimitInstruments {
+impl Gauges {
     pub(super) fn new(meter: &Meter) -> Self {
         let gauge = |name, about| meter.f64_observable_gauge(name).with_description(about);
         let (quotas, shares) = (Readings::new(|_, _| Ordering::Equal), Readings::new(f64::total_cmp));
@@ -49,69 +43,59 @@ impl LimitInstruments {
         quotas.show_on(limit, true, by_kind(|quota| quota.limit));
         let share = gauge("tower_genai.budget.utilization", "The share that is used of a named budget's limit.");
         shares.show_on(share.with_unit("1"), true, |&share| [(None, share)]);
-
-        let refusals = meter.u64_counter("tower_genai.budget.refusals").with_unit("{call}");
-        let waits = meter.f64_histogram("tower_genai.budget.wait.duration").with_boundaries(SECONDS.to_vec());
-        Self {
-            quotas,
-            shares,
-            refusals: refusals.with_description("Model calls that a budget refused.").build(),
-            waits: waits.with_unit("s").with_description("How long model calls waited for room in a budget.").build(),
-            budget_names: ScopeLabels::default(),
-        }
+        Self { quotas, shares }
     }
+}
 
-    fn name_label(&self, name: &str) -> KeyValue {
-        KeyValue::new(BUDGET_NAME, self.budget_names.label(name, Standing::Served))
-    }
+/// A spent budget can refuse hundreds of tenants at once, so even a refusal's names have the places of served calls.
+fn budget_labels<'a>(name: Option<&'a str>, limit: Option<&'a str>) -> Labels<'a> {
+    let mut labels = Labels::new(Standing::Served);
+    labels.put_in(Places::Many, BUDGET_NAME, name);
+    labels.put_in(Places::Unneeded, BUDGET_LIMIT, limit);
+    labels
 }
 
 impl Instruments {
     pub(crate) fn record_quota(&self, facts: &CallFacts, headers: &HeaderFacts, is_served: bool) {
-        let quotas = [headers.tokens, headers.requests];
-        if quotas == [Quota::default(); 2] {
-            return;
-        }
-        let (server, model) = (Server::of(&facts.destination), facts.request.model.as_deref());
-        let labels = || {
-            let (mut labels, standing) =
-                (Attributes::default(), if is_served { Standing::Served } else { Standing::Refused });
-            self.put_server(&mut labels, &server, standing);
-            labels.put_some(REQUEST_MODEL, model.map(|model| self.seen.request_models.label(model, standing)));
-            labels.named_for(self.conventions)
+        let (quotas, server, model) = ([headers.tokens, headers.requests], &facts.destination, &facts.request.model);
+        let attributes = || {
+            let mut labels = Labels::new(Standing::served_if(is_served));
+            labels.put_destination(server);
+            labels.put(REQUEST_MODEL, model.as_deref());
+            let mut attributes = self.seen.attributes(&labels, &[]);
+            rename(&mut attributes, self.conventions);
+            attributes
         };
-        self.limits.quotas.set(&MemoKey::of(&(&server, model, is_served)), labels, quotas);
+        if quotas != [Quota::default(); 2] {
+            let key = MemoKey::of(&(&server.provider, &server.address, server.port, model, is_served));
+            self.gauges.quotas.set(&key, attributes, quotas);
+        }
     }
 
     pub(crate) fn record_shares(&self, budgets: &Budgets) {
         // Two budgets around one call can have one name.
         for (position, (name, limit, share)) in budgets.shares_used().enumerate() {
-            let labels = || vec![self.limits.name_label(&name), KeyValue::new(BUDGET_LIMIT, limit)];
-            self.limits.shares.set(&MemoKey::of(&(&name, limit, position)), labels, share);
+            let attributes = || self.seen.attributes(&budget_labels(Some(&name), Some(limit)), &[]);
+            self.gauges.shares.set(&MemoKey::of(&(&name, limit, position)), attributes, share);
         }
     }
 
-    /// A spent budget can refuse hundreds of tenants at once, so these names have the places of served calls.
     pub(crate) fn record_refusal(
         &self,
-        refusal: &BudgetExceeded,
+        of: &BudgetExceeded,
         agent: Option<&str>,
-        (scope, keys): (&ScopeAttributes, &[Key]),
+        scope: &ScopeAttributes,
+        keys: &[Key],
     ) {
-        let mut labels = vec![KeyValue::new(BUDGET_LIMIT, limit_name(&refusal.limit))];
-        labels.extend(refusal.name().map(|name| self.limits.name_label(name)));
-        labels.extend(agent.map(|name| KeyValue::new(AGENT_NAME, self.seen.agents.label(name, Standing::Served))));
-        for (key, seen) in keys.iter().zip(&self.seen.scope_values) {
-            let value = scope.get(key.as_str()).filter(|_| labels.iter().all(|label| label.key != *key));
-            labels.extend(value.map(|value| KeyValue::new(key.clone(), seen.label(&value.as_str(), Standing::Served))));
-        }
-        self.limits.refusals.add(1, &labels);
+        let mut labels = budget_labels(of.name(), Some(limit_name(&of.limit)));
+        labels.put_spender(agent, scope, keys);
+        self.series(&labels).record(&REFUSALS, 1.0);
     }
 }
 
 impl WaitMeter for Instruments {
     fn record_wait(&self, budget: Option<&str>, wait: Duration) {
-        self.limits.waits.record(wait.as_secs_f64(), budget.map(|name| self.limits.name_label(name)).as_slice());
+        self.series(&budget_labels(budget, None)).record(&WAITS, wait.as_secs_f64());
     }
 }
 

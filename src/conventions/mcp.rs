@@ -5,7 +5,12 @@ use std::{
     time::Duration,
 };
 
-use super::{Attributes, Instruments, labels::Standing, metrics::standing_of, names::*};
+use super::{
+    Attributes, Instruments,
+    labels::{Labels, Places, Standing},
+    metrics,
+    names::*,
+};
 use crate::model::Outcome;
 
 /// Parse error, invalid request, no such method, invalid parameters, no such resource, and the three codes for a
@@ -62,10 +67,9 @@ impl McpFacts {
     }
 
     /// A made-up name need not fail a span, but must not take the place of a real one. Only a result shows it is real.
-    pub(super) fn standing(&self, outcome: &Outcome) -> Standing {
+    pub(crate) fn standing(&self, outcome: &Outcome) -> Standing {
         let is_unknown = self.is_served && self.is_notification && !METHODS.contains(&&*self.method);
-        let is_real = matches!(outcome, Outcome::Success) && self.status_code.is_none() && !is_unknown;
-        if is_real { Standing::Served } else { Standing::Refused }
+        Standing::served_if(matches!(outcome, Outcome::Success) && self.status_code.is_none() && !is_unknown)
     }
 
     /// All but the method and the tool's or prompt's name, which a span may have from its start.
@@ -86,36 +90,34 @@ impl Instruments {
         if facts.is_evicted {
             return;
         }
-        let standing = facts.standing(outcome);
-        let (mut labels, seen) = (self.mcp_labels(&facts.connection, facts.is_served, standing), &self.seen);
-        labels.put(MCP_METHOD_NAME, seen.mcp_methods.label_beside(METHODS, &facts.method, standing));
-        labels.put_some(OPERATION_NAME, (*facts.method == *CALL_TOOL).then_some("execute_tool"));
-        labels.put_some(TOOL_NAME, facts.tool.as_ref().map(|name| seen.tools.label(name, standing)));
-        labels.put_some(PROMPT_NAME, facts.prompt.as_ref().map(|name| seen.prompts.label(name, standing)));
-        let code = facts.status_code.map(|code| seen.rpc_codes.label(&code.to_string(), Standing::Served));
-        labels.put_some(RPC_STATUS_CODE, code);
-        let histogram = if facts.is_served { &self.mcp_server_operation } else { &self.mcp_client_operation };
-        Attributes::drain(self.record_duration(histogram, labels, outcome, duration), drop);
+        let mut labels = labels(&facts.connection, facts.is_served, outcome, facts.standing(outcome));
+        labels.put_in(places_beside(METHODS, &facts.method), MCP_METHOD_NAME, Some(&*facts.method));
+        labels.put_in(Places::Unneeded, OPERATION_NAME, (*facts.method == *CALL_TOOL).then_some("execute_tool"));
+        labels.put(TOOL_NAME, facts.tool.as_deref());
+        labels.put(PROMPT_NAME, facts.prompt.as_deref());
+        labels.put_in(Places::OfErrors, RPC_STATUS_CODE, facts.status_code.map(|code| code.to_string()));
+        let metric = if facts.is_served { &metrics::MCP_SERVER_OPERATION } else { &metrics::MCP_CLIENT_OPERATION };
+        self.series(&labels).record(metric, duration.as_secs_f64());
     }
 
     pub(crate) fn record_mcp_session(&self, of: &McpConnection, is_server: bool, end: &Outcome, duration: Duration) {
-        let labels = self.mcp_labels(of, is_server, standing_of(end));
-        let histogram = if is_server { &self.mcp_server_session } else { &self.mcp_client_session };
-        Attributes::drain(self.record_duration(histogram, labels, end, duration), drop);
+        let metric = if is_server { &metrics::MCP_SERVER_SESSION } else { &metrics::MCP_CLIENT_SESSION };
+        self.series(&labels(of, is_server, end, Standing::of(end))).record(metric, duration.as_secs_f64());
     }
+}
 
-    fn mcp_labels(&self, connection: &McpConnection, is_server: bool, standing: Standing) -> Attributes {
-        let (mut labels, seen) = (Attributes::passing(), &self.seen);
-        let McpConnection { server, transport, protocol_version: version, .. } = connection;
-        labels.put_some(
-            MCP_PROTOCOL_VERSION,
-            version.as_ref().map(|it| seen.mcp_versions.label_beside(VERSIONS, it, standing)),
-        );
-        labels.put_some(NETWORK_TRANSPORT, transport.as_ref().map(|it| seen.transports.label(it, standing)));
-        if let Some((address, port)) = server.as_ref().filter(|_| !is_server) {
-            labels.put(SERVER_ADDRESS, seen.addresses.label(address, standing));
-            labels.put_some(SERVER_PORT, seen.ports.admit(port, standing, || *port).map(i64::from));
-        }
-        labels
+fn places_beside(known: &[&str], value: &str) -> Places {
+    if known.contains(&value) { Places::Unneeded } else { Places::Usual }
+}
+
+fn labels<'a>(connection: &'a McpConnection, is_server: bool, outcome: &'a Outcome, standing: Standing) -> Labels<'a> {
+    let (mut labels, version) = (Labels::new(standing), connection.protocol_version.as_deref());
+    labels.put_in(places_beside(VERSIONS, version.unwrap_or_default()), MCP_PROTOCOL_VERSION, version);
+    labels.put(NETWORK_TRANSPORT, connection.transport.as_deref());
+    if let Some((address, port)) = connection.server.as_ref().filter(|_| !is_server) {
+        labels.put(SERVER_ADDRESS, Some(&**address));
+        labels.port = Some(*port);
     }
+    labels.put_error(outcome);
+    labels
 }

@@ -14,20 +14,17 @@ pub(crate) mod level;
 mod limit_metrics;
 mod masks;
 pub(crate) mod mcp;
-mod metrics;
+pub(crate) mod metrics;
 pub(crate) mod names;
 pub(crate) mod openinference;
-mod pending;
 mod readings;
-mod rename;
 pub(crate) mod scope;
-mod series;
 
-pub(crate) use attributes::{Attributes, SpanStart};
-pub(crate) use call_metrics::{Billing, CallMetrics, ChunkRecorder};
+pub(crate) use attributes::{Attributes, SpanStart, upsert};
+pub(crate) use call_metrics::CallMetrics;
 pub(crate) use content::{CallContent, LevelContent};
 pub(crate) use event::{emit_details, event_fields};
-pub(crate) use instruments::Instruments;
-pub(crate) use metrics::AgentMetrics;
 #[cfg(feature = "otlp")]
-pub(crate) use pending::hold_measurements_for;
+pub(crate) use instruments::bind_instruments_of;
+pub(crate) use instruments::{Instruments, Recorder};
+pub(crate) use labels::Standing;

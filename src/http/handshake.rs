@@ -20,7 +20,7 @@ use crate::{
     usage::{Answer, Duties},
 };
 
-static OFFER: HeaderName = HeaderName::from_static("tower-genai-usage-offer");
+pub(crate) static OFFER: HeaderName = HeaderName::from_static("tower-genai-usage-offer");
 pub(super) static ANSWER: HeaderName = HeaderName::from_static("tower-genai-usage-answer");
 const REPORTS: [(&str, Duties); 3] =
     [("spans", Duties::SPAN), ("metrics", Duties::METRICS), ("records", Duties::RECORD)];

@@ -53,9 +53,10 @@ pub(crate) fn read_response(headers: &HeaderMap, facts: &mut HeaderFacts) {
     let mut request_id = None;
     for (name, value) in headers {
         let Some(meaning) = meaning(name.as_str()) else { continue };
-        let text = value.to_str().unwrap_or_default().trim_ascii();
-        let id = || Some(text).filter(|id| !id.is_empty() && is_label(id));
-        let count = |earlier: Option<u64>| text.parse().ok().or(earlier);
+        let bytes = value.as_bytes().trim_ascii();
+        let text = || str::from_utf8(bytes).ok().filter(|text| text.is_ascii()).unwrap_or_default();
+        let id = || Some(text()).filter(|id| !id.is_empty() && is_label(id));
+        let count = |earlier: Option<u64>| whole_number(bytes).or(earlier);
         match meaning {
             Meaning::RequestId => request_id = id().or(request_id),
             Meaning::CommonRequestId => request_id = request_id.or_else(id),
@@ -63,11 +64,19 @@ pub(crate) fn read_response(headers: &HeaderMap, facts: &mut HeaderFacts) {
             Meaning::TokenLimit => facts.tokens.limit = count(facts.tokens.limit),
             Meaning::RemainingRequests => facts.requests.remaining = count(facts.requests.remaining),
             Meaning::RequestLimit => facts.requests.limit = count(facts.requests.limit),
-            Meaning::RetryAfter => facts.retry_after = facts.retry_after.or_else(|| pause(text, 1.0).or(until(text))),
-            Meaning::RetryAfterMilliseconds => facts.retry_after = pause(text, 1000.0).or(facts.retry_after),
+            Meaning::RetryAfter => {
+                facts.retry_after = facts.retry_after.or_else(|| pause(text(), 1.0).or(until(text())))
+            }
+            Meaning::RetryAfterMilliseconds => facts.retry_after = pause(text(), 1000.0).or(facts.retry_after),
         }
     }
     facts.request_id = request_id.map(str::to_owned);
+}
+
+/// Nearly every response has several counts, and `str::parse` would first need each checked as text.
+fn whole_number(digits: &[u8]) -> Option<u64> {
+    let add = |sum: u64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'));
+    (1..=19).contains(&digits.len()).then(|| digits.iter().try_fold(0, add))?
 }
 
 fn pause(number: &str, units_in_second: f64) -> Option<Duration> {

@@ -31,22 +31,12 @@ pub(crate) fn traceparent(span: &SpanContext, context: &Context) -> Option<Heade
     let flags = (span.trace_flags().to_u8() & KNOWN_FLAGS) | if is_random { RANDOM_TRACE_ID } else { 0 };
     let (trace, id) = (span.trace_id().to_bytes(), span.span_id().to_bytes());
     let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
-    text[3..35].as_chunks_mut().0.iter_mut().zip(trace.as_chunks().0).for_each(|(digits, &bytes)| *digits = hex(bytes));
-    text[36..52].as_chunks_mut().0.iter_mut().zip(id.as_chunks().0).for_each(|(digits, &bytes)| *digits = hex(bytes));
+    for (at, id) in [(3, &trace[..]), (36, &id[..])] {
+        let digits = |byte: u8| [byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[usize::from(half)]);
+        text[at..].as_chunks_mut().0.iter_mut().zip(id).for_each(|(place, &byte)| *place = digits(byte));
+    }
     text[54] += flags;
     HeaderValue::from_bytes(&text).ok()
-}
-
-/// All eight digits at once, which is many times faster than `format!`.
-#[inline]
-fn hex(bytes: [u8; 4]) -> [u8; 8] {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let mut digits = u64::from(u32::from_be_bytes(bytes));
-    digits = (digits | digits << 16) & 0x0000_FFFF_0000_FFFF;
-    digits = (digits | digits << 8) & 0x00FF_00FF_00FF_00FF;
-    digits = (digits | digits << 4) & (ONES * 0xF);
-    let letters = (digits + ONES * 6) >> 4 & ONES;
-    (digits + ONES * u64::from(b'0') + letters * u64::from(b'a' - b'0' - 10)).to_be_bytes()
 }
 
 #[inline]

@@ -7,22 +7,22 @@ use super::{
         Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods, text_captures,
         text_setters,
     },
-    node::NodeState,
-    tool::{FinishedDelegate, ToolState},
+    node::Node,
+    tool::{FinishedDelegate, Tool, ToolState},
 };
 use crate::{
     conventions::{
-        AgentMetrics, LevelContent, SpanStart,
-        call::put_destination,
-        level::{LevelNames, put_spend},
-        names, openinference,
+        SpanStart,
+        level::{LevelFacts, LevelKind, put_spend},
+        metrics, names,
     },
-    model::{Destination, FinishReason, Outcome, Text},
+    model::{FinishReason, Outcome},
     span::{Enclosing, OpenSpan},
     usage::BudgetExceeded,
 };
 
-const NAMES: LevelNames = LevelNames { operation: "invoke_agent", is_standard: true, openinference_kind: "AGENT" };
+const LOCAL: LevelKind = LevelKind::new("invoke_agent", "AGENT", Some(&metrics::AGENT_DURATION));
+const REMOTE: LevelKind = LevelKind { duration: Some(&metrics::REMOTE_AGENT_DURATION), ..LOCAL };
 
 /// Traces each call of an agent loop as an `invoke_agent {name}` span, with the totals of everything beneath it.
 ///
@@ -49,33 +49,40 @@ impl<Req, Res> AgentLayer<Req, Res> {
     }
 }
 
-/// An agent: a loop in which the model picks the steps.
+/// An agent: a loop in which the model picks the steps. See `docs/guide.md`.
+///
+/// ```
+/// use tower_genai::Agent;
+///
+/// Agent::new("researcher").model("gpt-5").run_sync_infallible(|| _ = Agent::current().output("Rayleigh scattering."));
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Agent(Description, AgentState);
 
-level_methods!(Agent, AgentState, name);
+level_methods!(Agent, AgentState);
 
 impl Agent {
     /// An agent of this name, which metrics are grouped by.
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self(Description::default(), AgentState { name: name.as_ref().into(), ..AgentState::default() })
+        Self(Description::new(&LOCAL, Some((names::AGENT_NAME, name.as_ref()))), AgentState::default())
     }
 
     text_setters! {
         /// Tells agents of the same name apart.
-        id => id;
+        id => AGENT_ID;
         /// The agent's version.
-        version => version;
+        version => AGENT_VERSION;
         /// What the agent is for.
-        description => description;
+        description => AGENT_DESCRIPTION;
         /// The agent's model, if it has exactly one.
-        model => model;
+        model => REQUEST_MODEL;
     }
 
     /// The agent runs at a provider or in another service, so its span is a client span.
     pub fn remote(mut self, provider: impl AsRef<str>, host: &str, port: u16) -> Self {
-        self.1.remote = Some(Arc::new(Destination::named(provider.as_ref(), Some((host, port)))));
+        self.0.facts.kind = &REMOTE;
+        self.0.facts.set_remote(provider.as_ref(), host, port);
         self
     }
 }
@@ -136,57 +143,37 @@ impl Handle<Agent> {
     }
 
     text_captures! {
-        "The question" input => input;
-        "The answer" output => output;
+        "The question" input;
+        "The answer" output;
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AgentState {
-    name: Arc<str>,
-    id: Option<Arc<str>>,
-    version: Option<Arc<str>>,
-    description: Option<Arc<str>>,
-    model: Option<Arc<str>>,
-    remote: Option<Arc<Destination>>,
     /// The one that a remote agent names.
     pub(super) conversation_id: Option<Arc<str>>,
     finish_reason: Option<AgentFinish>,
-    input: Option<Text>,
-    output: Option<Text>,
 }
 
 /// Edits the tool call that an agent inside `outer` is the delegate of, if there is one.
 fn edit_delegating_tool(outer: &Enclosing, edit: impl FnOnce(&mut ToolState)) {
-    let could_own = |level: &&OpenLevel| level.is::<ToolState>() || level.is::<AgentState>() || level.is::<NodeState>();
+    let could_own = |level: &&OpenLevel| level.is::<Tool>() || level.is::<Agent>() || level.is::<Node>();
     OpenLevel::all(outer).find(could_own).and_then(|level| level.edit(edit));
 }
 
 impl LevelState for AgentState {
-    fn agent_name(&self) -> Option<Arc<str>> {
-        Some(Arc::clone(&self.name))
+    fn is_agent(&self) -> bool {
+        true
     }
 
-    fn place(&mut self, outer: &Enclosing, _: &mut Enclosing) {
-        edit_delegating_tool(outer, |tool| tool.delegate_started(&self.name, self.id.as_deref()));
+    fn place(&mut self, facts: &mut LevelFacts, outer: &Enclosing, _: &mut Enclosing) {
+        edit_delegating_tool(outer, |tool| tool.delegate_started(facts));
     }
 
-    fn span_start(&mut self, span: &OpenSpan, is_streamed: bool) -> SpanStart {
-        let conventions = span.listeners.settings.conventions;
-        let mut start = NAMES.start(&self.name, conventions);
-        let attributes = &mut start.attributes;
-        attributes.put(names::AGENT_NAME, Arc::clone(&self.name));
-        attributes.put_some(openinference::AGENT_NAME, conventions.openinference.then(|| Arc::clone(&self.name)));
-        attributes.put_some(names::AGENT_ID, self.id.clone());
-        attributes.put_some(names::AGENT_VERSION, self.version.clone());
-        attributes.put_some(names::AGENT_DESCRIPTION, self.description.clone());
-        attributes.put_some(names::REQUEST_MODEL, self.model.clone());
-        attributes.put_flag(names::AGENT_STREAMED, is_streamed);
-        if let Some(remote) = &self.remote {
-            put_destination(attributes, remote);
-            attributes.put_flag(names::REQUEST_STREAM, is_streamed);
-            start.kind = SpanKind::Client;
-        }
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, is_streamed: bool) -> SpanStart {
+        let mut start = ().span_start(facts, span, is_streamed);
+        start.attributes.put_flag(names::AGENT_STREAMED, is_streamed);
+        start.attributes.put_flag(names::REQUEST_STREAM, is_streamed && facts.span_kind == SpanKind::Client);
         start
     }
 
@@ -195,9 +182,9 @@ impl LevelState for AgentState {
         if has_finished && matches!(outcome, Outcome::Interrupted) { Outcome::Success } else { outcome }
     }
 
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
+    fn end(self: Box<Self>, mut ending: LevelEnding<'_>) {
         let is_refused = ending.statement.is_refused || ending.outcome.error_type() == Some(BudgetExceeded::NAME);
-        let Self { name, id, model, remote, conversation_id, finish_reason, input, output, .. } = *self;
+        let Self { conversation_id, finish_reason } = *self;
         let conversation_id = conversation_id.filter(|_| ending.span.outer.scope.get(names::SESSION_ID).is_none());
         let reason = finish_reason.unwrap_or(match ending.outcome {
             _ if is_refused => AgentFinish::BudgetExceeded,
@@ -208,18 +195,15 @@ impl LevelState for AgentState {
         let is_unfinished =
             matches!(reason, AgentFinish::MaxTurns | AgentFinish::NeedsApproval | AgentFinish::BudgetExceeded);
         edit_delegating_tool(&ending.span.outer, |tool| {
-            let finish_reason = reason.word().clone();
-            tool.delegate_ended(FinishedDelegate { name: Arc::clone(&name), id, finish_reason, is_unfinished });
+            let (agent, finish_reason) = (ending.notes.facts.clone(), reason.word().clone());
+            tool.delegate_ended(FinishedDelegate { agent, finish_reason, is_unfinished });
         });
-        if let Some(instruments) = &ending.span.listeners.instruments {
-            let (model, remote) = (model.as_deref(), remote.as_deref());
-            let own_calls = remote.is_none().then_some(ending.statement.own_calls);
-            let metrics = AgentMetrics { operation: NAMES.operation, name: &name, model, remote, own_calls };
-            instruments.record_agent(&metrics, &ending.outcome, ending.duration);
-        }
-        let finish_reason = output.as_ref().map(|_| FinishReason::new(reason.as_str()));
-        let content = LevelContent { input, output, finish_reason, ..LevelContent::default() };
-        ending.end_span(content, |attributes, sums, _| {
+        let (inference_calls, tool_calls) = ending.statement.own_calls;
+        let counts = [(&metrics::AGENT_INFERENCE_CALLS, inference_calls), (&metrics::AGENT_TOOL_CALLS, tool_calls)];
+        ending.measure(if ending.notes.facts.span_kind == SpanKind::Client { &[] } else { &counts });
+        ending.notes.content.iter_mut().for_each(|it| it.finish_reason = Some(FinishReason::new(reason.as_str())));
+        ending.end_span(|attributes, ending| {
+            let sums = &ending.statement.sums;
             let positive = |count: i64| Some(count).filter(|&count| count > 0);
             attributes.put_some(names::CONVERSATION_ID, conversation_id);
             attributes.put(names::AGENT_FINISH_REASON, reason.word().clone());

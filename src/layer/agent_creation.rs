@@ -1,17 +1,7 @@
-use std::sync::Arc;
+use super::level::{Description, Handle, LevelLayer, Whole, level_methods, text_captures, text_setters};
+use crate::conventions::{level::LevelKind, metrics, names};
 
-use opentelemetry::trace::SpanKind;
-
-use super::level::{
-    Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_captures, text_setters,
-};
-use crate::{
-    conventions::{LevelContent, SpanStart, call::put_destination, level::LevelNames, names},
-    model::{Destination, Text},
-    span::OpenSpan,
-};
-
-const NAMES: LevelNames = LevelNames { operation: "create_agent", is_standard: true, openinference_kind: "CHAIN" };
+const KIND: LevelKind = LevelKind::new("create_agent", "CHAIN", Some(&metrics::OPERATION_DURATION));
 
 /// Traces each call as a `create_agent {name}` span. Make one with [`from_fn`](LevelLayer::from_fn).
 pub type AgentCreationLayer<Req, Res, M = Whole> = LevelLayer<AgentCreation, Req, Res, M>;
@@ -27,23 +17,23 @@ pub type AgentCreationLayer<Req, Res, M = Whole> = LevelLayer<AgentCreation, Req
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct AgentCreation(Description, AgentCreationState);
+pub struct AgentCreation(Description, ());
 
-level_methods!(AgentCreation, AgentCreationState, name);
+level_methods!(AgentCreation, ());
 
 impl AgentCreation {
     /// The creation of an agent of this name at this provider's server.
     pub fn new(name: impl AsRef<str>, provider: impl AsRef<str>, host: &str, port: u16) -> Self {
-        let (name, remote) = (name.as_ref().into(), Destination::named(provider.as_ref(), Some((host, port))));
-        let state = AgentCreationState { name, remote: remote.into(), description: None, model: None, prompt: None };
-        Self(Description::default(), state)
+        let mut description = Description::new(&KIND, Some((names::AGENT_NAME, name.as_ref())));
+        description.facts.set_remote(provider.as_ref(), host, port);
+        Self(description, ())
     }
 
     text_setters! {
         /// What the agent is for.
-        description => description;
+        description => AGENT_DESCRIPTION;
         /// The agent's model.
-        model => model;
+        model => REQUEST_MODEL;
     }
 }
 
@@ -59,31 +49,6 @@ impl Handle<AgentCreation> {
     }
 
     text_captures! {
-        "The agent's system instructions" instructions => prompt;
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct AgentCreationState {
-    name: Arc<str>,
-    remote: Arc<Destination>,
-    description: Option<Arc<str>>,
-    model: Option<Arc<str>>,
-    prompt: Option<Text>,
-}
-
-impl LevelState for AgentCreationState {
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        let mut start = NAMES.start(&self.name, span.listeners.settings.conventions);
-        start.attributes.put(names::AGENT_NAME, Arc::clone(&self.name));
-        start.attributes.put_some(names::AGENT_DESCRIPTION, self.description.clone());
-        start.attributes.put_some(names::REQUEST_MODEL, self.model.clone());
-        put_destination(&mut start.attributes, &self.remote);
-        SpanStart { kind: SpanKind::Client, ..start }
-    }
-
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        ending.record_operation(NAMES.operation, self.model.as_deref(), Some(&self.remote));
-        ending.end_span(LevelContent { instructions: self.prompt, ..LevelContent::default() }, |_, _, _| {});
+        "The agent's system instructions" instructions;
     }
 }

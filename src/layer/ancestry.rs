@@ -1,11 +1,11 @@
 //! What span processors may ask about the levels around a span.
 
-use super::{agent::AgentState, level::OpenLevel, workflow::WorkflowState};
+use super::{agent::Agent, level::OpenLevel, workflow::Workflow};
 use crate::span::Enclosing;
 
 /// How many agents and workflows `enclosing` is inside. A level's own span starts inside that level.
 pub(crate) fn run_depth(enclosing: &Enclosing) -> usize {
-    OpenLevel::all(enclosing).filter(|level| level.is::<AgentState>() || level.is::<WorkflowState>()).count()
+    OpenLevel::all(enclosing).filter(|level| level.is::<Agent>() || level.is::<Workflow>()).count()
 }
 
 /// The spans of the levels, from the innermost outwards. A span that is still starting is not among them.

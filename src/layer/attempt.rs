@@ -6,7 +6,7 @@ use tower_service::Service;
 use super::{
     entering::{ContextChange, Entering},
     level::OpenLevel,
-    node::{LatestAttempt, NodeState},
+    node::{LatestAttempt, Node, NodeState},
     wrapper::{forward_to_inner, service_of},
 };
 use crate::{
@@ -90,8 +90,7 @@ struct OpenAttempt {
 impl Pass {
     /// Opens the pass's account beneath `owner`, and discards the pass before it.
     fn begin(&self, owner: &Arc<Account>) -> Option<Arc<Account>> {
-        let node =
-            owner.outwards().find_map(|account| OpenLevel::of(account)).filter(|level| level.is::<NodeState>())?;
+        let node = owner.outwards().find_map(|account| OpenLevel::of(account)).filter(|level| level.is::<Node>())?;
         let outer = owner.holder.downcast_ref::<OpenAttempt>();
         let number = self.attempt.fallback.map(|nth| nth.saturating_add(1)).or(outer.map(|outer| outer.number));
         let number = number.unwrap_or(1);

@@ -14,7 +14,7 @@ use crate::{
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
-/// Turns a [`Budget`](crate::Budget)'s refusal into the error [`BudgetExceeded`].
+/// Turns a [`Budget`](crate::Budget)'s refusal into the error [`BudgetExceeded`]. See `docs/budgets.md`.
 ///
 /// A [`ChatLayer`](crate::ChatLayer) keeps its inner service's error type, so it refuses a call with a response of
 /// status 402. Put this layer outside the outermost one. A retry layer between the two sees that response. Like tower's

@@ -6,6 +6,7 @@ use super::wrapper::{forward_to_inner, inner_accessors};
 use crate::span::current_context;
 
 /// Carries the caller's context through a layer that calls its inner service on another task, as a `Buffer` does.
+/// See `docs/context.md`.
 ///
 /// Our layers start their span and write their headers inside `call`. Beneath a plain `Buffer` that is on its worker,
 /// where the caller's trace is unknown. Wrap the buffer in this layer, and they see the caller's context there.

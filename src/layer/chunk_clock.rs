@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use crate::{conventions::ChunkRecorder, model::CallFacts, span::OpenSpan};
+use crate::{conventions::Recorder, model::CallFacts, span::OpenSpan};
 
 /// Times a stream's output chunks.
 pub(super) struct ChunkClock {
@@ -8,7 +8,7 @@ pub(super) struct ChunkClock {
     pub(super) count: u64,
     pub(super) time_to_first: Option<Duration>,
     /// Set if every chunk is timed.
-    pub(super) recorder: Option<Box<ChunkRecorder>>,
+    pub(super) recorder: Option<Recorder>,
 }
 
 impl ChunkClock {
@@ -16,7 +16,7 @@ impl ChunkClock {
     pub(super) fn new(span: &OpenSpan, facts: &CallFacts, is_innermost: bool) -> Self {
         let times_each = is_innermost && span.listeners.settings.time_per_output_chunk;
         let instruments = span.listeners.instruments.as_ref().filter(|_| times_each);
-        let recorder = instruments.map(|instruments| Box::new(instruments.chunk_recorder(facts)));
+        let recorder = instruments.map(|instruments| instruments.chunk_recorder(facts));
         Self { last: span.started, count: 0, time_to_first: None, recorder }
     }
 
@@ -32,7 +32,7 @@ impl ChunkClock {
             let wait = now - std::mem::replace(&mut self.last, now);
             match (&self.time_to_first, &self.recorder) {
                 (None, _) => self.time_to_first = Some(wait),
-                (Some(_), Some(recorder)) => recorder.record(wait),
+                (Some(_), Some(record)) => record(wait.as_secs_f64()),
                 (Some(_), None) => break,
             }
         }

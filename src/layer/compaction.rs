@@ -1,10 +1,7 @@
-use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods};
-use crate::{
-    conventions::{LevelContent, SpanStart, level::LevelNames, names},
-    span::OpenSpan,
-};
+use super::level::{Description, Handle, LevelLayer, Whole, level_methods};
+use crate::conventions::{level::LevelKind, names};
 
-const NAMES: LevelNames = LevelNames { operation: "compact_messages", is_standard: false, openinference_kind: "CHAIN" };
+const KIND: LevelKind = LevelKind::ours("compact_messages");
 
 /// Traces each call as a `compact_messages` span. See [`Compaction`].
 pub type CompactionLayer<Req, Res, M = Whole> = LevelLayer<Compaction, Req, Res, M>;
@@ -22,7 +19,7 @@ impl<Req, Res> Default for CompactionLayer<Req, Res> {
     }
 }
 
-/// The shortening of a conversation. Its span has counts, and never content.
+/// The shortening of a conversation. Its span has counts, and never content. See `docs/reference.md`.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -36,16 +33,22 @@ impl<Req, Res> Default for CompactionLayer<Req, Res> {
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct Compaction(Description, CompactionState);
+pub struct Compaction(Description, ());
 
-level_methods!(Compaction, CompactionState);
+level_methods!(Compaction, ());
 
 impl Compaction {
     /// A compaction.
     pub fn new() -> Self {
-        Self::default()
+        Self(Description::new(&KIND, None), ())
+    }
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
@@ -63,18 +66,5 @@ impl Handle<Compaction> {
     /// The number of tokens before and after.
     pub fn tokens(&self, before: usize, after: usize) -> &Self {
         self.note_count(names::COMPACTION_TOKENS_BEFORE, before).note_count(names::COMPACTION_TOKENS_AFTER, after)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct CompactionState;
-
-impl LevelState for CompactionState {
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        NAMES.start("", span.listeners.settings.conventions)
-    }
-
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        ending.end_span(LevelContent::default(), |_, _, _| {});
     }
 }

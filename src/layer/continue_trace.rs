@@ -1,11 +1,15 @@
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header::CONTENT_LENGTH};
+use http::{
+    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    header::{CONTENT_LENGTH, UPGRADE},
+};
 use http_body::Body;
 use opentelemetry::{
     Context,
     baggage::{Baggage, BaggageExt},
     global,
+    propagation::TextMapPropagator,
     trace::TraceContextExt,
 };
 use opentelemetry_http::HeaderExtractor;
@@ -29,7 +33,7 @@ use crate::{
         trace_context::{self, TRACEPARENT, TRACESTATE},
     },
     model::ConfigError,
-    span::{Complete, Enclosing, ResponseFuture, with_baggage_of},
+    span::{Complete, Enclosing, ResponseFuture, current_context, with_baggage_of},
     unwind::contain,
     usage::{Answer, Claim, Duties, GatewayCaller},
 };
@@ -38,6 +42,7 @@ const MAX_RECORDED_KEYS: usize = 32;
 const MAX_RECORDED_BYTES: usize = 256;
 
 /// Continues the caller's trace and baggage in a hyper or axum server. It makes no span of its own.
+/// See `docs/context.md`.
 ///
 /// Incoming baggage is untrusted. All of it goes on to internal hosts, but only the keys that you list become
 /// span attributes. In a gateway, the layer also tells a caller that runs this crate who reports the usage.
@@ -101,7 +106,12 @@ impl ContinueTraceLayer {
         Incoming { sender, scope, caller: None, has_traceparent: false }
     }
 
-    fn read(&self, headers: &mut HeaderMap) -> Incoming {
+    /// `None` if the request says nothing of its sender, and nobody there waits for an answer.
+    fn read(&self, headers: &mut HeaderMap) -> Option<Incoming> {
+        let is_for_us = |name| [&TRACEPARENT, &BAGGAGE, &handshake::OFFER, &UPGRADE].contains(&name);
+        if !headers.keys().any(is_for_us) && !has_other_formats() {
+            return None;
+        }
         let caller = Some(Arc::new(GatewayCaller::new(handshake::take_offer(headers))));
         let text = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
         let sender = match text(&TRACEPARENT).next().and_then(|parent| trace_context::parse(parent, text(&TRACESTATE)))
@@ -110,18 +120,18 @@ impl ContinueTraceLayer {
             None => extract_global(headers).unwrap_or_default(),
         };
         let members = baggage::parse(headers.get_all(&BAGGAGE).iter().map(HeaderValue::as_bytes));
-        Incoming { caller, has_traceparent: headers.contains_key(&TRACEPARENT), ..self.accept(sender, &members) }
+        Some(Incoming { caller, has_traceparent: headers.contains_key(&TRACEPARENT), ..self.accept(sender, &members) })
     }
 }
 
-/// The application's propagator, if it knows formats that we do not.
+/// Whether the application's propagator knows formats that we do not.
+fn has_other_formats() -> bool {
+    contain(|| global::get_text_map_propagator(|propagator| !propagator.fields().all(is_ours))).unwrap_or(false)
+}
+
 fn extract_global(headers: &HeaderMap) -> Option<Context> {
-    contain(|| {
-        global::get_text_map_propagator(|propagator| {
-            (!propagator.fields().all(is_ours))
-                .then(|| propagator.extract_with_context(&Context::new(), &HeaderExtractor(headers)))
-        })
-    })?
+    let extract = |it: &dyn TextMapPropagator| it.extract_with_context(&Context::new(), &HeaderExtractor(headers));
+    has_other_formats().then(|| contain(|| global::get_text_map_propagator(extract)))?
 }
 
 impl<S, B, ResBody> Service<Request<B>> for ContinueTrace<S>
@@ -135,11 +145,15 @@ where
     forward_to_inner!();
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        self.layer.read(request.headers_mut()).calling(|| self.inner.call(request))
+        match self.layer.read(request.headers_mut()) {
+            Some(incoming) => incoming.calling(|| self.inner.call(request)),
+            None => ResponseFuture::new(self.inner.call(request), Entering::new(Incoming::default()), None),
+        }
     }
 }
 
 /// What a [`ContinueTraceLayer`] has read from a request.
+#[derive(Default)]
 pub struct Incoming {
     /// The sender's span and baggage.
     sender: Context,
@@ -173,7 +187,11 @@ impl ContextChange for Incoming {
 impl Incoming {
     /// Tells the caller who reports the usage. Returns a writer for the rest, if that may not be known yet.
     fn answer<B: Body<Data: 'static>>(&self, response: &mut Response<B>) -> Option<Box<AnswerWriter<B::Data>>> {
-        let (caller, extensions) = (self.caller.as_ref()?, response.extensions());
+        let Some(caller) = &self.caller else {
+            handshake::answer_unoffered(response.headers_mut(), false);
+            return None;
+        };
+        let extensions = response.extensions();
         let (claim, received) = (extensions.get::<Arc<Claim>>(), extensions.get::<Received>().copied());
         let not_billed = extensions.get::<NotBilled>().is_some();
         // A response that a handler built anew has no marks, and is taken to be that of the latest model call.
@@ -207,6 +225,7 @@ impl<B: Body<Data: 'static>, E> Complete<Result<Response<B>, E>> for Entering<In
         let (mut response, Self { change, context, .. }) = (result?, self);
         let answer = change.answer(&mut response);
         // A handler that streams does its work while the body is polled.
+        let context = context.or_else(|| response.body().size_hint().exact().is_none().then(current_context));
         Ok(response.map(|body| ServedBody { inner: Streamed::in_context(body, context), answer }))
     }
 }

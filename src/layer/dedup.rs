@@ -15,7 +15,7 @@ use crate::{
     usage::ReportingRules,
 };
 
-/// Says who reports the usage of the model calls beneath it.
+/// Says who reports the usage of the model calls beneath it. See `docs/billing.md`.
 ///
 /// Stacked layers, retries, caches and [internal](crate::Config::internal_hosts) gateways that run this crate are
 /// counted once with or without this layer. It adds what only you can know: that something else reports the same

@@ -17,7 +17,13 @@ const KNOWN_METHODS: [&str; 9] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD
 ///
 /// Put it inside the [`ChatLayer`](crate::ChatLayer), so that a model call keeps its one span, and outside the
 /// [`PropagateLayer`](crate::PropagateLayer). Paths and queries carry secrets, such as a webhook's or a bot's
-/// token, so `url.full` is the origin alone.
+/// token, so `url.full` is the origin alone. See `docs/clients.md`.
+///
+/// ```
+/// use tower_genai::{ChatLayer, HttpSpanLayer, PropagateLayer};
+///
+/// let layers = (ChatLayer::new(), HttpSpanLayer::new().record_path(true), PropagateLayer::new());
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct HttpSpanLayer {
@@ -114,7 +120,7 @@ impl Finish for PlainCall {
     }
 
     fn finish(&mut self, outcome: Outcome) {
-        let mut attributes = Attributes::passing();
+        let mut attributes = Attributes::closing();
         attributes.put_some(names::HTTP_STATUS_CODE, self.status.map(|status| i64::from(status.as_u16())));
         self.span.end(self.span.started.elapsed(), &outcome, attributes, Vec::new(), |_, _| {});
     }

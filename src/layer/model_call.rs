@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     config::Config,
-    conventions::SpanStart,
+    conventions::{
+        SpanStart,
+        level::{LevelFacts, LevelKind},
+    },
     model::{
         CallEnding, CallFacts, CallKind, Destination, Input, ModelRequest, ModelResponse, Operation, Outcome,
         OutputSize, OutputType,
@@ -16,10 +19,13 @@ use crate::{
     usage::{Account, BudgetExceeded},
 };
 
+/// The call itself names and measures its span.
+const KIND: LevelKind = LevelKind::ours("call");
+
 /// Traces each call of a model client that is not HTTP. Build it with `from_fn`; see [`ModelCall`].
 pub type ModelCallLayer<Req, Res, M = Whole> = LevelLayer<ModelCall, Req, Res, M>;
 
-/// A model call that you describe: a model in this process, or one behind gRPC.
+/// A model call that you describe: a model in this process, or one behind gRPC. See `docs/clients.md`.
 ///
 /// Its span, usage record, totals and metrics are those of a call on the wire. Around a client that is traced already, it
 /// leaves the usage to the inner span. A [`Budget`](crate::Budget) refuses it before its code runs, so its error type
@@ -63,7 +69,7 @@ impl ModelCall {
     pub fn new(provider: impl AsRef<str>, request: ModelRequest) -> Self {
         load_prices(&Config::new());
         let (destination, request) = (Destination::named(provider.as_ref(), None), Box::new(request));
-        Self(Description::default(), CallFacts { destination, request, kind: CallKind::Described })
+        Self(Description::new(&KIND, None), CallFacts { destination, request, kind: CallKind::Described })
     }
 
     /// A `chat {model}` span.
@@ -111,7 +117,7 @@ fn request(operation: Operation, model: impl AsRef<str>) -> ModelRequest {
 impl Handle<ModelCall> {
     /// The request's content. `input` is called only with content capture on.
     pub fn input(&self, input: impl FnOnce() -> Input) -> &Self {
-        self.capture(input, |state, input| state.call.facts.request.input = input)
+        self.if_captured(input).map_or(self, |input| self.edit(|state| state.call.facts.request.input = input))
     }
 
     /// The reply so far. In a stream, a later one replaces it, and a drop after its finish reason is a success.
@@ -142,7 +148,7 @@ impl LevelState for ModelCallState {
         true
     }
 
-    fn place(&mut self, _: &Enclosing, inner: &mut Enclosing) {
+    fn place(&mut self, _: &mut LevelFacts, _: &Enclosing, inner: &mut Enclosing) {
         *inner = self.call.inside(inner);
         self.call.ask_again();
     }
@@ -155,7 +161,7 @@ impl LevelState for ModelCallState {
         Poll::Ready(self.call.denial().map(|denial| denial.refusal.clone()))
     }
 
-    fn span_start(&mut self, span: &OpenSpan, is_streamed: bool) -> SpanStart {
+    fn span_start(&mut self, _: &LevelFacts, span: &OpenSpan, is_streamed: bool) -> SpanStart {
         self.call.facts.request.stream |= is_streamed;
         self.call.span_start(span, true)
     }
@@ -183,6 +189,6 @@ impl LevelState for ModelCallState {
             time_to_first_chunk: self.chunks.and_then(|chunks| chunks.time_to_first),
             ..CallEnding::default()
         };
-        self.call.finish(ending.span, &mut self.response, how, ending.outcome, ending.own_attributes);
+        self.call.finish(ending.span, &mut self.response, how, ending.outcome, ending.notes.own_attributes);
     }
 }

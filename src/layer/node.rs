@@ -5,16 +5,20 @@ use super::{
         Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods, text_captures,
         text_setters,
     },
-    workflow::{NodeIdentity, Run, WorkflowState, run_id},
+    workflow::{Workflow, WorkflowState, run_id, run_status},
 };
 use crate::{
-    conventions::{SpanStart, level::LevelNames, names},
+    conventions::{
+        SpanStart,
+        level::{LevelFacts, LevelKind},
+        names,
+    },
     model::{Outcome, setters},
     span::OpenSpan,
     usage::Account,
 };
 
-const NAMES: LevelNames = LevelNames { operation: "node", is_standard: false, openinference_kind: "CHAIN" };
+const KIND: LevelKind = LevelKind::ours("node");
 
 /// Traces each call as a `node {title}` span. It goes outside the retry layer, and an [`Attempt`](crate::Attempt) inside.
 pub type NodeLayer<Req, Res, M = Whole> = LevelLayer<Node, Req, Res, M>;
@@ -26,23 +30,30 @@ impl<Req, Res> NodeLayer<Req, Res> {
     }
 }
 
-/// One step of a [`Workflow`](crate::Workflow).
+/// One step of a [`Workflow`](crate::Workflow). See `docs/guide.md`.
+///
+/// ```
+/// use tower_genai::Node;
+///
+/// Node::new("n2", "route").kind("switch").run_sync_infallible(|| _ = Node::current().switch("billing"));
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Node(Description, NodeState);
 
-level_methods!(Node, NodeState, identity.id);
+level_methods!(Node, NodeState);
 
 impl Node {
     /// The node with this id in the workflow's graph, and this title for people.
     pub fn new(id: impl AsRef<str>, title: impl AsRef<str>) -> Self {
-        let identity = NodeIdentity { id: id.as_ref().into(), kind: None, title: title.as_ref().into() };
-        Self(Description::default(), NodeState { identity, ..NodeState::default() })
+        let mut description = Description::new(&KIND, Some((names::NODE_ID, id.as_ref())));
+        description.facts.set_text(names::NODE_TITLE, title.as_ref());
+        Self(description, NodeState::default())
     }
 
     text_setters! {
         /// The node's type in your own words, such as `switch` or `llm`.
-        kind => identity.kind;
+        kind => NODE_TYPE;
     }
 }
 
@@ -81,12 +92,12 @@ impl<'a> NodeModel<'a> {
 impl Handle<Node> {
     /// The node stops to wait, and will be resumed. An `Err` that it then returns is not a failure.
     pub fn suspend(&self) -> &Self {
-        self.edit(|state| state.run.is_suspended = true)
+        self.edit(|state| state.is_suspended = true)
     }
 
     text_captures! {
-        "The node's input" input => run.input;
-        "The node's output" output => run.output;
+        "The node's input" input;
+        "The node's output" output;
     }
 
     /// The branch that a switch took.
@@ -131,8 +142,7 @@ impl Handle<Node> {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeState {
-    identity: NodeIdentity,
-    run: Run,
+    is_suspended: bool,
     /// The number of the latest attempt, and which try of that attempt it is.
     pass: Option<(u32, u32)>,
     pub(super) latest_attempt: LatestAttempt,
@@ -147,26 +157,25 @@ impl NodeState {
             Some((current, tries)) if current == number => (number, tries + u32::from(replaces_another)),
             _ => (number, 1),
         });
-        self.run.is_suspended &= !replaces_another;
+        self.is_suspended &= !replaces_another;
     }
 }
 
 impl LevelState for NodeState {
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        let mut start = NAMES.start(&self.identity.title, span.listeners.settings.conventions);
-        self.identity.put(&mut start.attributes, [names::NODE_ID, names::NODE_TYPE, names::NODE_TITLE]);
-        start
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
+        facts.start(&facts.text(names::NODE_TITLE).unwrap_or_default(), span.listeners.settings.conventions)
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {
-        self.run.judge(outcome)
+        if self.is_suspended { Outcome::Success } else { outcome }
     }
 
-    fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
-        self.run.id = run_id(&ending.span.outer);
-        let workflow = OpenLevel::all(&ending.span.outer).find(|level| level.is::<WorkflowState>());
-        workflow.and_then(|it| it.edit(|it: &mut WorkflowState| it.node_ended(&self.identity, &ending.outcome)));
-        self.run.end(ending, names::NODE_STATUS, |attributes| {
+    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
+        let workflow = OpenLevel::all(&ending.span.outer).find(|level| level.is::<Workflow>());
+        workflow.and_then(|it| it.edit(|it: &mut WorkflowState| it.node_ended(&ending.notes.facts, &ending.outcome)));
+        ending.end_span(|attributes, ending| {
+            attributes.put_some(names::WORKFLOW_RUN_ID, run_id(&ending.span.outer));
+            attributes.put(names::NODE_STATUS, run_status(&ending.outcome, self.is_suspended));
             if let Some((attempt, tries)) = self.pass {
                 attributes.put(names::NODE_ATTEMPT, i64::from(attempt));
                 attributes.put(names::NODE_TRY, i64::from(tries));

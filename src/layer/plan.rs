@@ -1,10 +1,13 @@
-use super::level::{Description, LevelEnding, LevelLayer, LevelState, Whole, level_methods};
+use super::level::{Description, LevelLayer, LevelState, Whole, level_methods};
 use crate::{
-    conventions::{LevelContent, SpanStart, level::LevelNames, names},
-    span::OpenSpan,
+    conventions::{
+        level::{LevelFacts, LevelKind},
+        names,
+    },
+    span::Enclosing,
 };
 
-const NAMES: LevelNames = LevelNames { operation: "plan", is_standard: true, openinference_kind: "CHAIN" };
+const KIND: LevelKind = LevelKind::new("plan", "CHAIN", None);
 
 /// Traces each call as a `plan {agent}` span: `PlanLayer::from_fn(|_| Plan::new())`.
 pub type PlanLayer<Req, Res, M = Whole> = LevelLayer<Plan, Req, Res, M>;
@@ -14,7 +17,7 @@ pub type PlanLayer<Req, Res, M = Whole> = LevelLayer<Plan, Req, Res, M>;
 /// ```
 /// let steps = tower_genai::Plan::new().run_sync_infallible(|| ["search", "summarise"]);
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Plan(Description, PlanState);
 
@@ -23,22 +26,21 @@ level_methods!(Plan, PlanState);
 impl Plan {
     /// Planning by the agent around it, whose name the span takes.
     pub fn new() -> Self {
-        Self::default()
+        Self(Description::new(&KIND, None), PlanState)
     }
 }
 
-#[derive(Clone, Debug, Default)]
+impl Default for Plan {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct PlanState;
 
 impl LevelState for PlanState {
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        let agent = span.outer.account.as_ref().and_then(|account| account.agent());
-        let mut start = NAMES.start(agent.map_or("", |name| name), span.listeners.settings.conventions);
-        start.attributes.put_some(names::AGENT_NAME, agent.cloned());
-        start
-    }
-
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        ending.end_span(LevelContent::default(), |_, _, _| {});
+    fn place(&mut self, facts: &mut LevelFacts, outer: &Enclosing, _: &mut Enclosing) {
+        facts.name = outer.agent().map(|agent| (names::AGENT_NAME, agent.clone()));
     }
 }

@@ -16,6 +16,7 @@ use crate::{
 };
 
 /// Sends `traceparent` and `tracestate` to every host, and baggage to [internal hosts](Config::internal_hosts) only.
+/// See `docs/context.md`.
 ///
 /// The baggage is the [`Scope`](crate::Scope), OpenTelemetry's own `Baggage`, and a `baggage` header that the
 /// request has already; for an outside host that header is removed. No global propagator is needed, and one that
@@ -23,6 +24,13 @@ use crate::{
 ///
 /// Put it inside the [`ChatLayer`](crate::ChatLayer), so that the chat span is the parent. It writes the headers
 /// inside `call`, so a `Buffer` above it needs a [`CarryContextLayer`](crate::CarryContextLayer).
+///
+/// ```
+/// use tower_genai::{Config, PropagateLayer};
+///
+/// let layer = PropagateLayer::new().config(Config::new().internal_hosts("gateway:4000".parse()?));
+/// # Ok::<(), tower_genai::ConfigError>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct PropagateLayer {

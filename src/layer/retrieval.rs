@@ -1,15 +1,10 @@
-use std::sync::Arc;
-
-use super::level::{
-    Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_captures, text_setters,
-};
+use super::level::{Description, Handle, LevelLayer, Whole, level_methods, text_captures, text_setters};
 use crate::{
-    conventions::{LevelContent, SpanStart, level::LevelNames, names},
-    model::{Document, Text},
-    span::OpenSpan,
+    conventions::{level::LevelKind, metrics, names},
+    model::Document,
 };
 
-const NAMES: LevelNames = LevelNames { operation: "retrieval", is_standard: true, openinference_kind: "RETRIEVER" };
+const KIND: LevelKind = LevelKind::new("retrieval", "RETRIEVER", Some(&metrics::RETRIEVAL_DURATION));
 
 /// Traces each call as a `retrieval` span. See [`Retrieval`].
 pub type RetrievalLayer<Req, Res, M = Whole> = LevelLayer<Retrieval, Req, Res, M>;
@@ -21,7 +16,7 @@ impl<Req, Res> RetrievalLayer<Req, Res> {
     }
 }
 
-/// A search for documents. The embeddings and rerank calls that it makes nest beneath it.
+/// A search for documents. The embeddings and rerank calls that it makes nest beneath it. See `docs/reference.md`.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -37,63 +32,44 @@ impl<Req, Res> RetrievalLayer<Req, Res> {
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct Retrieval(Description, RetrievalState);
+pub struct Retrieval(Description, ());
 
-level_methods!(Retrieval, RetrievalState);
+level_methods!(Retrieval, ());
 
 impl Retrieval {
     /// A search.
     pub fn new() -> Self {
-        Self::default()
+        Self(Description::new(&KIND, None), ())
     }
 
     /// How many documents are asked for.
     pub fn top_k(mut self, top_k: usize) -> Self {
-        self.1.top_k = top_k.try_into().ok();
+        self.0.facts.set(names::RETRIEVAL_TOP_K, i64::try_from(top_k).ok());
         self
     }
 
     text_setters! {
         /// The index or collection that is searched.
-        data_source => data_source;
+        data_source => DATA_SOURCE_ID;
+    }
+}
+
+impl Default for Retrieval {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
 impl Handle<Retrieval> {
     text_captures! {
-        "The query" query => query;
+        "The query" query;
     }
 
     /// Records how many documents were found, and with content capture on, each as `describe` gives it.
     pub fn documents<T>(&self, found: &[T], describe: impl FnMut(&T) -> Document) -> &Self {
         self.note_count(names::RETRIEVAL_DOCUMENT_COUNT, found.len())
-            .capture(|| found.iter().map(describe).collect(), |state, documents| state.documents = documents)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct RetrievalState {
-    top_k: Option<u64>,
-    data_source: Option<Arc<str>>,
-    query: Option<Text>,
-    documents: Vec<Document>,
-}
-
-impl LevelState for RetrievalState {
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        let mut start = NAMES.start("", span.listeners.settings.conventions);
-        start.attributes.put_some(names::DATA_SOURCE_ID, self.data_source.clone());
-        start.attributes.put_count(names::RETRIEVAL_TOP_K, self.top_k);
-        start
-    }
-
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        if let Some(instruments) = &ending.span.listeners.instruments {
-            instruments.record_retrieval(&ending.outcome, ending.duration);
-        }
-        let content = LevelContent { query: self.query, documents: self.documents, ..LevelContent::default() };
-        ending.end_span(content, |_, _, _| {});
+            .capture(|| found.iter().map(describe).collect(), |content, documents| content.documents = documents)
     }
 }

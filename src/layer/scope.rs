@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// A session, a user and other attributes, for every span and usage record inside it.
+/// A session, a user and other attributes, for every span and usage record inside it. See `docs/context.md`.
 ///
 /// They also travel as baggage to [internal hosts](crate::Config::internal_hosts). An inner scope adds to an
 /// outer one and wins where both set a key. A scope is also a tower layer.

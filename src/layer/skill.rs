@@ -1,56 +1,28 @@
 //! What a tool call does with a skill, or which program it runs.
 
-use std::sync::Arc;
-
 use super::{
     level::Handle,
     tool::{Tool, word_or_other},
 };
-use crate::{
-    conventions::{Attributes, names},
-    model::plausible::is_label,
-    span::without_uri_secrets,
-};
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct ToolSubject {
-    skill: Option<Arc<str>>,
-    resource: Option<Arc<str>>,
-    executable: Option<Arc<str>>,
-}
-
-impl ToolSubject {
-    /// What follows `execute_tool` in the span's name. A skill's script is named in place of its interpreter.
-    pub(super) fn title(&self, tool: &str) -> String {
-        let runs_other_program = self.resource.is_none() && self.executable.is_some();
-        let words = if runs_other_program { [&self.executable, &None] } else { [&self.skill, &self.resource] };
-        words.into_iter().flatten().fold(tool.to_owned(), |title, word| title + " " + word)
-    }
-
-    pub(super) fn put(&self, attributes: &mut Attributes) {
-        attributes.put_some(names::SKILL_NAME, self.skill.clone());
-        attributes.put_some(names::SKILL_RESOURCE_NAME, self.resource.clone());
-        attributes.put_some(names::EXECUTABLE_NAME, self.executable.clone());
-    }
-}
+use crate::{conventions::names, model::plausible::is_label, span::without_uri_secrets};
 
 /// A model chooses these names, so each follows the rule for a [tool's name](Tool::new).
 impl Tool {
     /// The [skill](https://agentskills.io) that the call loads, reads from or runs a script of.
     pub fn skill(mut self, name: impl AsRef<str>) -> Self {
-        self.1.subject.get_or_insert_default().skill = Some(word_or_other(name.as_ref()).into());
+        self.0.facts.set_text(names::SKILL_NAME, word_or_other(name.as_ref()));
         self
     }
 
     /// The skill's file that the call reads or runs, such as `scripts/fill.py`.
     pub fn skill_resource(mut self, name: impl AsRef<str>) -> Self {
-        self.1.subject.get_or_insert_default().resource = Some(word_or_other(name.as_ref()).into());
+        self.0.facts.set_text(names::SKILL_RESOURCE_NAME, word_or_other(name.as_ref()));
         self
     }
 
     /// The one program that the call runs, without its folder or arguments.
     pub fn executable(mut self, name: impl AsRef<str>) -> Self {
-        self.1.subject.get_or_insert_default().executable = Some(word_or_other(name.as_ref()).into());
+        self.0.facts.set_text(names::EXECUTABLE_NAME, word_or_other(name.as_ref()));
         self
     }
 }

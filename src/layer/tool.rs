@@ -1,26 +1,26 @@
 use std::{borrow::Cow, sync::Arc};
 
-use opentelemetry::trace::SpanKind;
 use serde::Serialize;
 
-use super::{
-    level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters},
-    skill::ToolSubject,
-};
+use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters};
 use crate::{
-    conventions::{LevelContent, SpanStart, level::LevelNames, mcp::McpFacts, names, openinference},
+    conventions::{
+        SpanStart,
+        level::{LevelFacts, LevelKind},
+        mcp::McpFacts,
+        metrics, names,
+    },
     model::{
-        Json, Outcome, Text,
+        Json, Outcome,
         plausible::{is_label, is_word},
         setters,
     },
-    span::OpenSpan,
+    span::{Enclosing, OpenSpan},
     wire::without_media,
 };
 
 const OTHER: &str = "_OTHER";
-const FUNCTION: &str = "function";
-const NAMES: LevelNames = LevelNames { operation: "execute_tool", is_standard: true, openinference_kind: "TOOL" };
+const KIND: LevelKind = LevelKind::new("execute_tool", "TOOL", Some(&metrics::TOOL_DURATION));
 
 /// Traces each call of a tool invoker as an `execute_tool {name}` span.
 ///
@@ -79,12 +79,16 @@ impl<Req: ToolCall, Res> Default for ToolLayer<Req, Res> {
     }
 }
 
-/// One call of a tool.
+/// One call of a tool. See `docs/guide.md`.
+///
+/// ```
+/// let manifest = tower_genai::Tool::new("read_file").call_id("c1").run_sync(|| std::fs::read("Cargo.toml"));
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Tool(Description, pub(super) ToolState);
+pub struct Tool(pub(super) Description, pub(super) ToolState);
 
-level_methods!(Tool, ToolState, name);
+level_methods!(Tool, ToolState);
 
 impl Tool {
     /// A call of the `function` tool of this name.
@@ -92,32 +96,32 @@ impl Tool {
     /// A model can make a name up, and put anything in it. So a name that is not one word of at most 128 bytes, in
     /// letters, digits and `_-.:/`, is recorded as `_OTHER`.
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self(Description::default(), ToolState { name: word_or_other(name.as_ref()).into(), ..ToolState::default() })
+        Self(Description::new(&KIND, Some((names::TOOL_NAME, word_or_other(name.as_ref())))), ToolState::default())
     }
 
     /// The id that the model gave the call.
     pub fn call_id(mut self, id: impl AsRef<str>) -> Self {
-        self.1.call_id = Some(id.as_ref()).filter(|id| is_label(id)).map(Into::into);
+        self.0.facts.set_text(names::TOOL_CALL_ID, Some(id.as_ref()).filter(|id| is_label(id)));
         self
     }
 
     text_setters! {
         /// The tool's type: `function`, `extension` or `datastore`.
-        kind => kind;
+        kind => TOOL_TYPE;
         /// What the tool does. It is recorded whether or not content is.
-        description => description;
+        description => TOOL_DESCRIPTION;
     }
 }
 
 impl Handle<Tool> {
     /// The arguments, recorded only with content capture on. A string of JSON is recorded as that JSON.
     pub fn arguments(&self, arguments: &(impl Serialize + ?Sized)) -> &Self {
-        self.capture(|| to_json(arguments), |state, json| state.arguments = Some(json))
+        self.capture(|| to_json(arguments), |content, json| content.arguments = Some(json))
     }
 
     /// The result, recorded only with content capture on and if the call succeeds.
     pub fn result(&self, result: &(impl Serialize + ?Sized)) -> &Self {
-        self.capture(|| to_json(result), |state, json| state.result = Some(json))
+        self.capture(|| to_json(result), |content, json| content.result = Some(json))
     }
 
     /// Records what this call asks of another agent.
@@ -132,7 +136,7 @@ impl Handle<Tool> {
             .note_list(names::DELEGATION_TOOLS, tools.iter().map(|name| word_or_other(name)))
             .note_list(names::DELEGATION_SKILLS, skills.iter().map(|&name| if is_label(name) { name } else { OTHER }))
             .note_text(names::DELEGATION_MODEL, model.filter(|name| is_label(name)))
-            .capture(|| task.map(Into::into), |state, task| state.task = task)
+            .capture(|| task.map(Into::into), |content, task| content.task = task)
     }
 }
 
@@ -177,26 +181,16 @@ crate::model::opaque_debug!(Delegation<'a>);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ToolState {
-    pub(super) name: Arc<str>,
-    /// `None` for a function.
-    kind: Option<Arc<str>>,
-    call_id: Option<Arc<str>>,
-    description: Option<Arc<str>>,
-    pub(super) subject: Option<Box<ToolSubject>>,
     pub(super) mcp: Option<Box<McpFacts>>,
-    arguments: Option<Json>,
-    result: Option<Json>,
-    task: Option<Text>,
     /// The name of the agent that the call delegates to.
     target: Option<Arc<str>>,
-    delegate: Option<FinishedDelegate>,
+    delegate: Option<Box<FinishedDelegate>>,
 }
 
 /// An agent that has run beneath a tool call.
 #[derive(Clone, Debug)]
 pub(super) struct FinishedDelegate {
-    pub(super) name: Arc<str>,
-    pub(super) id: Option<Arc<str>>,
+    pub(super) agent: LevelFacts,
     pub(super) finish_reason: Cow<'static, str>,
     /// Whether it stopped without an answer, which fails the tool call.
     pub(super) is_unfinished: bool,
@@ -204,15 +198,15 @@ pub(super) struct FinishedDelegate {
 
 impl ToolState {
     /// A delegate that is run again is judged by its last run.
-    pub(super) fn delegate_started(&mut self, name: &str, id: Option<&str>) {
-        self.delegate.take_if(|earlier| *earlier.name == *name && earlier.id.as_deref() == id);
+    pub(super) fn delegate_started(&mut self, agent: &LevelFacts) {
+        self.delegate.take_if(|earlier| earlier.agent.is_same(agent, names::AGENT_ID));
     }
 
     /// Of delegates that run side by side, one that could not finish is the one to report.
     pub(super) fn delegate_ended(&mut self, delegate: FinishedDelegate) {
-        self.target.get_or_insert_with(|| Arc::clone(&delegate.name));
+        self.target = self.target.take().or(delegate.agent.name().cloned());
         if !self.delegate.as_ref().is_some_and(|other| other.is_unfinished) {
-            self.delegate = Some(delegate);
+            self.delegate = Some(Box::new(delegate));
         }
     }
 }
@@ -222,25 +216,18 @@ impl LevelState for ToolState {
         true
     }
 
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        let conventions = span.listeners.settings.conventions;
-        let title = self.subject.as_ref().map(|subject| subject.title(&self.name));
-        let mut start = NAMES.start(title.as_deref().unwrap_or(&self.name), conventions);
-        self.subject.iter().for_each(|subject| subject.put(&mut start.attributes));
-        let mut put_identity = |[name, id, description]: [&'static str; 3]| {
-            start.attributes.put(name, Arc::clone(&self.name));
-            start.attributes.put_some(id, self.call_id.clone());
-            start.attributes.put_some(description, self.description.clone());
-        };
-        put_identity([names::TOOL_NAME, names::TOOL_CALL_ID, names::TOOL_DESCRIPTION]);
-        if conventions.openinference {
-            put_identity([openinference::TOOL_NAME, openinference::TOOL_ID, openinference::TOOL_DESCRIPTION]);
-        }
-        start.attributes.put(names::TOOL_TYPE, self.kind.clone().map_or(FUNCTION.into(), opentelemetry::Value::from));
-        if self.mcp.as_ref().is_some_and(|mcp| mcp.is_served) {
-            start.kind = SpanKind::Server;
-        }
-        start
+    fn place(&mut self, facts: &mut LevelFacts, _: &Enclosing, _: &mut Enclosing) {
+        facts.get(names::TOOL_TYPE).is_none().then(|| facts.set(names::TOOL_TYPE, Some("function")));
+    }
+
+    /// A skill and its resource follow the tool's name, or else the program. So a script is named, not its interpreter.
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
+        let [skill, resource, program] =
+            [names::SKILL_NAME, names::SKILL_RESOURCE_NAME, names::EXECUTABLE_NAME].map(|key| facts.text(key));
+        let words = if resource.is_none() && program.is_some() { [program, None] } else { [skill, resource] };
+        let name = Cow::from(facts.name().map_or("", |name| name));
+        let title = words.into_iter().flatten().fold(name, |title, word| title + " " + word);
+        facts.start(&title, span.listeners.settings.conventions)
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {
@@ -249,21 +236,15 @@ impl LevelState for ToolState {
         unfinished.map_or(outcome, |delegate| Outcome::failure(format!("delegate_{}", delegate.finish_reason)))
     }
 
-    fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
-        let agent = ending.span.outer.account.as_ref().and_then(|account| account.agent());
-        if let Some(instruments) = &ending.span.listeners.instruments {
-            let kind = self.kind.as_deref().unwrap_or(FUNCTION);
-            let (agent, mcp) = (agent.map(|name| &**name), self.mcp.as_deref());
-            instruments.record_tool(&self.name, kind, agent, mcp, &ending.outcome, ending.duration);
-            if let Some(mcp) = &mut self.mcp {
-                mcp.tool = Some(Arc::clone(&self.name));
-                instruments.record_mcp_operation(mcp, &ending.outcome, ending.duration);
-            }
+    fn end(self: Box<Self>, mut ending: LevelEnding<'_>) {
+        let (Self { mut mcp, target, delegate }, agent) = (*self, ending.span.outer.agent());
+        if let (Some(instruments), Some(mcp)) = (&ending.span.listeners.instruments, &mut mcp) {
+            (mcp.tool, ending.standing) = (ending.notes.facts.name().cloned(), mcp.standing(&ending.outcome));
+            instruments.record_mcp_operation(mcp, &ending.outcome, ending.duration);
         }
-        let Self { arguments, result, task, target, delegate, mcp, .. } = *self;
-        let result = result.filter(|_| ending.outcome.error_type().is_none());
-        let content = LevelContent { arguments, result, task, ..LevelContent::default() };
-        ending.end_span(content, |attributes, _, _| {
+        ending.notes.facts.set(names::AGENT_NAME, agent.cloned());
+        ending.measure(&[]);
+        ending.end_span(|attributes, _| {
             attributes.put_some(names::AGENT_NAME, agent.cloned());
             if let Some(mcp) = mcp {
                 attributes.put(names::MCP_METHOD_NAME, Arc::clone(&mcp.method));

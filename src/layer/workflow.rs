@@ -1,6 +1,6 @@
 //! Runs of steps that the application picks.
 
-use std::sync::Arc;
+use opentelemetry::Value;
 
 use super::level::{
     Description, Handle, LevelEnding, LevelLayer, LevelState, OpenLevel, Whole, level_methods, text_captures,
@@ -8,15 +8,15 @@ use super::level::{
 };
 use crate::{
     conventions::{
-        AgentMetrics, Attributes, LevelContent, SpanStart,
-        level::{LevelNames, run_status},
-        names,
+        SpanStart,
+        level::{LevelFacts, LevelKind},
+        metrics, names,
     },
-    model::{Outcome, Text},
+    model::Outcome,
     span::{Enclosing, OpenSpan},
 };
 
-const NAMES: LevelNames = LevelNames { operation: "invoke_workflow", is_standard: true, openinference_kind: "CHAIN" };
+const KIND: LevelKind = LevelKind::new("invoke_workflow", "CHAIN", Some(&metrics::AGENT_DURATION));
 
 /// Traces each call as an `invoke_workflow {name}` span. See [`Workflow`].
 pub type WorkflowLayer<Req, Res, M = Whole> = LevelLayer<Workflow, Req, Res, M>;
@@ -28,7 +28,7 @@ impl<Req, Res> WorkflowLayer<Req, Res> {
     }
 }
 
-/// One run of a workflow.
+/// One run of a workflow. See `docs/guide.md`.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -48,133 +48,91 @@ impl<Req, Res> WorkflowLayer<Req, Res> {
 #[must_use]
 pub struct Workflow(Description, WorkflowState);
 
-level_methods!(Workflow, WorkflowState, name);
+level_methods!(Workflow, WorkflowState);
 
 impl Workflow {
     /// A run of the workflow of this name, which metrics are grouped by.
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self(Description::default(), WorkflowState { name: name.as_ref().into(), ..WorkflowState::default() })
+        Self(Description::new(&KIND, Some((names::AGENT_NAME, name.as_ref()))), WorkflowState::default())
     }
 
     text_setters! {
         /// The id of the workflow's definition.
-        id => id;
+        id => WORKFLOW_ID;
         /// The id of this run, which its nodes carry too. Default: the span's id.
-        run_id => run.id;
+        run_id => WORKFLOW_RUN_ID;
     }
 }
 
 impl Handle<Workflow> {
     /// The run stops to wait, and will be resumed. An `Err` that it then returns is not a failure.
     pub fn suspend(&self) -> &Self {
-        self.edit(|state| state.run.is_suspended = true)
+        self.edit(|state| state.is_suspended = true)
     }
 
     text_captures! {
-        "The run's input" input => run.input;
-        "The run's output" output => run.output;
-    }
-}
-
-/// What a workflow and a node both know of their run.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Run {
-    pub(super) id: Option<Arc<str>>,
-    pub(super) is_suspended: bool,
-    pub(super) input: Option<Text>,
-    pub(super) output: Option<Text>,
-}
-
-impl Run {
-    /// A suspension often leaves as an error or a drop, which is then no failure.
-    pub(super) fn judge(&self, outcome: Outcome) -> Outcome {
-        if self.is_suspended { Outcome::Success } else { outcome }
-    }
-
-    /// Ends the span with the run's id, its status under the name `status`, its content, and what `put` adds.
-    pub(super) fn end(self, ending: LevelEnding<'_>, status: &'static str, put: impl FnOnce(&mut Attributes)) {
-        let content = LevelContent { input: self.input, output: self.output, ..LevelContent::default() };
-        ending.end_span(content, |attributes, _, outcome| {
-            attributes.put_some(names::WORKFLOW_RUN_ID, self.id);
-            attributes.put(status, run_status(outcome, self.is_suspended));
-            put(attributes);
-        });
-    }
-}
-
-/// A node's place in its workflow's graph.
-#[derive(Clone, Debug, Default)]
-pub(super) struct NodeIdentity {
-    pub(super) id: Arc<str>,
-    pub(super) kind: Option<Arc<str>>,
-    pub(super) title: Arc<str>,
-}
-
-impl NodeIdentity {
-    pub(super) fn put(&self, attributes: &mut Attributes, [id, kind, title]: [&'static str; 3]) {
-        attributes.put(id, Arc::clone(&self.id));
-        attributes.put_some(kind, self.kind.clone());
-        attributes.put(title, Arc::clone(&self.title));
+        "The run's input" input;
+        "The run's output" output;
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WorkflowState {
-    name: Arc<str>,
-    id: Option<Arc<str>>,
-    run: Run,
+    is_suspended: bool,
     /// The node that failed last, unless it has succeeded since.
-    failed_node: Option<NodeIdentity>,
+    failed_node: Option<LevelFacts>,
 }
 
 impl WorkflowState {
-    pub(super) fn node_ended(&mut self, node: &NodeIdentity, outcome: &Outcome) {
+    pub(super) fn node_ended(&mut self, node: &LevelFacts, outcome: &Outcome) {
         match outcome {
             Outcome::Failure(_) => self.failed_node = Some(node.clone()),
-            Outcome::Success => {
-                _ = self.failed_node.take_if(|failed| failed.id == node.id && failed.title == node.title)
-            }
+            Outcome::Success => _ = self.failed_node.take_if(|failed| failed.is_same(node, names::NODE_TITLE)),
             Outcome::Interrupted => {}
         }
     }
 }
 
 /// The id of the run of the innermost workflow.
-pub(super) fn run_id(enclosing: &Enclosing) -> Option<Arc<str>> {
-    let workflow = OpenLevel::all(enclosing).find(|level| level.is::<WorkflowState>())?;
+pub(super) fn run_id(enclosing: &Enclosing) -> Option<Value> {
+    let workflow = OpenLevel::all(enclosing).find(|level| level.is::<Workflow>())?;
     workflow.run_id.clone().or_else(|| Some(workflow.span_context.get()?.span_id().to_string().into()))
 }
 
+/// The status of a workflow or a node.
+pub(super) fn run_status(outcome: &Outcome, is_suspended: bool) -> &'static str {
+    match outcome {
+        Outcome::Failure(_) => "failed",
+        _ if is_suspended => "suspended",
+        Outcome::Interrupted => "interrupted",
+        Outcome::Success => "success",
+    }
+}
+
 impl LevelState for WorkflowState {
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        let mut start = NAMES.start(&self.name, span.listeners.settings.conventions);
-        start.attributes.put(names::AGENT_NAME, Arc::clone(&self.name));
-        start.attributes.put(names::WORKFLOW_NAME, Arc::clone(&self.name));
-        start.attributes.put_some(names::WORKFLOW_ID, self.id.clone());
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, is_streamed: bool) -> SpanStart {
+        let mut start = ().span_start(facts, span, is_streamed);
+        start.attributes.put_some(names::WORKFLOW_NAME, facts.name().cloned());
         start
     }
 
+    /// A suspension often leaves as an error or a drop, which is then no failure.
     fn judge(&self, outcome: Outcome) -> Outcome {
-        self.run.judge(outcome)
+        if self.is_suspended { Outcome::Success } else { outcome }
     }
 
-    fn run_id(&self) -> Option<Arc<str>> {
-        self.run.id.clone()
-    }
-
-    fn end(mut self: Box<Self>, ending: LevelEnding<'_>) {
-        self.run.id = run_id(ending.span.inner());
-        if let Some(instruments) = &ending.span.listeners.instruments {
-            let (operation, name) = (NAMES.operation, &*self.name);
-            let metrics = AgentMetrics { operation, name, model: None, remote: None, own_calls: None };
-            instruments.record_agent(&metrics, &ending.outcome, ending.duration);
-        }
-        let llm_requests = ending.statement.sums.calls.llm_requests;
-        let failed_node = self.failed_node.filter(|_| ending.outcome.error_type().is_some());
-        self.run.end(ending, names::WORKFLOW_STATUS, |attributes| {
-            attributes.put(names::WORKFLOW_LLM_REQUESTS, llm_requests);
-            let keys = [names::FAILED_NODE_ID, names::FAILED_NODE_TYPE, names::FAILED_NODE_TITLE];
-            failed_node.iter().for_each(|node| node.put(attributes, keys));
+    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
+        ending.measure(&[]);
+        ending.end_span(|attributes, LevelEnding { span, statement, outcome, notes, .. }| {
+            let has_run_id = notes.facts.get(names::WORKFLOW_RUN_ID).is_some();
+            attributes.put_some(names::WORKFLOW_RUN_ID, run_id(span.inner()).filter(|_| !has_run_id));
+            attributes.put(names::WORKFLOW_STATUS, run_status(outcome, self.is_suspended));
+            attributes.put(names::WORKFLOW_LLM_REQUESTS, statement.sums.calls.llm_requests);
+            if let Some(node) = self.failed_node.filter(|_| outcome.error_type().is_some()) {
+                attributes.put_some(names::FAILED_NODE_ID, node.name().cloned());
+                attributes.put_some(names::FAILED_NODE_TYPE, node.get(names::NODE_TYPE).cloned());
+                attributes.put_some(names::FAILED_NODE_TITLE, node.get(names::NODE_TITLE).cloned());
+            }
         });
     }
 }

@@ -57,6 +57,11 @@ impl Enclosing {
         self.account.iter().flat_map(Account::outwards)
     }
 
+    /// The name of the innermost agent.
+    pub(crate) fn agent(&self) -> Option<&Arc<str>> {
+        self.account.as_ref()?.agent()
+    }
+
     pub(crate) fn payer(&self) -> Payer<'_> {
         Payer { account: self.account.as_ref(), budgets: &self.budgets }
     }

@@ -139,6 +139,7 @@ fn is_known_by_text(type_name: &str) -> bool {
 }
 
 /// The errors of tower, tokio and hyper are known by their text, so that this crate depends on none of them.
+/// If a text changes, the error gets its type's name, and a call that never connected is charged an estimate.
 fn kind_of_text(error: &(impl Display + ?Sized)) -> Option<&'static str> {
     match &*error.to_string() {
         "request timed out" | "deadline has elapsed" => Some("timeout"),

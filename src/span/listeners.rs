@@ -126,7 +126,7 @@ pub(crate) fn global_tracer_is_set() -> bool {
     span.span_context().span_id() != SpanId::from(1)
 }
 
-/// The no-op provider is the one without state.
+/// The no-op provider is the one without state. If it gains any, calls are measured for nobody, and nothing is lost.
 pub(crate) fn global_meter_provider() -> Option<SharedMeterProvider> {
     Some(global::meter_provider()).filter(|provider| size_of_val(&**provider) > 0)
 }
@@ -159,7 +159,7 @@ fn instruments(settings: &Settings) -> Option<Arc<Instruments>> {
     if let Some(instruments) = find(&INSTRUMENTS.read().unwrap_or_else(PoisonError::into_inner)) {
         return Some(instruments);
     }
-    let instruments = Instruments::new(&provider, settings.conventions);
+    let instruments = Arc::new(Instruments::new(&provider, settings.conventions));
     let mut cache = INSTRUMENTS.write().unwrap_or_else(PoisonError::into_inner);
     cache.retain(|cached| cached.provider.strong_count() > 0);
     cache.push(CachedInstruments { provider: Arc::downgrade(&provider), is_v1_41, instruments });

@@ -10,9 +10,8 @@ use opentelemetry::{
 use smallvec::SmallVec;
 
 use super::{
-    Enclosing, Listeners, TracedError, TracingSpan, failure,
-    own_first::{OWN_END, OwnAttributesFirst},
-    warn_of_lost_context, with_baggage_of,
+    Enclosing, Listeners, TracedError, TracingSpan, failure, own_first::OwnAttributesFirst, warn_of_lost_context,
+    with_baggage_of,
 };
 use crate::{
     config::Config,
@@ -47,8 +46,8 @@ pub(crate) struct StartedWith {
     parent: SpanId,
     scope: ScopeAttributes,
     attribute_count: usize,
-    /// False if `tracing-opentelemetry` made the span.
-    has_own_tracer: bool,
+    /// `None` if `tracing-opentelemetry` made the span.
+    own: Option<OwnAttributesFirst>,
     /// The keys that the user may yet repeat. The SDK would export both values.
     keys: SmallVec<[Key; 4]>,
 }
@@ -127,7 +126,6 @@ impl OpenSpan {
         match (bridged.flatten(), &mut self.started_with) {
             (Some(context), Some(start)) => {
                 start.attribute_count += TracingSpan::ADDED_ATTRIBUTES;
-                start.has_own_tracer = false;
                 context.span().set_attribute(KeyValue::new(names::BRIDGED, true));
                 (self.is_recording, self.context) = (context.span().is_recording(), context.clone());
             }
@@ -149,8 +147,7 @@ impl OpenSpan {
         let may_repeat = has_handle || scope::others(&scope).next().is_some() || super::caller_may_differ();
         let keys = if may_repeat { attributes.iter().map(|it| it.key.clone()).collect() } else { SmallVec::new() };
         let parent = self.context.span().span_context().span_id();
-        self.started_with =
-            Some(StartedWith { parent, scope, attribute_count: attributes.len(), has_own_tracer: true, keys });
+        self.started_with = Some(StartedWith { parent, scope, attribute_count: attributes.len(), own: None, keys });
         SpanBuilder {
             name,
             span_kind: Some(kind),
@@ -164,7 +161,11 @@ impl OpenSpan {
     fn start_with_own_tracer(&mut self, builder: SpanBuilder) {
         let span = self.listeners.start(builder, &self.context);
         self.is_recording = span.is_recording();
-        self.context = self.context.with_span(OwnAttributesFirst::new(span));
+        let span = OwnAttributesFirst::new(span);
+        self.context = self.context.with_span(span.clone());
+        if let Some(start) = &mut self.started_with {
+            start.own = Some(span);
+        }
     }
 
     /// Moves the call to a caller that became known late. A span cannot change its parent, so it gets a link.
@@ -229,8 +230,8 @@ impl OpenSpan {
             contain(|| content(&mut attributes, room));
         }
         let (attributes, ended_at) = (attributes.named_for(settings.conventions), self.time_after(duration));
-        if start.has_own_tracer {
-            span.add_event_with_timestamp(OWN_END, ended_at, attributes);
+        if let Some(own) = &start.own {
+            own.end_with(attributes, ended_at);
         } else {
             span.set_attributes(attributes);
             span.end_with_timestamp(ended_at);

@@ -3,7 +3,11 @@
 //! Any code inside a call can set attributes on the current span, and the SDK drops the newest ones once a span is
 //! full. Usage is written last. So other code's attributes wait here until ours have been written.
 
-use std::{borrow::Cow, time::SystemTime};
+use std::{
+    borrow::Cow,
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
 
 use opentelemetry::{
     KeyValue,
@@ -11,34 +15,40 @@ use opentelemetry::{
     trace::{Span, SpanContext, Status},
 };
 
-use crate::{
-    conventions::{Attributes, names},
-    usage::value::bound,
-};
-
-/// A context gives access to its span only through the `Span` trait. So an event with this name, which is never
-/// recorded, brings our last attributes and ends the span at the event's time.
-pub(super) const OWN_END: &str = "tower_genai.own_end";
+use crate::{conventions::names, unwind::lock, usage::value::bound};
 
 /// More than a span takes under any usual limit.
 const MAX_WAITING: usize = 1024;
 
-pub(super) struct OwnAttributesFirst {
-    span: BoxedSpan,
-    waiting: Vec<KeyValue>,
+/// The layer keeps one clone, and the context has another.
+#[derive(Clone)]
+pub(super) struct OwnAttributesFirst(Arc<Shared>);
+
+struct Shared {
+    ids: SpanContext,
+    /// With the attributes that wait.
+    span: Mutex<(BoxedSpan, Vec<KeyValue>)>,
 }
 
 impl OwnAttributesFirst {
     pub(super) fn new(span: BoxedSpan) -> Self {
-        Self { span, waiting: Vec::new() }
+        Self(Arc::new(Shared { ids: span.span_context().clone(), span: Mutex::new((span, Vec::new())) }))
+    }
+
+    pub(super) fn end_with(&self, ours: Vec<KeyValue>, at: SystemTime) {
+        let (span, waiting) = &mut *lock(&self.0.span);
+        ours.into_iter().for_each(|attribute| span.set_attribute(attribute));
+        waiting.drain(..).for_each(|attribute| span.set_attribute(attribute));
+        span.end_with_timestamp(at);
     }
 }
 
 impl Span for OwnAttributesFirst {
     fn set_attribute(&mut self, mut attribute: KeyValue) {
-        if self.span.is_recording() && self.waiting.len() < MAX_WAITING && !names::is_reserved(attribute.key.as_str()) {
+        let (span, waiting) = &mut *lock(&self.0.span);
+        if span.is_recording() && waiting.len() < MAX_WAITING && !names::is_reserved(attribute.key.as_str()) {
             bound(&mut attribute);
-            self.waiting.push(attribute);
+            waiting.push(attribute);
         }
     }
 
@@ -46,33 +56,26 @@ impl Span for OwnAttributesFirst {
     fn end_with_timestamp(&mut self, _: SystemTime) {}
 
     fn add_event_with_timestamp<T: Into<Cow<'static, str>>>(&mut self, name: T, at: SystemTime, values: Vec<KeyValue>) {
-        let name = name.into();
-        if name == OWN_END {
-            Attributes::drain(values, |attribute| self.span.set_attribute(attribute));
-            self.waiting.drain(..).for_each(|attribute| self.span.set_attribute(attribute));
-            self.span.end_with_timestamp(at);
-        } else {
-            self.span.add_event_with_timestamp(name, at, values);
-        }
+        lock(&self.0.span).0.add_event_with_timestamp(name, at, values);
     }
 
     fn span_context(&self) -> &SpanContext {
-        self.span.span_context()
+        &self.0.ids
     }
 
     fn is_recording(&self) -> bool {
-        self.span.is_recording()
+        lock(&self.0.span).0.is_recording()
     }
 
     fn set_status(&mut self, status: Status) {
-        self.span.set_status(status);
+        lock(&self.0.span).0.set_status(status);
     }
 
     fn update_name<T: Into<Cow<'static, str>>>(&mut self, name: T) {
-        self.span.update_name(name);
+        lock(&self.0.span).0.update_name(name);
     }
 
     fn add_link(&mut self, span_context: SpanContext, attributes: Vec<KeyValue>) {
-        self.span.add_link(span_context, attributes);
+        lock(&self.0.span).0.add_link(span_context, attributes);
     }
 }

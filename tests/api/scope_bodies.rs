@@ -7,7 +7,7 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use hyper::body::Incoming;
 use tower::{BoxError, Layer, service_fn};
-use tower_genai::{Config, Scope};
+use tower_genai::{Config, ContinueTraceLayer, Scope};
 
 use crate::support::*;
 
@@ -52,4 +52,17 @@ async fn in_any_server_and_for_a_plain_stream() {
     let stream = scope.run_stream(async { Ok::<_, BoxError>(calls_later(recorder.config())) }).await.unwrap();
     assert_eq!(stream.count().await, 1);
     assert_eq!(tenants(&recorder), [Some("acme".into()), Some("acme".into())]);
+}
+
+#[tokio::test]
+async fn a_served_body_keeps_the_scope_around_it_when_no_trace_arrives() {
+    let recorder = Recorder::new();
+    let config = recorder.config();
+    let handler = service_fn(move |_: Request<Incoming>| {
+        let body = StreamBody::new(calls_later(config.clone()).map_ok(Frame::data).boxed());
+        std::future::ready(Ok::<_, std::convert::Infallible>(Response::new(body)))
+    });
+    let server = serve((Scope::new().attribute("tenant", "acme"), ContinueTraceLayer::new()).layer(handler)).await;
+    fetch(hyper_client(), post(&chat_url(server), "")).await.unwrap();
+    assert_eq!(tenants(&recorder), [Some("acme".into())]);
 }

@@ -129,7 +129,8 @@ fn a_provider_that_is_given_beside_a_global_one_keeps_its_levels_under_tracing()
         let bridge = tracing_opentelemetry::layer().with_tracer(global.tracer_provider.tracer("app"));
         let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry().with(bridge));
         Agent::new("a").config(own.config()).run(spend(&Config::new(), 7, 3)).await.unwrap();
-        assert!(own.span("chat").is_child_of(&own.span("invoke_agent")) && !global.everything().contains("gen_ai."));
+        assert!(own.span("chat").is_child_of(&own.span("invoke_agent")));
+        assert!(!global.everything().contains("gen_ai."), "{}", global.everything());
     });
 }
 

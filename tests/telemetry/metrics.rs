@@ -5,6 +5,7 @@ use std::{env, thread};
 use http::StatusCode;
 use opentelemetry::{KeyValue, global};
 use opentelemetry_proto::tonic::metrics::v1::{metric::Data, number_data_point::Value};
+use tower_genai::{Config, Scope};
 
 use crate::{
     app::{self, chats, exporting_to},
@@ -142,6 +143,24 @@ fn each_collection_has_every_call_that_ended_on_any_thread() {
             assert_eq!(total(&collector, INPUT), 7 * exported as i64);
             let metrics = collector.accepted(|export| &export.metrics);
             assert!(metrics.iter().all(|metric| metric.name.contains(".client.")), "{metrics:?}");
+        });
+    }
+}
+
+#[test]
+fn calls_count_alike_in_series_that_are_bound_remembered_or_neither() {
+    for temporality in ["cumulative", "delta"] {
+        app::run_quietly(&[("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality)], || {
+            let collector = Collector::start(Answer::Accept);
+            let telemetry = exporting_to(&collector).install().unwrap();
+            Config::new().metric_attributes(["tenant"]).unwrap().install().unwrap();
+            for (tenant, model) in (0..450).flat_map(|tenant| (0..5).map(move |model| (tenant, model))) {
+                let _in_scope = Scope::new().attribute("tenant", tenant).context().attach();
+                (0..2).for_each(|_| app::chat(&format!("model-{model}"), "x"));
+            }
+            telemetry.blocking_shutdown().unwrap();
+            assert_eq!((total(&collector, INPUT), total(&collector, "tower_genai.client.calls")), (7 * 4_500, 4_500));
+            assert_eq!(measurements(&collector, "gen_ai.client.inference.duration"), 4_500);
         });
     }
 }

@@ -12,6 +12,7 @@ use serde_json::{Map, json};
 use super::{
     Attributes,
     call::{FinishedCall, put_counts},
+    names,
 };
 use crate::{
     config::Masks,
@@ -19,11 +20,23 @@ use crate::{
     usage::{UsageItem, value::to_json},
 };
 
-pub(super) const SPAN_KIND: &str = "openinference.span.kind";
-pub(crate) const AGENT_NAME: &str = "agent.name";
-pub(crate) const TOOL_NAME: &str = "tool.name";
-pub(crate) const TOOL_ID: &str = "tool.id";
-pub(crate) const TOOL_DESCRIPTION: &str = "tool.description";
+const SPAN_KIND: &str = "openinference.span.kind";
+
+/// Adds a level's kind, and repeats those of its attributes that OpenInference has for that kind.
+pub(super) fn level_start(attributes: &mut Attributes, kind: &'static str) {
+    let repeated = attributes.as_slice().iter().filter_map(|KeyValue { key, value, .. }| {
+        let name = match (kind, key.as_str()) {
+            ("AGENT", names::AGENT_NAME) => "agent.name",
+            ("TOOL", names::TOOL_NAME) => "tool.name",
+            ("TOOL", names::TOOL_CALL_ID) => "tool.id",
+            ("TOOL", names::TOOL_DESCRIPTION) => "tool.description",
+            _ => return None,
+        };
+        Some(KeyValue::new(name, value.clone()))
+    });
+    attributes.extend(Vec::from_iter(repeated));
+    attributes.put(SPAN_KIND, kind);
+}
 
 pub(super) fn call_kind(attributes: &mut Attributes, facts: &CallFacts) {
     let kind = match facts.request.operation {

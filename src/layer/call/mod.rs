@@ -234,11 +234,7 @@ fn ask(claim: &Claim, facts: &CallFacts, span: &OpenSpan, place: Option<&Place>)
 #[cold]
 pub(super) fn count_refusal(refusal: &BudgetExceeded, around: &Enclosing, listeners: &Listeners) {
     let Some(instruments) = &listeners.instruments else { return };
-    let agent = around.account.as_ref().and_then(|account| account.agent());
-    instruments.record_refusal(
-        refusal,
-        agent.map(|name| &**name),
-        (&around.scope, &listeners.settings.metric_attributes),
-    );
+    let keys = &listeners.settings.metric_attributes;
+    instruments.record_refusal(refusal, around.agent().map(|name| &**name), &around.scope, keys);
     instruments.record_shares(&around.budgets);
 }

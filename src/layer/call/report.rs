@@ -7,7 +7,7 @@ use opentelemetry::{KeyValue, trace::TraceContextExt};
 use super::{Call, Settlement, billing_duties};
 use crate::{
     conventions::{
-        self, Attributes, Billing, CallContent, CallMetrics,
+        self, Attributes, CallContent, CallMetrics,
         call::{self, FinishedCall},
     },
     model::{CallEnding, CallFacts, CallKind, ModelResponse, Outcome, UsageOwner},
@@ -79,7 +79,7 @@ impl Call {
         for item in call.record.charges().filter(|_| call.owner == UsageOwner::ThisSpan) {
             span.record_child(call::charge_span(facts, item, settings.conventions), settlement.duration);
         }
-        let mut attributes = Attributes::passing();
+        let mut attributes = Attributes::closing();
         if was_poll {
             call::put_operation(&mut attributes, facts, settings.conventions);
         }
@@ -144,14 +144,14 @@ impl Settlement {
         (!span.inner().budgets.is_empty()).then(|| instruments.record_shares(&span.inner().budgets));
     }
 
-    fn billing(&self, response: &ModelResponse) -> Billing {
+    fn billing(&self, response: &ModelResponse) -> &'static str {
         match self.record.cost_usd() {
-            _ if !self.may_be_billed => Billing::NotBilled,
-            _ if !self.is_metered_here => Billing::Elsewhere,
-            _ if response.pending => Billing::Pending,
-            _ if !self.record.is_complete && response.cost_usd.is_none() => Billing::Unreported,
-            Some(_) => Billing::Priced,
-            None => Billing::Unpriced,
+            _ if !self.may_be_billed => "not_billed",
+            _ if !self.is_metered_here => "elsewhere",
+            _ if response.pending => "pending",
+            _ if !self.record.is_complete && response.cost_usd.is_none() => "unreported",
+            Some(_) => "priced",
+            None => "unpriced",
         }
     }
 }

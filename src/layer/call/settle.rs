@@ -98,7 +98,7 @@ impl Call {
             trace_id: ids.map(SpanContext::trace_id),
             span_id: ids.filter(|_| span.started_with.is_some()).map(SpanContext::span_id),
             scope: payer.scope.clone(),
-            agent: payer.account.as_ref().and_then(|account| account.agent()).cloned(),
+            agent: payer.agent().cloned(),
             reported_by: match owner {
                 _ if self.answer.reported != Duties::empty() => Some(ReportedBy::Gateway),
                 UsageOwner::Gateway => Some(ReportedBy::Gateway),

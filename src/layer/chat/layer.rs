@@ -30,6 +30,7 @@ use crate::{
 /// a `reqwest::Client`.
 ///
 /// It also counts the results of a batch as they are downloaded. The process counts each result once.
+/// See `docs/providers.md`.
 ///
 /// If a [`Budget`](crate::Budget) refuses a call, the inner service does not see it. The layer answers with status 402,
 /// and a [`BudgetExceeded`](crate::BudgetExceeded) in the response's extensions. A [`BudgetLayer`](crate::BudgetLayer)

@@ -63,7 +63,7 @@ impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
             return Running::unheard(config, parent);
         };
         level.description().config = config.clone();
-        Running::heard(level.into_parts(), M::IS_STREAMED, listeners, &parent)
+        Running::heard(level, M::IS_STREAMED, listeners, &parent)
     }
 
     pub(super) fn is_refused(&self) -> bool {

@@ -7,16 +7,17 @@ use opentelemetry::{Context, Key, KeyValue, StringValue, Value, trace::TraceCont
 
 use super::{
     Level, OpenLevel,
-    open::{Notes, add_own, upsert},
+    open::{Notes, add_own},
 };
 use crate::{
+    conventions::{LevelContent, upsert},
     model::{Failure, plausible::is_label},
     span::Enclosing,
     unwind::contain,
     usage::{Account, NotCounted, Totals},
 };
 
-/// A cheap, cloneable reference to a level, such as `Handle<Agent>`.
+/// A cheap, cloneable reference to a level, such as `Handle<Agent>`. See `docs/guide.md`.
 ///
 /// Code inside a level gets one from `current()`, and a layer's hooks are given one. With tracing off, outside
 /// such a level, or after it has ended, the methods that record something do nothing.
@@ -126,7 +127,7 @@ impl<L> Handle<L> {
 #[allow(private_bounds)]
 impl<L: Level> Handle<L> {
     pub(crate) fn of(context: Context) -> Self {
-        let is_it = |account: &&Arc<Account>| OpenLevel::of(account).is_some_and(OpenLevel::is::<L::State>);
+        let is_it = |account: &&Arc<Account>| OpenLevel::of(account).is_some_and(OpenLevel::is::<L>);
         let account = Enclosing::of(&context).accounts().find(is_it).cloned();
         Self { account, seen_from: context, level: PhantomData }
     }
@@ -137,11 +138,13 @@ impl<L: Level> Handle<L> {
     }
 
     /// Makes `value` only with content capture on, and outside the lock, since it runs the user's code.
-    pub(crate) fn capture<T>(&self, value: impl FnOnce() -> T, store: impl FnOnce(&mut L::State, T)) -> &Self {
-        if self.open().is_some_and(|level| level.captures_content.load(Relaxed))
-            && let Some(value) = contain(value)
-        {
-            self.edit(|state| store(state, value));
+    pub(crate) fn if_captured<T>(&self, value: impl FnOnce() -> T) -> Option<T> {
+        self.open().filter(|level| level.captures_content.load(Relaxed)).and_then(|_| contain(value))
+    }
+
+    pub(crate) fn capture<T>(&self, value: impl FnOnce() -> T, store: impl FnOnce(&mut LevelContent, T)) -> &Self {
+        if let (Some(level), Some(value)) = (self.open(), self.if_captured(value)) {
+            level.with_notes(|notes| store(notes.content.get_or_insert_default(), value));
         }
         self
     }

@@ -3,31 +3,36 @@
 use std::{
     any::{Any, TypeId},
     sync::{
-        Arc, Mutex, OnceLock,
+        Mutex, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::{self, Poll},
     time::Duration,
 };
 
-use opentelemetry::{KeyValue, trace::SpanContext};
+use opentelemetry::{KeyValue, Value, trace::SpanContext};
 
 use crate::{
-    conventions::{Attributes, LevelContent, SpanStart, level::put_totals, names},
-    model::{Destination, Failure, Outcome},
+    conventions::{
+        Attributes, LevelContent, SpanStart, Standing,
+        level::{LevelFacts, put_totals},
+        metrics::Metric,
+        names, upsert,
+    },
+    model::{Failure, Outcome},
     span::{Enclosing, OpenSpan},
     unwind::lock,
-    usage::{Account, BudgetExceeded, Statement, Sums, value::bound},
+    usage::{Account, BudgetExceeded, Statement, value::bound},
 };
 
 /// The most attributes of the user's own on one span.
 const MAX_OWN_ATTRIBUTES: usize = 64;
 
-/// The state and the rules of one kind of level.
+/// The state and the rules of one kind of level. A kind that is only its description has `()`.
 pub(crate) trait LevelState: Any + Send {
-    /// The name that the calls beneath are attributed to, if the level is an agent.
-    fn agent_name(&self) -> Option<Arc<str>> {
-        None
+    /// Whether the calls beneath are attributed to the level's name.
+    fn is_agent(&self) -> bool {
+        false
     }
 
     /// Whether the level counts as a tool call in the totals.
@@ -37,7 +42,7 @@ pub(crate) trait LevelState: Any + Send {
 
     /// Learns what is around the level, and may add to what the code inside it sees. It runs again if the caller
     /// proves to be another at the first poll.
-    fn place(&mut self, _outer: &Enclosing, _inner: &mut Enclosing) {}
+    fn place(&mut self, _facts: &mut LevelFacts, _outer: &Enclosing, _inner: &mut Enclosing) {}
 
     /// Whether the budgets must be asked before the level's own code runs.
     fn is_model_call() -> bool
@@ -56,7 +61,9 @@ pub(crate) trait LevelState: Any + Send {
         Poll::Ready(None)
     }
 
-    fn span_start(&mut self, span: &OpenSpan, is_streamed: bool) -> SpanStart;
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _is_streamed: bool) -> SpanStart {
+        facts.start(facts.name().map_or("", |name| name), span.listeners.settings.conventions)
+    }
 
     /// Runs for a model call, once its span has its ids.
     fn started(&mut self, _span: &OpenSpan) {}
@@ -71,42 +78,45 @@ pub(crate) trait LevelState: Any + Send {
         outcome
     }
 
-    /// The id that the user gave a workflow's run. Nodes that start after the workflow has ended have it too.
-    fn run_id(&self) -> Option<Arc<str>> {
-        None
+    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
+        ending.measure(&[]);
+        ending.end_span(|_, _| {});
     }
-
-    fn end(self: Box<Self>, ending: LevelEnding<'_>);
 }
+
+impl LevelState for () {}
 
 /// What every level knows when it ends.
 pub(crate) struct LevelEnding<'a> {
     pub(crate) span: &'a OpenSpan,
     pub(crate) statement: &'a Statement,
     pub(crate) outcome: Outcome,
+    pub(crate) standing: Standing,
     pub(crate) duration: Duration,
-    pub(super) noted: Vec<KeyValue>,
-    pub(crate) own_attributes: Vec<KeyValue>,
+    pub(crate) notes: Notes,
 }
 
 impl LevelEnding<'_> {
-    /// Measures a client's operation for which the conventions have no metric of its own.
-    pub(crate) fn record_operation(&self, operation: &'static str, model: Option<&str>, remote: Option<&Destination>) {
+    /// Records the level's duration, and `counts` with it.
+    pub(crate) fn measure(&self, counts: &[(&'static Metric, u64)]) {
         if let Some(instruments) = &self.span.listeners.instruments {
-            instruments.record_operation(operation, model, remote, &self.outcome, self.duration);
+            instruments.record_level(&self.notes.facts, (&self.outcome, self.standing), self.duration, counts);
         }
     }
 
     /// Ends the span with its totals, the attributes that `put` adds, and its content.
-    pub(crate) fn end_span(self, content: LevelContent, put: impl FnOnce(&mut Attributes, &Sums, &Outcome)) {
+    pub(crate) fn end_span(self, put: impl FnOnce(&mut Attributes, &Self)) {
         if !self.span.is_recording {
             return;
         }
-        let (mut attributes, sums) = (Attributes::passing(), &self.statement.sums);
-        put_totals(&mut attributes, sums);
-        put(&mut attributes, sums, &self.outcome);
-        attributes.extend(self.noted);
-        self.span.end(self.duration, &self.outcome, attributes, self.own_attributes, |attributes, room| {
+        let mut attributes = Attributes::closing();
+        put_totals(&mut attributes, &self.statement.sums);
+        put(&mut attributes, &self);
+        let Notes { noted, own_attributes, content, .. } = self.notes;
+        attributes.extend(noted);
+        self.span.end(self.duration, &self.outcome, attributes, own_attributes, |attributes, room| {
+            let mut content = content.unwrap_or_default();
+            content.result.take_if(|_| self.outcome.error_type().is_some());
             content.record(attributes, room, &self.span.listeners.settings);
         });
     }
@@ -115,32 +125,35 @@ impl LevelEnding<'_> {
 /// The holder of a level's [`Account`].
 pub(crate) struct OpenLevel {
     kind: TypeId,
-    pub(crate) run_id: Option<Arc<str>>,
+    /// The id that the user gave a workflow's run. Nodes that start after the workflow has ended have it too.
+    pub(crate) run_id: Option<Value>,
     /// Empty until the span has started, and with tracing off.
     pub(crate) span_context: OnceLock<SpanContext>,
     pub(super) is_recording: AtomicBool,
     pub(super) captures_content: AtomicBool,
     /// `None` once the level has ended.
-    notes: Mutex<Option<Notes>>,
+    running: Mutex<Option<(Box<dyn LevelState>, Notes)>>,
 }
 
 /// What is noted while a level runs, and written when it ends.
-pub(super) struct Notes {
-    pub(super) state: Box<dyn LevelState>,
+pub(crate) struct Notes {
+    pub(crate) facts: LevelFacts,
+    pub(crate) content: Option<Box<LevelContent>>,
     pub(super) failure: Option<Failure>,
     /// Whether the level's stream has ended, so that a drop is no interruption.
     pub(super) is_completed: bool,
     /// The attributes that the handle's typed methods have set.
     pub(super) noted: Vec<KeyValue>,
-    pub(super) own_attributes: Vec<KeyValue>,
+    pub(crate) own_attributes: Vec<KeyValue>,
 }
 
 impl OpenLevel {
-    pub(super) fn new<S: LevelState>(state: S, own_attributes: Vec<KeyValue>) -> Self {
-        let (kind, run_id, state) = (TypeId::of::<S>(), state.run_id(), Box::new(state));
-        let notes = Notes { state, failure: None, is_completed: false, noted: Vec::new(), own_attributes };
-        let (span_context, is_recording, captures_content) = Default::default();
-        Self { kind, run_id, span_context, is_recording, captures_content, notes: Mutex::new(Some(notes)) }
+    pub(super) fn new<L: 'static>(state: impl LevelState, facts: LevelFacts, own_attributes: Vec<KeyValue>) -> Self {
+        let (kind, run_id) = (TypeId::of::<L>(), facts.get(names::WORKFLOW_RUN_ID).cloned());
+        let (content, failure, is_completed, noted, span_context, is_recording, captures_content) = Default::default();
+        let notes = Notes { facts, content, failure, is_completed, noted, own_attributes };
+        let running = Mutex::new(Some((Box::new(state) as _, notes)));
+        Self { kind, run_id, span_context, is_recording, captures_content, running }
     }
 
     /// `None` for an attempt's account.
@@ -153,13 +166,14 @@ impl OpenLevel {
         enclosing.accounts().filter_map(|account| Self::of(account))
     }
 
-    pub(crate) fn is<S: LevelState>(&self) -> bool {
-        self.kind == TypeId::of::<S>()
+    /// Whether `L`, such as `Agent`, described the level.
+    pub(crate) fn is<L: 'static>(&self) -> bool {
+        self.kind == TypeId::of::<L>()
     }
 
     /// Returns `None` if the level is of another kind, or has ended.
     pub(crate) fn edit<S: LevelState, T>(&self, edit: impl FnOnce(&mut S) -> T) -> Option<T> {
-        self.with_notes(|notes| (&mut *notes.state as &mut dyn Any).downcast_mut().map(edit))?
+        self.with_state(|state, _| (state as &mut dyn Any).downcast_mut().map(edit))?
     }
 
     /// Tells the level's handles how its span has started.
@@ -178,12 +192,16 @@ impl OpenLevel {
         self.with_notes(|notes| notes.failure = failure);
     }
 
-    pub(super) fn with_notes<T>(&self, edit: impl FnOnce(&mut Notes) -> T) -> Option<T> {
-        lock(&self.notes).as_mut().map(edit)
+    pub(crate) fn with_notes<T>(&self, edit: impl FnOnce(&mut Notes) -> T) -> Option<T> {
+        self.with_state(|_, notes| edit(notes))
     }
 
-    pub(super) fn take_notes(&self) -> Option<Notes> {
-        lock(&self.notes).take()
+    pub(super) fn with_state<T>(&self, edit: impl FnOnce(&mut dyn LevelState, &mut Notes) -> T) -> Option<T> {
+        lock(&self.running).as_mut().map(|(state, notes)| edit(&mut **state, notes))
+    }
+
+    pub(super) fn take_state(&self) -> Option<(Box<dyn LevelState>, Notes)> {
+        lock(&self.running).take()
     }
 }
 
@@ -192,13 +210,5 @@ pub(crate) fn add_own(own: &mut Vec<KeyValue>, mut attribute: KeyValue) {
         bound(&mut attribute);
         upsert(own, attribute);
         own.truncate(MAX_OWN_ATTRIBUTES);
-    }
-}
-
-/// Sets an attribute in a list. The SDK would export a repeated key twice.
-pub(super) fn upsert(list: &mut Vec<KeyValue>, attribute: KeyValue) {
-    match list.iter_mut().find(|known| known.key == attribute.key) {
-        Some(known) => *known = attribute,
-        None => list.push(attribute),
     }
 }

@@ -7,9 +7,10 @@ use std::{
 
 use opentelemetry::Context;
 
-use super::{Description, LevelEnding, LevelState, OpenLevel};
+use super::{Description, Level, LevelEnding, LevelState, OpenLevel};
 use crate::{
     config::Config,
+    conventions::Standing,
     model::{Failure, Outcome},
     span::{Enclosing, InFlight, Listeners, OpenSpan, TracedError, TracingSpan},
     unwind::contain,
@@ -47,18 +48,15 @@ impl Running {
         Self::Unheard(Some(inner.unwrap_or(parent)))
     }
 
-    pub(super) fn heard<S: LevelState>(
-        (Description { attributes, config, budgets, .. }, mut state): (Description, S),
-        is_streamed: bool,
-        listeners: Listeners,
-        parent: &Context,
-    ) -> Self {
-        let (outer, is_model_call) = (Enclosing::of(parent), S::is_model_call());
-        let mut inner = place(&mut state, &config, &budgets, outer);
-        let (agent, tool_calls) = (state.agent_name(), state.is_tool_call().into());
-        let account = Account::open(outer.account.as_ref(), agent, OpenLevel::new(state, attributes));
-        if tool_calls > 0 {
-            account.add(&Sums::of_calls(CallCounts { tool_calls, ..CallCounts::default() }), None);
+    pub(super) fn heard<L: Level>(level: L, is_streamed: bool, listeners: Listeners, parent: &Context) -> Self {
+        let (Description { mut facts, attributes, config, budgets, .. }, mut state) = level.into_parts();
+        let (outer, is_model_call) = (Enclosing::of(parent), L::State::is_model_call());
+        let mut inner = outer.narrowed(&config, &budgets);
+        state.place(&mut facts, outer, &mut inner);
+        let (agent, is_tool_call) = (facts.name().filter(|_| state.is_agent()).cloned(), state.is_tool_call());
+        let account = Account::open(outer.account.as_ref(), agent, OpenLevel::new::<L>(state, facts, attributes));
+        if is_tool_call {
+            account.add(&Sums::of_calls(CallCounts { tool_calls: 1, ..CallCounts::default() }), None);
         }
         inner.account = Some(Arc::clone(&account));
         let (span, tracing_span, refusal) = (OpenSpan::new(config, listeners, parent, inner), None, None);
@@ -104,13 +102,6 @@ impl Drop for Running {
     }
 }
 
-/// What the code inside the level sees, but for its account.
-fn place(state: &mut dyn LevelState, config: &Config, budgets: &Budgets, outer: &Enclosing) -> Enclosing {
-    let mut inner = outer.narrowed(config, budgets);
-    state.place(outer, &mut inner);
-    inner
-}
-
 impl LevelSpan {
     /// At the first poll of a service's call. `caller` is set if it is another than the one that made the call.
     pub(super) fn meet(&mut self, caller: Option<Context>) {
@@ -118,7 +109,8 @@ impl LevelSpan {
         let Some(caller) = caller.filter(|_| self.refusal.is_none()) else { return };
         let (Self { span, account, budgets, .. }, outer) = (&mut *self, Enclosing::of(&caller));
         account.join(outer.account.as_ref());
-        if let Some(mut inner) = open(account).with_notes(|it| place(&mut *it.state, &span.config, budgets, outer)) {
+        let mut inner = outer.narrowed(&span.config, budgets);
+        if open(account).with_state(|state, notes| state.place(&mut notes.facts, outer, &mut inner)).is_some() {
             inner.account = Some(Arc::clone(account));
             span.adopt(&caller, inner);
             self.is_due = true;
@@ -129,10 +121,10 @@ impl LevelSpan {
     pub(super) fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
         let Self { span, tracing_span, account, is_streamed, is_due: true, .. } = self else { return Poll::Ready(()) };
         let (level, in_tracing) = (open(account), tracing_span.is_none() && span.listeners.any());
-        let admitted = level.with_notes(|notes| {
-            let refusal = ready!(notes.state.poll_admit(span, cx)).map(Box::new);
+        let admitted = level.with_state(|state, notes| {
+            let refusal = ready!(state.poll_admit(span, cx)).map(Box::new);
             let is_needed = span.should_start() || (in_tracing && TracingSpan::is_possible());
-            Poll::Ready((refusal, is_needed.then(|| notes.state.span_start(span, *is_streamed))))
+            Poll::Ready((refusal, is_needed.then(|| state.span_start(&notes.facts, span, *is_streamed))))
         });
         let (refusal, start) = ready!(admitted.unwrap_or(Poll::Ready((None, None))));
         (self.refusal, self.is_due) = (refusal, false);
@@ -143,7 +135,7 @@ impl LevelSpan {
             None => {}
         }
         level.show(span);
-        self.is_model_call.then(|| level.with_notes(|notes| notes.state.started(span)));
+        self.is_model_call.then(|| level.with_state(|state, _| state.started(span)));
         Poll::Ready(())
     }
 
@@ -159,27 +151,26 @@ impl LevelSpan {
     /// A stream may end while it holds a model's reply that it did not read to the end. The span then waits for
     /// the drop, which ends that call first.
     pub(super) fn end_of_stream(&mut self) {
-        let waits = open(&self.account).with_notes(|notes| {
+        let waits = open(&self.account).with_state(|state, notes| {
             notes.is_completed = true;
-            notes.state.has_open_calls(&self.account)
+            state.has_open_calls(&self.account)
         });
         (waits != Some(true)).then(|| self.finish(Outcome::Success));
     }
 
     pub(super) fn finish(&mut self, outcome: Outcome) {
         self.has_ended = true;
-        let Some(notes) = open(&self.account).take_notes() else { return };
+        let Some((state, mut notes)) = open(&self.account).take_state() else { return };
         let (span, statement, duration) = (&self.span, &self.account.close(), self.span.started.elapsed());
-        let outcome = match (notes.failure, outcome) {
+        let outcome = match (notes.failure.take(), outcome) {
             (Some(Failure { error_type, .. }), Outcome::Failure(own)) => {
                 Outcome::Failure(Failure { error_type, ..own })
             }
             (Some(noted), _) => Outcome::Failure(noted),
-            (None, Outcome::Interrupted) if notes.is_completed => notes.state.judge(Outcome::Success),
-            (None, outcome) => notes.state.judge(outcome),
+            (None, Outcome::Interrupted) if notes.is_completed => state.judge(Outcome::Success),
+            (None, outcome) => state.judge(outcome),
         };
-        let (noted, own_attributes) = (notes.noted, notes.own_attributes);
-        notes.state.end(LevelEnding { span, statement, outcome, duration, noted, own_attributes });
+        state.end(LevelEnding { span, statement, standing: Standing::of(&outcome), outcome, duration, notes });
     }
 }
 

@@ -3,7 +3,10 @@ use std::fmt::Display;
 use super::{operation::OperationState, peer_text};
 use crate::{
     conventions::{mcp::McpFacts, names},
-    layer::{level::Handle, tool::ToolState},
+    layer::{
+        level::Handle,
+        tool::{Tool, ToolState},
+    },
 };
 
 /// A request in progress, for recording how it went. With telemetry off every method does nothing.
@@ -52,7 +55,7 @@ impl McpCall {
 
     pub(crate) fn edit<T>(&self, edit: impl FnOnce(&mut McpFacts) -> T) -> Option<T> {
         let level = self.0.open()?;
-        if level.is::<ToolState>() {
+        if level.is::<Tool>() {
             level.edit(|tool: &mut ToolState| tool.mcp.as_deref_mut().map(edit))?
         } else {
             level.edit(|operation: &mut OperationState| edit(&mut operation.facts))

@@ -12,7 +12,7 @@ use std::{
 pub use call::McpCall;
 use opentelemetry::{
     Context,
-    trace::{FutureExt, TraceContextExt},
+    trace::{FutureExt, SpanKind, TraceContextExt},
 };
 pub use operation::McpOperation;
 use serde_json::{Map, Value};
@@ -36,6 +36,7 @@ use crate::{
 const MAX_PEER_TEXT_BYTES: usize = 256;
 
 /// One end of a Model Context Protocol connection: context in `_meta`, and the `mcp.*` spans and metrics.
+/// See `docs/clients.md`.
 ///
 /// With the feature `rmcp`, its method `wrap` traces everything on a transport. The others work on plain JSON objects:
 /// a client calls [`call_tool`](Self::call_tool) inside its tool span, a server calls [`serve_tool`](Self::serve_tool),
@@ -169,7 +170,7 @@ impl Mcp {
         F: Future<Output = Result<T, E>>,
         E: TracedError,
     {
-        tool.1.mcp = Some(Box::new(self.facts(CALL_TOOL, true)));
+        (tool.0.facts.span_kind, tool.1.mcp) = (SpanKind::Server, Some(Box::new(self.facts(CALL_TOOL, true))));
         let handle = async { handler(McpCall::on(&Tool::current())).await };
         async { tool.run(handle).await }.with_context(self.extract(meta)).await
     }
@@ -178,10 +179,11 @@ impl Mcp {
     /// request. If the tool tries again, the last try decides how it ends.
     pub(crate) fn mark(&self, context: &Context, name: Option<&str>, in_flight: Weak<()>) -> Option<McpCall> {
         let level = OpenLevel::all(Enclosing::of(context)).next()?;
+        let is_named = |own: &Arc<str>| name.is_none_or(|name| **own == *word_or_other(name));
+        level.with_notes(|notes| notes.facts.name().is_some_and(is_named)).filter(|&is_named| is_named)?;
         let earlier = level.edit(|tool: &mut ToolState| {
             let is_taken = tool.mcp.as_ref().is_some_and(|it| it.is_served || it.in_flight.strong_count() > 0);
-            let is_it = !is_taken && name.is_none_or(|name| *tool.name == *word_or_other(name));
-            is_it.then(|| tool.mcp.replace(Box::new(McpFacts { in_flight, ..self.facts(CALL_TOOL, false) })))
+            (!is_taken).then(|| tool.mcp.replace(Box::new(McpFacts { in_flight, ..self.facts(CALL_TOOL, false) })))
         })??;
         earlier.inspect(|_| level.set_failure(None));
         Some(McpCall::on(&Handle::<Tool>::of(context.clone())))

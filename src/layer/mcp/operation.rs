@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 use super::{Mcp, McpCall};
 use crate::{
     conventions::{
-        LevelContent, SpanStart,
-        level::LevelNames,
+        SpanStart,
+        level::{LevelFacts, LevelKind},
         mcp::{CALL_TOOL, McpFacts},
         names,
     },
@@ -14,9 +14,12 @@ use crate::{
         level::{Description, Handle, LevelEnding, LevelState, level_methods},
         tool::{to_json, word_or_other},
     },
-    model::{Json, Outcome, plausible::is_label},
+    model::{Outcome, plausible::is_label},
     span::{OpenSpan, without_uri_secrets},
 };
+
+const TOOL_CALL: LevelKind = LevelKind::new("execute_tool", "TOOL", None);
+const OTHER_METHOD: LevelKind = LevelKind::ours("mcp");
 
 /// An MCP request or notification of any method, as a `{method} {tool or prompt}` span with its duration metric.
 ///
@@ -48,8 +51,10 @@ impl Mcp {
     }
 
     pub(crate) fn operation(&self, method: &str, is_served: bool) -> McpOperation {
-        let state = OperationState { facts: self.facts(word_or_other(method), is_served), ..Default::default() };
-        McpOperation(Description { config: self.config.clone(), ..Description::default() }, state)
+        let (facts, config) = (self.facts(word_or_other(method), is_served), self.config.clone());
+        let mut description = Description::new(if method == CALL_TOOL { &TOOL_CALL } else { &OTHER_METHOD }, None);
+        description.facts.span_kind = if is_served { SpanKind::Server } else { SpanKind::Client };
+        McpOperation(Description { config, ..description }, OperationState { facts })
     }
 }
 
@@ -69,7 +74,7 @@ impl McpOperation {
 
     /// The resource that the message is about. The URI loses its query, fragment, user information and `data:` payload.
     pub fn resource(mut self, uri: &str) -> Self {
-        self.1.resource = Some(without_uri_secrets(uri)).filter(|uri| is_label(uri));
+        self.0.facts.set(names::MCP_RESOURCE_URI, Some(without_uri_secrets(uri)).filter(|uri| is_label(uri)));
         self
     }
 }
@@ -82,36 +87,29 @@ impl Handle<McpOperation> {
 
     /// A tool's arguments, recorded only with content capture on.
     pub fn arguments(&self, arguments: &(impl Serialize + ?Sized)) -> &Self {
-        self.capture(|| to_json(arguments), |state, json| state.arguments = Some(json))
+        self.capture(|| to_json(arguments), |content, json| content.arguments = Some(json))
     }
 
     /// A tool's result, recorded only with content capture on and if the call succeeds.
     pub fn result(&self, result: &(impl Serialize + ?Sized)) -> &Self {
-        self.capture(|| to_json(result), |state, json| state.result = Some(json))
+        self.capture(|| to_json(result), |content, json| content.result = Some(json))
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct OperationState {
     pub(super) facts: McpFacts,
-    resource: Option<String>,
-    arguments: Option<Json>,
-    result: Option<Json>,
 }
 
 impl LevelState for OperationState {
-    fn span_start(&mut self, span: &OpenSpan, _: bool) -> SpanStart {
-        let McpFacts { method, is_served, tool, prompt, .. } = &self.facts;
-        let is_standard = **method == *CALL_TOOL;
-        let openinference_kind = if is_standard { "TOOL" } else { "CHAIN" };
-        let names = LevelNames { operation: "execute_tool", is_standard, openinference_kind };
-        let mut start = names.start("", span.listeners.settings.conventions);
-        start.attributes.put(names::MCP_METHOD_NAME, method.clone());
-        start.attributes.put_some(names::TOOL_NAME, tool.clone());
-        start.attributes.put_some(names::PROMPT_NAME, prompt.clone());
-        start.attributes.put_some(names::MCP_RESOURCE_URI, self.resource.take());
-        let name = tool.as_ref().or(prompt.as_ref()).map_or(method.to_string(), |target| format!("{method} {target}"));
-        SpanStart { name: name.into(), kind: if *is_served { SpanKind::Server } else { SpanKind::Client }, ..start }
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
+        let McpFacts { method, tool, prompt, .. } = &self.facts;
+        let (mut facts, target) = (facts.clone(), tool.as_ref().or(prompt.as_ref()));
+        facts.set(names::MCP_METHOD_NAME, Some(method.clone()));
+        facts.set(names::TOOL_NAME, tool.clone());
+        facts.set(names::PROMPT_NAME, prompt.clone());
+        let name = target.map_or(method.to_string(), |target| format!("{method} {target}"));
+        SpanStart { name: name.into(), ..facts.start("", span.listeners.settings.conventions) }
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {
@@ -119,12 +117,9 @@ impl LevelState for OperationState {
     }
 
     fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        let Self { facts, arguments, result, .. } = *self;
         if let Some(instruments) = &ending.span.listeners.instruments {
-            instruments.record_mcp_operation(&facts, &ending.outcome, ending.duration);
+            instruments.record_mcp_operation(&self.facts, &ending.outcome, ending.duration);
         }
-        let result = result.filter(|_| ending.outcome.error_type().is_none());
-        let content = LevelContent { arguments, result, ..LevelContent::default() };
-        ending.end_span(content, |attributes, _, _| facts.put(attributes));
+        ending.end_span(|attributes, _| self.facts.put(attributes));
     }
 }

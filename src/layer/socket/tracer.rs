@@ -13,6 +13,7 @@ use crate::{
 };
 
 /// Traces each response on a WebSocket as a `realtime_inference {model}` span, or `chat {model}` for Responses.
+/// See `docs/clients.md`.
 ///
 /// It knows the provider and the API from the URL, and reads the messages as they go by. Each response has its usage
 /// record, its metrics and its place in totals and budgets as soon as it ends.

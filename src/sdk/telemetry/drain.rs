@@ -93,7 +93,7 @@ impl Providers {
         }
         if let Some(parts) = self.parts.clone().filter(|_| stops) {
             // The links are closed, so the collection that a provider makes as it stops goes nowhere.
-            spawn(move || parts.further().chain([&parts.first]).for_each(|part| drop(part.shutdown())));
+            spawn(move || parts.all().for_each(|part| drop(part.shutdown())));
         }
         ExportError::of(problems, &self.links)
     }

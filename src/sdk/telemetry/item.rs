@@ -252,7 +252,7 @@ fn is_content(key: &str) -> bool {
     let starts_with = |families: &[&str]| families.iter().any(|family| key.starts_with(family));
     matches!(key, INPUT_MESSAGES | OUTPUT_MESSAGES | SYSTEM_INSTRUCTIONS | DELEGATION_DESCRIPTION)
         || matches!(key, TOOL_DEFINITIONS | TOOL_CALL_ARGUMENTS | TOOL_CALL_RESULT | "input.value" | "output.value")
-        || matches!(key, RETRIEVAL_QUERY | RETRIEVAL_DOCUMENTS | "reranker.query")
+        || matches!(key, RETRIEVAL_QUERY | RETRIEVAL_DOCUMENTS | MEMORY_QUERY | MEMORY_RECORDS | "reranker.query")
         || matches!(key, RERANK_QUERY | RERANK_INPUT_DOCUMENTS | RERANK_OUTPUT_DOCUMENTS)
         || starts_with(&["llm.input_messages.", "llm.output_messages.", "llm.tools.", "embedding.embeddings."])
         || starts_with(&["retrieval.documents.", "reranker.input_documents.", "reranker.output_documents."])

@@ -6,7 +6,7 @@
 use std::{
     hash::BuildHasher,
     panic::resume_unwind,
-    sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, atomic::AtomicUsize, atomic::Ordering::Relaxed, mpsc},
+    sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, atomic::AtomicUsize, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -35,7 +35,6 @@ const MAX_SERIES: usize = 2_000;
 /// The most that protobuf takes for a data point, for an attribute beside its text, and for a bucket.
 const FRAMING: (usize, usize, usize) = (72, 24, 16);
 const DEFAULT_BUCKETS: usize = 16;
-const TIME_TO_COLLECT: Duration = Duration::from_secs(1);
 
 /// The part of each series of one instrument, by the hash of its attributes.
 type Places = RwLock<HashMap<u64, usize>>;
@@ -84,17 +83,13 @@ impl Parts {
 
     pub(super) fn force_flush(&self) -> OTelSdkResult {
         thread::scope(|scope| {
-            let (is_flushing, flushed) = mpsc::channel::<()>();
-            let first = scope.spawn(move || (self.first.force_flush(), drop(is_flushing)).0);
-            // The first part's callbacks record in the others, which need not wait for a slow backend too.
-            _ = flushed.recv_timeout(TIME_TO_COLLECT);
-            let flushes = Vec::from_iter(self.further().map(|part| scope.spawn(|| part.force_flush())).chain([first]));
+            let flushes = Vec::from_iter(self.all().map(|part| scope.spawn(|| part.force_flush())));
             flushes.into_iter().try_for_each(|flush| flush.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })
     }
 
-    pub(super) fn further(&self) -> impl Iterator<Item = &SdkMeterProvider> {
-        self.shared.further.iter().filter_map(OnceLock::get)
+    pub(super) fn all(&self) -> impl Iterator<Item = &SdkMeterProvider> {
+        self.shared.further.iter().filter_map(OnceLock::get).chain([&self.first])
     }
 }
 
@@ -112,6 +107,10 @@ impl Shared {
 
 impl MeterProvider for Parts {
     fn meter_with_scope(&self, scope: InstrumentationScope) -> Meter {
+        // The SDK's feature for bound instruments also makes it measure itself, which nobody has asked for.
+        if scope.name() == "otel.sdk" {
+            return NoopMeterProvider::new().meter_with_scope(scope);
+        }
         let first = self.first.meter_with_scope(scope.clone());
         Meter::new(Arc::new(PartedMeter { first, scope, shared: Arc::clone(&self.shared) }))
     }
@@ -149,9 +148,9 @@ impl PartedMeter {
     }
 }
 
-impl<T, I: Fn(T, &[KeyValue]) + Send + Sync> SyncInstrument<T> for Parted<I> {
-    /// Records in the copy that holds the series, or in the SDK's series for all that are too many.
-    fn measure(&self, value: T, attributes: &[KeyValue]) {
+impl<I> Parted<I> {
+    /// Calls `act` with the copy that holds the series, or with the SDK's series for all that are too many.
+    fn with_series<R>(&self, attributes: &[KeyValue], act: impl FnOnce(&I, &[KeyValue]) -> R) -> R {
         let Shared { make, further, bytes, hasher, .. } = &*self.shared;
         let series = attributes.iter().fold(0, |sum: u64, attribute| sum.wrapping_add(hasher.hash_one(attribute)));
         let known = self.places.read().unwrap_or_else(PoisonError::into_inner).get(&series).copied();
@@ -164,14 +163,38 @@ impl<T, I: Fn(T, &[KeyValue]) + Send + Sync> SyncInstrument<T> for Parted<I> {
         });
         let copy = |part: usize| self.copies[part].get_or_init(|| (self.copy_in)(further[part].get_or_init(make)));
         match part.filter(|&part| part < MAX_PARTS) {
-            Some(part) => copy(part)(value, attributes),
-            None => copy(0)(value, &[KeyValue::new("otel.metric.overflow", true)]),
+            Some(part) => act(copy(part), attributes),
+            None => act(copy(0), &[KeyValue::new("otel.metric.overflow", true)]),
         }
     }
 }
 
+struct Bound<I>(I);
+
+macro_rules! measured_by {
+    ($kind:ident::$measure:ident, $bound:ident) => {
+        impl<T: 'static> SyncInstrument<T> for Parted<$kind<T>> {
+            fn measure(&self, value: T, attributes: &[KeyValue]) {
+                self.with_series(attributes, |copy, attributes| copy.$measure(value, attributes));
+            }
+
+            fn bind(&self, attributes: &[KeyValue]) -> Box<dyn BoundSyncInstrument<T> + Send + Sync> {
+                Box::new(Bound(self.with_series(attributes, $kind::bind)))
+            }
+        }
+
+        impl<T> BoundSyncInstrument<T> for Bound<$bound<T>> {
+            fn measure(&self, value: T) {
+                self.0.$measure(value);
+            }
+        }
+    };
+}
+measured_by!(Counter::add, BoundCounter);
+measured_by!(Histogram::record, BoundHistogram);
+
 macro_rules! parted {
-    ($builder:ident, $kind:ident::$measure:ident $(, $boundaries:ident)?; $method:ident: $value:ty) => {
+    ($builder:ident, $kind:ident $(, $boundaries:ident)?; $method:ident: $value:ty) => {
         fn $method(&self, given: $builder<'_, $kind<$value>>) -> $kind<$value> {
             let $builder { name, description, unit, $($boundaries,)? .. } = given;
             let buckets = 0 $(+ $boundaries.as_ref().map_or(DEFAULT_BUCKETS, Vec::len))?;
@@ -179,8 +202,7 @@ macro_rules! parted {
                 let mut copy = meter.$method(name.clone());
                 (copy.description, copy.unit) = (description.clone(), unit.clone());
                 $(copy.$boundaries = $boundaries.clone();)?
-                let copy = copy.build();
-                move |value, attributes: &[KeyValue]| copy.$measure(value, attributes)
+                copy.build()
             })))
         }
     };
@@ -196,10 +218,10 @@ macro_rules! whole {
 }
 
 impl InstrumentProvider for PartedMeter {
-    parted!(InstrumentBuilder, Counter::add; u64_counter: u64);
-    parted!(InstrumentBuilder, Counter::add; f64_counter: f64);
-    parted!(HistogramBuilder, Histogram::record, boundaries; u64_histogram: u64);
-    parted!(HistogramBuilder, Histogram::record, boundaries; f64_histogram: f64);
+    parted!(InstrumentBuilder, Counter; u64_counter: u64);
+    parted!(InstrumentBuilder, Counter; f64_counter: f64);
+    parted!(HistogramBuilder, Histogram, boundaries; u64_histogram: u64);
+    parted!(HistogramBuilder, Histogram, boundaries; f64_histogram: f64);
     whole!(InstrumentBuilder, UpDownCounter; i64_up_down_counter: i64; f64_up_down_counter: f64);
     whole!(InstrumentBuilder, Gauge; u64_gauge: u64; i64_gauge: i64; f64_gauge: f64);
     whole!(AsyncInstrumentBuilder, ObservableCounter; u64_observable_counter: u64, u64; f64_observable_counter: f64, f64);

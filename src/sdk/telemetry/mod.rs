@@ -28,7 +28,7 @@ pub use self::{builder::TelemetryBuilder, drain::ExportError, otlp::Protocol};
 use self::{drain::Providers, link::TRACES};
 use crate::{
     config::{Config, instrumentation_scope},
-    conventions::hold_measurements_for,
+    conventions::bind_instruments_of,
     model::ConfigError,
     span::listeners::{global_meter_provider, global_tracer_is_set, set_default_logger},
 };
@@ -114,7 +114,7 @@ impl Telemetry {
 
     /// The meter provider that was made or given.
     ///
-    /// Prefer the global one, which keeps requests small. Only this one has the SDK's experimental bound instruments.
+    /// Prefer the global one, which keeps requests small.
     pub fn meter_provider(&self) -> Option<&SdkMeterProvider> {
         self.providers.meter.as_ref()
     }
@@ -134,7 +134,7 @@ impl Telemetry {
         }
         if let Some(parts) = &providers.parts {
             global::set_meter_provider(parts.clone());
-            hold_measurements_for(global_meter.insert(global::meter_provider()));
+            bind_instruments_of(global_meter.insert(global::meter_provider()));
         } else if let Some(meter) = providers.meter.as_ref().filter(|_| global_meter_provider().is_none()) {
             global::set_meter_provider(meter.clone());
         }

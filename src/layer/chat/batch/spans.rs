@@ -97,7 +97,7 @@ impl ModelSpan {
         let mut response = ModelResponse { model: facts.request.model.clone(), ..ModelResponse::default() };
         let ending = CallEnding { gap: *gap, ..CallEnding::default() };
         let call = FinishedCall { facts, response: &response, record: sum, ending, outcome, owner };
-        let mut attributes = Attributes::passing();
+        let mut attributes = Attributes::closing();
         call::put_response(&mut attributes, &call, span.listeners.settings.conventions);
         call::put_response_texts(&mut attributes, facts, &mut response, None);
         call::put_replaced_estimate(&mut attributes, *replaced);
