@@ -1,4 +1,5 @@
-//! The gateway example's requests a second and latency on loopback, beside the same proxy with no layers.
+//! The gateway example's requests a second and latency on loopback, beside the same proxy with no layers, and with
+//! tower-http's `TraceLayer` in their place.
 //! It needs Linux and `wrk`.
 //!
 //! `cargo bench --all-features --bench gateway`
@@ -29,6 +30,7 @@ use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use memchr::memmem;
+use opentelemetry::trace::TracerProvider;
 use support::{
     provider::{Frames, Workload},
     timing::Figure,
@@ -36,7 +38,10 @@ use support::{
 };
 use tokio::{net::TcpListener, runtime};
 use tower::{BoxError, Layer};
-use tower_genai::socket::SocketTracer;
+use tower_genai::{Telemetry, socket::SocketTracer};
+use tower_http::trace::{DefaultMakeSpan, TraceLayer};
+use tracing::{Level, level_filters::LevelFilter};
+use tracing_subscriber::layer::SubscriberExt;
 
 const ROUNDS: usize = 5;
 const WRK_OPTIONS: [&str; 3] = ["--threads=1", "--connections=16", "--duration=2s"];
@@ -45,17 +50,19 @@ const MICROS_PER_TICK: f64 = 1e4;
 const PROXY_FLAG: &str = "--proxy";
 const GRACE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Layers {
     Removed,
     Disabled,
     Exporting,
+    Peer,
 }
 
-const ROWS: [(Layers, &str); 3] = [
+const ROWS: [(Layers, &str); 4] = [
     (Layers::Removed, "taken out"),
     (Layers::Disabled, "`OTEL_SDK_DISABLED=true`"),
     (Layers::Exporting, "on, exporting OTLP"),
+    (Layers::Peer, "`TraceLayer`, exporting"),
 ];
 
 /// Sends each line of a file in turn, and prints the totals as the last line.
@@ -78,10 +85,12 @@ end
 "#;
 
 fn main() -> Result<(), BoxError> {
-    if let [_, flag, has_layers, upstream] = &*env::args().collect::<Vec<_>>()
+    if let [_, flag, name, upstream] = &*env::args().collect::<Vec<_>>()
         && flag == PROXY_FLAG
     {
-        return run_proxy(has_layers.parse()?, upstream.parse()?);
+        let (layers, _) =
+            ROWS.into_iter().find(|(layers, _)| format!("{layers:?}") == *name).ok_or("unknown layers")?;
+        return run_proxy(layers, upstream.parse()?);
     }
     // `cargo test --all-targets` runs this too, unoptimised and without the flag.
     if !env::args().any(|arg| arg == "--bench") {
@@ -104,7 +113,8 @@ fn main() -> Result<(), BoxError> {
             gateway.stop()?;
             let (cpu, spans) = (gateway.cpu_micros()? - before.0, backend.spans.load(Relaxed) - before.1);
             // wrk does not count the calls that were in flight when its time ran out.
-            let is_whole = if layers == Layers::Exporting { spans as f64 >= requests } else { spans == 0 };
+            let is_whole =
+                if matches!(layers, Layers::Exporting | Layers::Peer) { spans as f64 >= requests } else { spans == 0 };
             assert!(is_whole, "{spans} spans arrived for {requests} requests");
             samples.push([requests / micros * 1e6, p50 / 1e3, p99 / 1e3, cpu / requests]);
         }
@@ -121,17 +131,26 @@ fn main() -> Result<(), BoxError> {
 
 /// The child process, which serves until its input closes.
 #[tokio::main]
-async fn run_proxy(has_layers: bool, upstream: Uri) -> Result<(), BoxError> {
+async fn run_proxy(layers: Layers, upstream: Uri) -> Result<(), BoxError> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let stop = async { _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
-    if has_layers {
+    if matches!(layers, Layers::Disabled | Layers::Exporting) {
         // The provider is named so that its prices apply.
         return example::serve(listener, upstream, Some("openai".to_owned()), stop, GRACE).await;
     }
     let provider = example::host_layer(&upstream)?.layer(example::client()?);
     let (relays, new_relays) = Relays::new(SocketTracer::new());
     let proxy = move |request| example::proxy(request, upstream.clone(), provider.clone(), relays.clone());
-    Ok(example::accept(listener, tower::service_fn(proxy), new_relays, stop, GRACE).await?)
+    if layers == Layers::Removed {
+        return Ok(example::accept(listener, tower::service_fn(proxy), new_relays, stop, GRACE).await?);
+    }
+    let telemetry = Telemetry::from_env()?;
+    let tracer = telemetry.tracer_provider().ok_or("no tracer provider")?.tracer("peer");
+    let bridge = tracing_opentelemetry::layer().with_tracer(tracer);
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(bridge).with(LevelFilter::INFO))?;
+    let peer = TraceLayer::new_for_http().make_span_with(DefaultMakeSpan::new().level(Level::INFO));
+    example::accept(listener, peer.layer(tower::service_fn(proxy)), new_relays, stop, GRACE).await?;
+    Ok(telemetry.shutdown().await?)
 }
 
 /// The number of requests, then in microseconds the duration, the median and the 99th percentile.
@@ -156,7 +175,7 @@ struct Gateway {
 impl Gateway {
     fn start(backend: SocketAddr, layers: Layers) -> Result<Self, BoxError> {
         let (url, mut command) = (format!("http://{backend}"), Command::new(env::current_exe()?));
-        command.args([PROXY_FLAG, &(layers != Layers::Removed).to_string(), &url]);
+        command.args([PROXY_FLAG, &format!("{layers:?}"), &url]);
         // Nothing of the caller's settings may change the figures or send spans elsewhere.
         command.env_clear().env("OTEL_EXPORTER_OTLP_ENDPOINT", &url);
         command.env("OTEL_SDK_DISABLED", (layers == Layers::Disabled).to_string());
@@ -205,7 +224,10 @@ impl Backend {
                 return Ok(self.workload[self.calls.fetch_add(1, Relaxed) % self.workload.len()].http_response());
             }
             // Counting a key is far cheaper than decoding, and the collector shares the gateway's cores.
-            "/v1/traces" => _ = self.spans.fetch_add(memmem::find_iter(&body, "usage.output_tokens").count(), Relaxed),
+            "/v1/traces" => {
+                let spans = ["usage.output_tokens", "busy_ns"].map(|key| memmem::find_iter(&body, key).count());
+                self.spans.fetch_add(spans.iter().sum(), Relaxed);
+            }
             _ => {}
         }
         Ok(Response::new(Frames::whole("")))

@@ -4,7 +4,7 @@ use std::{hint::black_box, sync::LazyLock};
 
 use http::{Extensions, Method};
 use reqwest::{Body, Client, Request, Response, ResponseBuilderExt, Url};
-use reqwest_middleware::{ClientBuilder, Middleware, Next};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use tower_genai::GenAiMiddleware;
 
 use super::{
@@ -31,24 +31,40 @@ pub fn answer(provider: &Provider, request: &Request) -> Response {
     response.into()
 }
 
-/// Gives `send` each request in turn, and reads the reply to its end.
-pub fn calls(provider: &Provider, spans: usize, mut send: impl FnMut(Request) -> Response + 'static) -> Batch {
+/// Makes each of the provider's requests in turn.
+pub fn requests(provider: &Provider) -> impl FnMut() -> Request + use<> {
     let provider = provider.clone();
     let urls = provider.workload().iter().map(|exchange| exchange.uri.to_string().parse().expect("a valid URL"));
     let urls: Vec<Url> = urls.collect();
-    Batch::new(urls.len(), spans, move || {
+    move || {
         let mut request = Request::new(Method::POST, urls[provider.advance()].clone());
         *request.headers_mut() = provider.current().request_headers.clone();
         *request.body_mut() = Some(provider.current().request.bytes().into());
-        let mut response = send(request);
-        while let Some(chunk) = run(response.chunk()).expect("a chunk") {
-            black_box(chunk);
-        }
-    })
+        request
+    }
+}
+
+/// Reads a reply to its end, and returns its length.
+pub async fn read(mut response: Response) -> usize {
+    let mut length = 0;
+    while let Some(chunk) = response.chunk().await.expect("a chunk") {
+        length += black_box(chunk).len();
+    }
+    length
+}
+
+/// Gives `send` each request in turn, and reads the reply to its end.
+pub fn calls(provider: &Provider, spans: usize, mut send: impl FnMut(Request) -> Response + 'static) -> Batch {
+    let mut requests = requests(provider);
+    Batch::new(provider.workload().len(), spans, move || _ = run(read(send(requests()))))
+}
+
+pub fn client(provider: &Provider, add: impl FnOnce(ClientBuilder) -> ClientBuilder) -> ClientWithMiddleware {
+    add(ClientBuilder::new(CLIENT.clone())).with(provider.clone()).build()
 }
 
 pub fn batch(provider: &Provider, spans: usize, add: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Batch {
-    let client = add(ClientBuilder::new(CLIENT.clone())).with(provider.clone()).build();
+    let client = client(provider, add);
     calls(provider, spans, move |request| run(client.execute(request)).expect("a response"))
 }
 

@@ -8,7 +8,8 @@ use tower_genai::{Config, ContentMode};
 
 use crate::{
     captured::assert_captured,
-    deployed, genai_peer, http_peers, rig_peer,
+    deployed::{self, Load, Side},
+    genai_peer, http_peers, rig_peer,
     subscriber::Detail,
     support::{floors, layers, middleware, recorder, timing::Probe, workloads},
 };
@@ -23,7 +24,7 @@ pub struct Case {
 /// What a case needs around it, and how its rows are built.
 enum Setting {
     /// Prices, metrics and export, with a folder of recorded calls if there is one.
-    Deployed(fn(Option<&Path>) -> Result<Rows, String>),
+    Deployed(Side, Load),
     /// A tracer that discards its spans, and nothing else.
     Traced(fn() -> Rows),
     NoProvider(fn() -> Rows),
@@ -39,7 +40,9 @@ pub struct Rows {
 }
 
 pub const CASES: &[Case] = &[
-    Case { name: "deployed", setting: Setting::Deployed(deployed) },
+    Case { name: "deployed", setting: Setting::Deployed(Side::Ours, Load::Mixed) },
+    Case { name: "caller", setting: Setting::Deployed(Side::Ours, Load::SmallOnCaller) },
+    Case { name: "readme", setting: Setting::Deployed(Side::Readme, Load::Small) },
     Case { name: "small", setting: Setting::Traced(small) },
     Case { name: "long", setting: Setting::Traced(long) },
     Case { name: "stream", setting: Setting::Traced(stream) },
@@ -52,7 +55,7 @@ pub const CASES: &[Case] = &[
 impl Case {
     /// The price table is compiled in or out, so each build runs only some of the cases.
     pub fn fits_this_build(&self) -> bool {
-        matches!(self.setting, Setting::Deployed(_)) == cfg!(feature = "prices")
+        matches!(self.setting, Setting::Deployed(..)) == cfg!(feature = "prices")
     }
 
     pub fn has_provider(&self) -> bool {
@@ -61,12 +64,15 @@ impl Case {
 
     /// A round of `deployed` is far longer than the others'.
     pub fn usual_rounds(&self) -> usize {
-        if matches!(self.setting, Setting::Deployed(_)) { 21 } else { 101 }
+        if matches!(self.setting, Setting::Deployed(..)) { 21 } else { 101 }
     }
 
     pub fn rows(&self, corpus: Option<&Path>) -> Result<Rows, String> {
         match self.setting {
-            Setting::Deployed(build) => build(corpus),
+            Setting::Deployed(side, load) => {
+                let [ours, baseline] = deployed::probes(side, load, corpus)?;
+                Ok(Rows { ours: vec![ours], baselines: vec![baseline], others: Vec::new() })
+            }
             Setting::Traced(build) => {
                 global::set_tracer_provider(recorder::tracer_provider());
                 Ok(build())
@@ -80,11 +86,6 @@ impl Rows {
     pub fn into_probes(self) -> Vec<Probe> {
         [self.ours, self.baselines, self.others].into_iter().flatten().collect()
     }
-}
-
-fn deployed(corpus: Option<&Path>) -> Result<Rows, String> {
-    let [ours, baseline] = deployed::probes(corpus)?;
-    Ok(Rows { ours: vec![ours], baselines: vec![baseline], others: Vec::new() })
 }
 
 fn small() -> Rows {

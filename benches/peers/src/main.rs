@@ -27,10 +27,10 @@ usage: tower-genai-peers [--json] [--rounds N] [--corpus FOLDER] [CASE...]
        tower-genai-peers --loop CALLS [--row N] [--corpus FOLDER] CASE
 
 CASE       small, long, stream, image, embeddings, content or off; all by default
-           A build with `--features prices` runs the case deployed, and no other
+           A build with `--features prices` runs deployed, caller and readme, and no others
 --corpus   recorded calls for deployed, in place of seeded ones
 --json     one line a case, in place of the tables
---rounds   interleaved rounds; 101 by default, and 21 for deployed
+--rounds   interleaved rounds; 101 by default, and 21 with prices
 --loop     makes that many calls of one row and nothing else, for a profiler
 --row      which of the case's rows in the second table, from 0; by default the first, which is ours";
 

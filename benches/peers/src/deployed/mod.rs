@@ -1,4 +1,4 @@
-//! The `deployed` case: the CPU time of a whole process that traces calls of every format and exports them.
+//! The cases with prices, metrics and export: the CPU time of a process that traces calls and exports them.
 //!
 //! Each side is a worker process, since it installs global providers. This process is the collector.
 
@@ -8,16 +8,19 @@ mod side;
 
 use std::{
     env,
+    fmt::Debug,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use self::{collector::Collector, side::Side};
+use self::collector::Collector;
+pub use self::side::Side;
 use crate::{
     corpus,
     support::{
         provider::{Exchange, Workload},
         timing::{Batch, Probe},
+        workloads,
     },
     worker::Worker,
 };
@@ -32,22 +35,41 @@ const STEP: usize = 512;
 /// The number of calls that asks a worker to flush.
 const FLUSH: usize = 0;
 
-/// Ours and the peer's, each less the same calls with no instrumentation.
-pub fn probes(corpus: Option<&Path>) -> Result<[Probe; 2], String> {
-    let workload = workload(corpus)?;
-    let probe = |label, side| Probe::added(label, batch(side, &workload, corpus), batch(Side::Bare, &workload, corpus));
-    Ok([probe("tower-genai, exported", Side::Ours), probe("reqwest-tracing, exported", Side::Peer)])
+/// Which calls are made, and whose time counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Load {
+    /// Every format, and all threads.
+    Mixed,
+    /// 1 KB calls, and all threads.
+    Small,
+    /// 1 KB calls, and the thread that makes them.
+    SmallOnCaller,
 }
 
-/// The worker process. Its arguments are the flag, its side, and the corpus if there is one.
+/// Ours and the peer's, each less the same calls with no instrumentation.
+pub fn probes(ours: Side, load: Load, corpus: Option<&Path>) -> Result<[Probe; 2], String> {
+    let workload = workload(load, corpus)?;
+    let batch = |side| batch(side, load, &workload, corpus);
+    let probe = |label, side| Probe::added(label, batch(side), batch(Side::Bare));
+    Ok([probe("tower-genai, exported", ours), probe("reqwest-tracing, exported", Side::Peer)])
+}
+
+/// The worker process. Its arguments are the flag, its side, its load, and the corpus if there is one.
 pub fn work() {
-    let side = env::args().nth(2).and_then(|name| Side::named(&name)).expect("a side");
-    let corpus = env::args_os().nth(3).map(PathBuf::from);
-    side.work(&workload(corpus.as_deref()).expect("the corpus"));
+    fn named<T: Debug, const N: usize>(position: usize, all: [T; N]) -> T {
+        all.into_iter().find(|one| env::args().nth(position) == Some(format!("{one:?}"))).expect("a known name")
+    }
+    let side = named(2, [Side::Ours, Side::Readme, Side::Peer, Side::Bare]);
+    let load = named(3, [Load::Mixed, Load::Small, Load::SmallOnCaller]);
+    let corpus = env::args_os().nth(4).map(PathBuf::from);
+    side.work(&workload(load, corpus.as_deref()).expect("the corpus"), load);
 }
 
 /// The formats are mixed, as they are in a gateway.
-fn workload(corpus: Option<&Path>) -> Result<Workload, String> {
+fn workload(load: Load, corpus: Option<&Path>) -> Result<Workload, String> {
+    if load != Load::Mixed {
+        return Ok(workloads::small());
+    }
     let mut calls: Vec<_> = match corpus {
         Some(folder) => corpus::read(folder)?.iter().flat_map(|group| group.workload.iter().cloned()).collect(),
         None => seeded::calls(),
@@ -56,12 +78,12 @@ fn workload(corpus: Option<&Path>) -> Result<Workload, String> {
     Ok(calls.into())
 }
 
-fn batch(side: Side, workload: &Workload, corpus: Option<&Path>) -> Batch {
+fn batch(side: Side, load: Load, workload: &Workload, corpus: Option<&Path>) -> Batch {
     let collector = Collector::start();
     let mut worker = Worker::new(|command| {
         // Nothing of the caller's settings may change the figures or send spans elsewhere.
         command.env_clear().env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url());
-        command.args([WORKER_FLAG, side.name()]).args(corpus)
+        command.args([WORKER_FLAG, &format!("{side:?}"), &format!("{load:?}")]).args(corpus)
     });
     let cycle = CALLS_IN_A_RUN.next_multiple_of(workload.len());
     let tokens_of_calls: Vec<_> = workload.iter().map(tokens).collect();
@@ -79,8 +101,8 @@ fn batch(side: Side, workload: &Workload, corpus: Option<&Path>) -> Batch {
         let time = worker.ask(FLUSH);
         tokens += tokens_of_calls.by_ref().take(calls).sum::<i64>();
         let arrived = collector.arrived();
-        assert_eq!(arrived.calls, if side == Side::Bare { 0 } else { made }, "spans that arrived from {}", side.name());
-        if side == Side::Ours {
+        assert_eq!(arrived.calls, if side == Side::Bare { 0 } else { made }, "spans that arrived from {side:?}");
+        if matches!(side, Side::Ours | Side::Readme) {
             // A few recordings state no counts, although their replies have some.
             assert!(
                 (tokens..=tokens + tokens / 1_000).contains(&arrived.tokens),
