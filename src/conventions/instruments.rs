@@ -61,9 +61,12 @@ enum Instrument {
 /// Records on one instrument with one set of attributes.
 pub(crate) type Recorder = Box<dyn Fn(f64) + Send + Sync>;
 
-/// The recorders that a series has needed, each with its metric and the values of that metric's own keys.
+/// A recorder, with its metric and the values of that metric's own keys.
+type Track = (&'static Metric, Box<[&'static str]>, Recorder);
+
+/// The recorders that a series has needed.
 struct Tracks {
-    all: [OnceLock<(&'static Metric, Box<[&'static str]>, Recorder)>; MAX_TRACKS],
+    all: [OnceLock<Track>; MAX_TRACKS],
     are_bound: bool,
 }
 
