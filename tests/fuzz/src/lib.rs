@@ -10,6 +10,8 @@
 #[allow(unused_macros)]
 #[path = "../../../src/model/mod.rs"]
 mod model;
+#[path = "../../../src/unwind.rs"]
+mod unwind;
 #[path = "../../../src/wire/mod.rs"]
 mod wire;
 
