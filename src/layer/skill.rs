@@ -4,7 +4,10 @@ use super::{
     level::Handle,
     tool::{Tool, word_or_other},
 };
-use crate::{conventions::names, model::plausible::is_label, span::without_uri_secrets};
+use crate::{
+    conventions::names,
+    model::{plausible::is_label, without_uri_secrets},
+};
 
 /// A model chooses these names, so each follows the rule for a [tool's name](Tool::new).
 impl Tool {

@@ -26,6 +26,7 @@ mod shared_name;
 mod shown;
 mod terms;
 mod text;
+mod uri;
 mod usage;
 mod warnings;
 
@@ -45,5 +46,6 @@ pub(crate) use shared_name::{shared_name, shared_span_name};
 pub(crate) use shown::{debug_as_text, opaque_debug, serialize_as_text};
 pub(crate) use terms::Terms;
 pub use text::{Json, Text};
+pub(crate) use uri::without_uri_secrets;
 pub use usage::{Charge, ModalityTokens, Units, Usage};
 pub(crate) use warnings::Warnings;

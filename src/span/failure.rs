@@ -184,22 +184,3 @@ fn without_url_secrets(mut text: &str) -> String {
     }
     clean + text
 }
-
-/// One URI without its query, fragment, user information and `data:` payload. A peer may not have escaped them.
-pub(crate) fn without_uri_secrets(uri: &str) -> String {
-    let (public, tail) = uri.split_at(uri.find(['?', '#']).unwrap_or(uri.len()));
-    let Some((scheme, rest)) = public.split_once(':') else { return public.to_owned() };
-    let is_data = scheme.trim().eq_ignore_ascii_case("data");
-    let rest = if is_data { rest.split(',').next().unwrap_or_default() } else { rest };
-    let (slashes, rest) = rest.split_at(if rest.starts_with("//") { 2 } else { 0 });
-    let authority = rest.split('/').next().unwrap_or_default();
-    // What follows a colon and is no port starts a password, which may go on past a `/`, `?` or `#`.
-    let has_password =
-        authority.rsplit_once(':').is_some_and(|(_, it)| it.parse::<u16>().is_err() && !it.ends_with(']'));
-    let rest = match rest.rsplit_once('@') {
-        Some((_, host)) if has_password || authority.contains('@') => host,
-        None if has_password && tail.contains('@') => "",
-        _ => rest,
-    };
-    [scheme, ":", slashes, rest].concat()
-}

@@ -14,7 +14,7 @@ mod tracing;
 
 pub(crate) use enclosing::Enclosing;
 pub use failure::TracedError;
-pub(crate) use failure::{causes, describe as describe_error, opaque_failure, without_uri_secrets};
+pub(crate) use failure::{causes, describe as describe_error, opaque_failure};
 pub use future::ResponseFuture;
 pub(crate) use future::{CallerKnown, Complete, InFlight, caller_may_differ};
 pub(crate) use guard::{Finish, Guard};

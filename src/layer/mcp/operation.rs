@@ -14,8 +14,8 @@ use crate::{
         level::{Description, Handle, LevelEnding, LevelState, level_methods},
         tool::{to_json, word_or_other},
     },
-    model::{Outcome, plausible::is_label},
-    span::{OpenSpan, without_uri_secrets},
+    model::{Outcome, plausible::is_label, without_uri_secrets},
+    span::OpenSpan,
 };
 
 const TOOL_CALL: LevelKind = LevelKind::new("execute_tool", "TOOL", None);

@@ -6,7 +6,7 @@ use fearless_simd::{Level, Simd, dispatch};
 use memchr::memmem::Finder;
 
 use super::scan::{BLOCK, Block};
-use crate::model::Text;
+use crate::model::{Text, without_uri_secrets};
 
 /// Stands for the bytes of an image, a sound or a file.
 pub(super) const OMITTED: &str = "[omitted]";
@@ -155,11 +155,8 @@ pub(super) fn is_blob(start: &[u8]) -> bool {
         && (start.starts_with(b"data:") || kinds.iter().all(|is_kind| sample.iter().any(is_kind)))
 }
 
-/// A URI without its user information, query and fragment, any of which can hold a credential.
+/// A URI without inline media and the parts that can hold a credential.
 pub(in crate::wire) fn without_secrets(uri: &Text) -> Text {
-    let uri = uri.to_plain();
-    let uri = uri.split(['?', '#']).next().unwrap_or_default();
-    let Some((scheme, rest)) = uri.split_once("://") else { return uri.into() };
-    let authority = rest.split('/').next().unwrap_or_default();
-    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..]).into()
+    let uri = without_uri_secrets(&uri.to_plain());
+    if uri.starts_with("data:") { format!("{uri},{OMITTED}") } else { uri }.into()
 }

@@ -106,6 +106,24 @@ async fn uris_and_tool_settings_lose_their_credentials() {
 }
 
 #[tokio::test]
+async fn a_media_uri_of_any_scheme_loses_its_password() {
+    for (uri, recorded) in [
+        ("sip:me:KEY@files.test", "sip:files.test"),
+        ("https://me:KEY/KEY@files.test/a.png", "https://files.test/a.png"),
+        ("https://me:KEY?KEY@files.test/a.png", "https://"),
+        ("https://me:KEY@KEY/KEY@files.test/a.png", "https://files.test/a.png"),
+        ("gs://bucket/a@1.png", "gs://bucket/a@1.png"),
+    ] {
+        let image = json!({"type": "input_image", "image_url": uri});
+        let input = json!([{"role": "user", "content": [image]}, {"type": "function_call_output", "output": [image]}]);
+        let span = reply(RESPONSES, "{}").to(json!({"input": input})).with_content().span().await;
+        let messages = span.json("gen_ai.input.messages");
+        assert_eq!(messages[0]["parts"][0]["uri"], recorded);
+        assert_eq!(messages[1]["parts"][0]["response"][0]["image_url"], recorded);
+    }
+}
+
+#[tokio::test]
 async fn interleaved_choices_stay_apart() {
     let more = |index, text, reason| json!({"choices": [{"index": index, "delta": {"content": text}, "finish_reason": reason}]});
     let events =
