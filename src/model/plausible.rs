@@ -43,13 +43,11 @@ pub(crate) fn is_possible_cost(usd: f64) -> bool {
     (0.0..=MAX_COST_USD).contains(&usd)
 }
 
-#[inline]
 fn keep_label(field: &mut Option<impl AsRef<str>>) {
     field.take_if(|text| !is_label(text.as_ref()));
 }
 
 /// A borrowed name is a literal, or a [shared name](super::shared_name) that was checked when it was first seen.
-#[inline]
 fn keep_name(field: &mut Option<Cow<'static, str>>) {
     field.take_if(|name| matches!(name, Cow::Owned(name) if !is_label(name)));
 }

@@ -92,7 +92,6 @@ impl ModelResponse {
     /// Adds reasoning that a gateway has left out of the output. Unless the gateway is known to do that with Gemini,
     /// the only sign is reasoning that exceeds the output. With other families, that is a host's recount of tokens
     /// that the output holds.
-    #[inline]
     pub(crate) fn add_omitted_reasoning(&mut self, asked_for: Option<&str>, omits_geminis: bool) {
         let (Some(output), Some(reasoning @ 1..)) = (self.usage.output_tokens, self.usage.reasoning_tokens) else {
             return;

@@ -48,7 +48,6 @@ impl Names {
 }
 
 /// Returns what the slot then holds, which may be another thread's name.
-#[cold]
 fn fill<'a>(slot: &'a OnceLock<Box<str>>, name: &[u8], is_fit: fn(&str) -> bool) -> Option<&'a str> {
     let name = str::from_utf8(name).ok().filter(|name| is_fit(name))?;
     Some(slot.get_or_init(|| name.into()))

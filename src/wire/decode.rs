@@ -13,7 +13,6 @@ pub(super) enum Decoder {
 }
 
 impl Decoder {
-    #[inline]
     pub(super) fn new(headers: &HeaderMap) -> Self {
         if headers.keys().any(|name| name == CONTENT_ENCODING) { Self::for_encoded(headers) } else { Self::Identity }
     }
@@ -34,7 +33,6 @@ impl Decoder {
     }
 
     /// Passes the decoded bytes to `read`, for as long as it returns that it wants more.
-    #[inline]
     pub(super) fn feed(&mut self, input: &[u8], mut read: impl FnMut(&[u8]) -> bool) {
         match self {
             Self::Identity => {

@@ -3,6 +3,7 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use super::{
     Format,
     formats::{Background, Codec},
+    json::{Parser, Shape},
     request_shape, router,
 };
 use crate::model::Operation;
@@ -14,12 +15,21 @@ pub(super) enum Dialect {
     Custom(Arc<dyn Format>),
 }
 
+impl Dialect {
+    /// A format of the user's has a codec too, which describes it and reads nothing.
+    pub(super) fn codec(&self) -> &'static Codec {
+        if let Self::BuiltIn(codec) = self { codec } else { &Codec::CUSTOM }
+    }
+
+    /// A format of the user's may read anything, so for it all is kept.
+    pub(super) fn parser(&self, shape: &'static Shape, content: bool) -> Box<Parser> {
+        Parser::new(shape, content || matches!(self, Self::Custom(_)))
+    }
+}
+
 impl fmt::Debug for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::BuiltIn(codec) => codec.name,
-            Self::Custom(_) => "custom",
-        })
+        f.write_str(self.codec().name)
     }
 }
 
@@ -71,18 +81,17 @@ impl Endpoint {
 
     /// Whether a reply can be [pending](crate::model::ModelResponse::pending), to be polled for later.
     pub(crate) fn may_run_in_background(&self) -> bool {
-        matches!(self.dialect, Dialect::BuiltIn(codec) if codec.background != Background::Never)
+        self.dialect.codec().background != Background::Never
     }
 
     /// Whether a poll is billed even if the layer did not see its job start.
     pub(crate) fn counts_any_job(&self) -> bool {
-        matches!(self.dialect, Dialect::BuiltIn(codec) if codec.background == Background::Always)
+        self.dialect.codec().background == Background::Always
     }
 
     /// Takes the model from the query, for a format that names it there. Nothing else is read, since it can hold a key.
-    #[inline]
     pub(crate) fn with_query(mut self, query: Option<&str>) -> Self {
-        if matches!(self.dialect, Dialect::BuiltIn(codec) if codec.model_is_in_query) {
+        if self.dialect.codec().model_is_in_query {
             let model = query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("model=")));
             self.path.model = model.and_then(router::model_name);
         }
@@ -96,7 +105,7 @@ impl Endpoint {
 
     /// Whether a stream has usage only with `stream_options.include_usage`.
     pub(crate) fn usage_is_optional(&self) -> bool {
-        matches!(self.dialect, Dialect::BuiltIn(codec) if codec.usage_is_optional)
+        self.dialect.codec().usage_is_optional
     }
 
     /// Whether the provider is the one that the host is known to be, and not the user's word.
@@ -106,13 +115,12 @@ impl Endpoint {
 
     /// Whether the host is known only to be Google's, and so may be a database whose paths are the application's.
     pub(crate) fn may_be_other_service(&self) -> bool {
-        let has_reader = matches!(self.dialect, Dialect::BuiltIn(codec) if codec.name != Codec::UNKNOWN.name);
-        has_reader && self.provider.as_deref() == Some("gcp.gen_ai")
+        self.provider.as_deref() == Some("gcp.gen_ai")
     }
 
     /// Whether an application's own API could well have this path.
     pub(crate) fn has_general_path(&self) -> bool {
         let is_specific = self.path.model.is_some() || self.path.polled_response_id.is_some();
-        matches!(self.dialect, Dialect::BuiltIn(codec) if !is_specific && request_shape::has_general_path(codec.name))
+        !is_specific && request_shape::has_general_path(self.dialect.codec().name)
     }
 }

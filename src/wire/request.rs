@@ -6,7 +6,7 @@ use super::{
     endpoint::Dialect,
     form::Form,
     formats::Background,
-    json::{Parser, Shape, Value},
+    json::{Parser, Value},
     request_shape,
     request_size::RequestSize,
 };
@@ -55,7 +55,7 @@ impl RequestReader {
             guardrail_id: guardrail.map(Into::into),
             decoder: Decoder::new(headers),
             parser: None,
-            form: takes_uploads(call).then(|| Form::new(headers, detail.content)).flatten(),
+            form: call.dialect.codec().takes_uploads.then(|| Form::new(headers, detail.content)).flatten(),
             size: RequestSize::default(),
         }
     }
@@ -68,7 +68,8 @@ impl RequestReader {
             self.size.total += bytes.len() as u64;
             return self.decoder.feed(bytes, |bytes| form.feed(bytes));
         }
-        let parser = self.parser.get_or_insert_with(|| new_parser(&self.call, self.content));
+        let dialect = &self.call.dialect;
+        let parser = self.parser.get_or_insert_with(|| dialect.parser(dialect.codec().request_shape, self.content));
         self.decoder.feed(bytes, |bytes| {
             self.size.feed(bytes);
             parser.feed(bytes).is_none()
@@ -77,7 +78,7 @@ impl RequestReader {
 
     /// Call it once, whether or not the body has ended.
     pub(crate) fn finish(&mut self) -> RequestReading {
-        let mut request = Box::<ModelRequest>::default();
+        let (codec, mut request) = (self.call.dialect.codec(), Box::<ModelRequest>::default());
         request.operation = self.call.operation();
         let (gap, stream_options) = (self.decoder.gap(), StreamOptions::Settled);
         let mut reading = RequestReading { request, gap, has_shape: false, stream_options };
@@ -85,33 +86,28 @@ impl RequestReader {
         if let Some(form) = self.form.take() {
             media_bytes = self.size.total;
             reading.gap = reading.gap.or(form.gap());
-            self.parser.insert(new_parser(&self.call, self.content)).feed(form.to_json().as_bytes());
+            self.parser.insert(Parser::new(codec.request_shape, self.content)).feed(form.to_json().as_bytes());
         }
         if let Some(mut parser) = self.parser.take() {
             let gap = parser.gap().or(parser.is_midway().then_some(Gap::Malformed));
             // A body that is not JSON from its first byte is the upload itself.
-            let is_upload = takes_uploads(&self.call) && !parser.root().exists();
+            let is_upload = codec.takes_uploads && !parser.root().exists();
             reading.gap = reading.gap.or(gap.filter(|_| !is_upload));
             media_bytes = if is_upload { self.size.total } else { media_bytes };
             self.read(parser.root(), &mut reading.request);
-            reading.has_shape = match self.call.dialect {
-                Dialect::BuiltIn(codec) => request_shape::fits(codec.name, parser.root()),
-                Dialect::Custom(_) => true,
-            };
+            reading.has_shape = request_shape::fits(codec.name, parser.root());
             let is_stream = reading.request.stream || self.call.path.stream;
-            if is_stream && self.call.usage_is_optional() && reading.has_shape && reading.gap.is_none() {
+            if is_stream && codec.usage_is_optional && reading.has_shape && reading.gap.is_none() {
                 reading.stream_options = StreamOptions::of(parser.root());
             }
             parser.recycle();
         }
         let request = &mut reading.request;
         (request.terms.text_bytes, request.terms.media_bytes) = (self.size.total - media_bytes, media_bytes);
-        if let Dialect::BuiltIn(codec) = self.call.dialect {
-            request.openai_api_type = codec.openai_api_type;
-            request.output_type = request.output_type.or(codec.output_type);
-            request.terms.runs_until_finished |=
-                codec.background == Background::WithRunningTotals && self.call.polled_response_id().is_some();
-        }
+        request.openai_api_type = codec.openai_api_type.or(request.openai_api_type);
+        request.output_type = request.output_type.or(codec.output_type);
+        request.terms.runs_until_finished |=
+            codec.background == Background::WithRunningTotals && self.call.polled_response_id().is_some();
         request.model = request.model.take().or_else(|| self.call.path.model.take());
         request.guardrail_id = request.guardrail_id.take().or_else(|| self.guardrail_id.take().map(String::from));
         request.stream |= self.call.path.stream;
@@ -121,13 +117,8 @@ impl RequestReader {
     fn read(&self, body: Value<'_>, request: &mut ModelRequest) {
         match &self.call.dialect {
             Dialect::BuiltIn(codec) => {
-                (codec.read_settings)(body, request);
-                if codec.model_is_in_path && self.call.path.model.is_some() {
-                    request.model = None;
-                }
-                if self.content {
-                    (codec.read_input)(body, &mut request.input);
-                }
+                codec.read_request(body, self.content, request);
+                request.model.take_if(|_| codec.model_is_in_path && self.call.path.model.is_some());
             }
             Dialect::Custom(format) if body.exists() => {
                 format.read_request(&body.to_serde(), request);
@@ -138,15 +129,4 @@ impl RequestReader {
             Dialect::Custom(_) => {}
         }
     }
-}
-
-fn new_parser(call: &Endpoint, content: bool) -> Box<Parser> {
-    match call.dialect {
-        Dialect::BuiltIn(codec) => Parser::new(codec.request_shape, content),
-        Dialect::Custom(_) => Parser::new(&Shape::All, true),
-    }
-}
-
-fn takes_uploads(call: &Endpoint) -> bool {
-    matches!(call.dialect, Dialect::BuiltIn(codec) if codec.takes_uploads)
 }

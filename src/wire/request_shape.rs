@@ -38,7 +38,7 @@ pub(super) fn fits(format: &str, body: Value<'_>) -> bool {
 /// Whether requests in this format are subject to [`fits`].
 pub(super) fn has_general_path(format: &str) -> bool {
     match format {
-        "openai.chat" => false,
+        "openai.chat" | "custom" | "unknown" => false,
         "gemini.interactions" => true,
         _ => !format.starts_with("gemini.") && !format.starts_with("bedrock."),
     }

@@ -16,7 +16,6 @@ pub(super) struct RequestSize {
 }
 
 impl RequestSize {
-    #[inline]
     pub(super) fn feed(&mut self, bytes: &[u8]) {
         let offset = self.total;
         self.total += bytes.len() as u64;
@@ -38,7 +37,6 @@ impl RequestSize {
 }
 
 /// White space, quotes, the comma and all that is not ASCII. No alphabet of base64 has any of them.
-#[inline]
 fn is_of_prose(byte: u8) -> bool {
     (byte.cast_signed() < b'+'.cast_signed()) | (byte == b',')
 }

@@ -1,14 +1,15 @@
+use std::mem;
+
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 
 use super::{
     Detail, Endpoint, Gap,
     decode::Decoder,
-    endpoint::Dialect,
     formats::Replies,
     framing::{EventStream, Lines, Sink},
     json::Parser,
     reply::Interpreter,
-    sniff::{self, Opening},
+    sniff::Opening,
 };
 use crate::model::{ModelResponse, OutputSize};
 
@@ -44,9 +45,10 @@ pub(crate) struct ResponseReading<'a> {
 }
 
 /// Reads a reply's body as it passes.
-pub(crate) struct ResponseReader(Box<State>);
+pub(crate) struct ResponseReader(Box<Encoded>);
 
-struct State {
+/// The body as it arrives.
+struct Encoded {
     decoder: Decoder,
     body: Body,
 }
@@ -74,26 +76,13 @@ enum Framing {
     Opaque,
 }
 
-impl Framing {
-    fn at_start(call: &Endpoint, status: StatusCode, headers: &HeaderMap, label: Label) -> Self {
-        let Dialect::BuiltIn(codec) = call.dialect else { return Self::Unknown };
-        match codec.replies {
-            Replies::Json => Self::Unknown,
-            _ if !status.is_success() => Self::Unknown,
-            Replies::Unknown => Self::Opaque,
-            Replies::JsonOrMedia if label.is_stream() => Self::Unknown,
-            Replies::JsonOrMedia if sniff::is_labelled_as_media(headers) => Self::Opaque,
-            Replies::JsonOrMedia => Self::Undecided(Opening::default()),
-        }
-    }
-}
-
 /// What `content-type` claims, for when the bytes cannot tell.
 #[derive(Clone, Copy, PartialEq)]
 enum Label {
     Json,
     JsonLines,
     Events,
+    Media,
     Other,
 }
 
@@ -112,6 +101,7 @@ impl Label {
             b"text/event-stream" | b"application/vnd.amazon.eventstream" => Self::Events,
             b"application/x-ndjson" | b"application/ndjson" | b"application/stream+json" => Self::JsonLines,
             b"application/jsonl" | b"application/jsonlines" | b"application/x-jsonlines" => Self::JsonLines,
+            kind if kind.starts_with(b"audio/") || kind.starts_with(b"image/") => Self::Media,
             _ => Self::Other,
         }
     }
@@ -120,15 +110,22 @@ impl Label {
 impl ResponseReader {
     pub(crate) fn new(call: &Endpoint, status: StatusCode, headers: &HeaderMap, detail: Detail) -> Self {
         let (decoder, label) = (Decoder::new(headers), Label::of(headers));
-        let framing = Framing::at_start(call, status, headers, label);
+        let replies = if status.is_success() { call.dialect.codec().replies } else { Replies::Json };
+        let framing = match replies {
+            Replies::Json => Framing::Unknown,
+            Replies::Unknown => Framing::Opaque,
+            Replies::JsonOrMedia if label.is_stream() => Framing::Unknown,
+            Replies::JsonOrMedia if label == Label::Media => Framing::Opaque,
+            Replies::JsonOrMedia => Framing::Undecided(Opening::default()),
+        };
         // Allocating first lets the state be built in place.
         let place = Box::new_uninit();
         let mut state = Box::write(
             place,
-            State { decoder, body: Body { framing, label, interpreter: Interpreter::new(call, status, detail) } },
+            Encoded { decoder, body: Body { framing, label, interpreter: Interpreter::new(call, status, detail) } },
         );
         state.body.interpreter.read_headers(headers);
-        if status.is_success() && matches!(call.dialect, Dialect::BuiltIn(codec) if codec.replies == Replies::Unknown) {
+        if replies == Replies::Unknown {
             state.body.interpreter.gap(Gap::UnknownFormat);
         }
         Self(state)
@@ -141,7 +138,7 @@ impl ResponseReader {
 
     #[inline]
     pub(crate) fn feed(&mut self, mut bytes: &[u8]) -> Progress {
-        let State { decoder, body } = &mut *self.0;
+        let Encoded { decoder, body } = &mut *self.0;
         // The usual frame of a stream is one event that does not matter.
         if let (Decoder::Identity, Framing::Lines(lines)) = (decoder, &mut body.framing) {
             bytes = lines.sift(bytes, &mut body.interpreter);
@@ -153,9 +150,12 @@ impl ResponseReader {
     }
 
     fn read(&mut self, bytes: &[u8]) -> Progress {
-        let State { decoder, body } = &mut *self.0;
+        let Encoded { decoder, body } = &mut *self.0;
         decoder.feed(bytes, |bytes| body.feed(bytes));
-        Progress { output_chunks: body.interpreter.take_output_chunks(), complete: body.interpreter.is_complete() }
+        Progress {
+            output_chunks: mem::take(&mut body.interpreter.output_chunks),
+            complete: body.interpreter.is_complete(),
+        }
     }
 
     pub(crate) fn is_labelled_as_json(&self) -> bool {
@@ -163,43 +163,38 @@ impl ResponseReader {
     }
 
     pub(crate) fn is_past_finish_or_usage(&self) -> bool {
-        self.0.body.interpreter.may_end() || self.0.body.interpreter.has_met_usage_alone()
+        self.0.body.interpreter.may_end() || self.0.body.interpreter.reply.has_met_usage_alone
     }
 
-    /// Whether the stream has given the finish reason of each of its `choices`, and may still send usage.
     pub(crate) fn awaits_usage(&self, choices: u64) -> bool {
-        let interpreter = &self.0.body.interpreter;
-        interpreter.may_end()
-            && !interpreter.is_generating(choices)
-            && interpreter.has_events()
-            && !interpreter.has_nothing_more()
+        self.0.body.interpreter.awaits_usage(choices)
     }
 
     /// Call it once.
     pub(crate) fn finish(&mut self, end: End) -> ResponseReading<'_> {
-        let State { decoder, body } = &mut *self.0;
-        let ending = body.end();
+        let Encoded { decoder, body } = &mut *self.0;
+        let position = body.end();
         let interpreter = &mut body.interpreter;
-        let is_unreadable = ending == Ending::Unreadable || decoder.gap().is_some();
+        let is_unreadable = position == Position::Unreadable || decoder.gap().is_some();
         let cut_short = match end {
             _ if interpreter.is_complete() => false,
-            End::Clean if ending == Ending::Opaque => false,
+            End::Clean if position == Position::Opaque => false,
             End::Clean if is_unreadable || interpreter.has_failed() => false,
-            End::Clean if ending == Ending::Midway => !interpreter.awaits_only_marker(),
+            End::Clean if position == Position::Midway => !interpreter.awaits_only_marker(),
             End::Clean => !interpreter.may_end(),
             End::Dropped | End::Broken => !interpreter.has_nothing_more(),
         };
-        let is_malformed = ending == Ending::Unreadable && end == End::Clean && !interpreter.has_failed();
+        let is_malformed = position == Position::Unreadable && end == End::Clean && !interpreter.has_failed();
         let gap = decoder.gap().or(interpreter.first_gap()).or(is_malformed.then_some(Gap::Malformed));
-        let streamed = interpreter.has_events() || (body.label.is_stream() && !interpreter.has_document());
-        let output = (!is_unreadable && (streamed || !cut_short)).then(|| interpreter.output_size());
+        let streamed = interpreter.has_events() || (body.label.is_stream() && !interpreter.has_document);
+        let output = (!is_unreadable && (streamed || !cut_short)).then_some(interpreter.meter.size);
         ResponseReading { response: interpreter.finish(), streamed, cut_short, gap, output }
     }
 }
 
 /// Where in its framing a body ended.
 #[derive(Clone, Copy, PartialEq)]
-enum Ending {
+enum Position {
     BetweenEvents,
     Midway,
     Unreadable,
@@ -208,7 +203,6 @@ enum Ending {
 
 impl Body {
     /// Returns whether more is wanted.
-    #[inline]
     fn feed(&mut self, mut input: &[u8]) -> bool {
         while !self.interpreter.is_complete() {
             match &mut self.framing {
@@ -236,7 +230,6 @@ impl Body {
     }
 
     /// Tells media from JSON by the bytes that have come, and reads those.
-    #[cold]
     fn decide(&mut self) {
         let Framing::Undecided(opening) = self.framing else { return };
         self.framing = if opening.is_readable() { Framing::Unknown } else { Framing::Opaque };
@@ -253,7 +246,7 @@ impl Body {
             match (is_array, first) {
                 (true, b'{') => {}
                 (false, b'{') => self.framing = Framing::Document,
-                (true, b']') => interpreter.end_marker(),
+                (true, b']') => interpreter.reply.is_complete = true,
                 (true, _) => self.framing = Framing::Unreadable,
                 (false, b'[') => self.framing = Framing::Array,
                 (false, b'<') => {
@@ -282,28 +275,28 @@ impl Body {
     }
 
     /// Reads what is left of an unfinished document or event.
-    fn end(&mut self) -> Ending {
+    fn end(&mut self) -> Position {
         if matches!(self.framing, Framing::Undecided(_)) {
             self.decide();
         }
         let interpreter = &mut self.interpreter;
         interpreter.catch_up();
-        let midway_if = |is_midway| if is_midway { Ending::Midway } else { Ending::BetweenEvents };
+        let midway_if = |is_midway| if is_midway { Position::Midway } else { Position::BetweenEvents };
         match &mut self.framing {
-            _ if interpreter.is_complete() => Ending::BetweenEvents,
-            Framing::Unknown if self.label.is_stream() => Ending::Midway,
-            Framing::Unknown | Framing::Unreadable => Ending::Unreadable,
-            Framing::Undecided(_) | Framing::Opaque => Ending::Opaque,
+            _ if interpreter.is_complete() => Position::BetweenEvents,
+            Framing::Unknown if self.label.is_stream() => Position::Midway,
+            Framing::Unknown | Framing::Unreadable => Position::Unreadable,
+            Framing::Undecided(_) | Framing::Opaque => Position::Opaque,
             Framing::Document => {
                 interpreter.document(false);
-                Ending::Midway
+                Position::Midway
             }
             Framing::Array => midway_if(interpreter.is_parsing()),
-            Framing::Lines(lines) if !lines.is_recognised() => Ending::Unreadable,
+            Framing::Lines(lines) if !lines.is_recognised() => Position::Unreadable,
             Framing::Lines(lines) => {
                 midway_if(lines.unfinished().is_some_and(|(name, data)| !interpreter.last(name, data)))
             }
-            Framing::EventStream(stream) if stream.is_lost() => Ending::Unreadable,
+            Framing::EventStream(stream) if stream.is_lost() => Position::Unreadable,
             Framing::EventStream(stream) => midway_if(stream.is_midway()),
         }
     }

@@ -44,7 +44,6 @@ impl Router {
         self.named_by_route(target).or_else(|| providers::of(target).map(Cow::Borrowed))
     }
 
-    #[inline]
     fn named_by_route(&self, target: &Target<'_>) -> Option<Cow<'static, str>> {
         self.routes.iter().filter(|route| route.matches(target)).find_map(|route| route.provider.clone())
     }

@@ -1,15 +1,8 @@
 //! Telling a reply that is audio, an image or plain text from one that is JSON or events.
 
-use http::{HeaderMap, header::CONTENT_TYPE};
-
 use super::json::Parser;
 
 const LEN: usize = 16;
-
-pub(super) fn is_labelled_as_media(headers: &HeaderMap) -> bool {
-    let label = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-    label.starts_with(b"audio/") || label.starts_with(b"image/")
-}
 
 /// The first bytes of a body, after any white space. One byte is too few: raw audio and subtitles start with any.
 #[derive(Clone, Copy, Default)]

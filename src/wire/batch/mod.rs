@@ -15,7 +15,7 @@ pub(crate) use id::ResultId;
 pub(crate) use source::{BatchSource, creates_batch};
 
 use self::{
-    results::{Results, State},
+    results::{Found, Results},
     source::Layout,
     split::{Document, Lines},
 };
@@ -41,18 +41,12 @@ pub(crate) struct BatchEnding {
 pub(crate) struct BatchReader {
     decoder: Decoder,
     framing: Framing,
-    state: State,
+    results: Results,
 }
 
 enum Framing {
     Lines(Lines),
     Document(Document),
-}
-
-impl Framing {
-    fn wants_more(&self, state: &State) -> bool {
-        state.wants_more() && !matches!(self, Self::Document(document) if document.is_done())
-    }
 }
 
 impl BatchReader {
@@ -66,11 +60,8 @@ impl BatchReader {
             _ => Framing::Lines(Lines::default()),
         };
         let is_batch = (source.layout == Layout::Results && source.provider.is_some()) || is_named_as_output(headers);
-        Self {
-            decoder: Decoder::new(headers),
-            framing,
-            state: State::new(source, is_batch, headers.contains_key(CONTENT_RANGE)),
-        }
+        let results = Results::new(source, is_batch, headers.contains_key(CONTENT_RANGE));
+        Self { decoder: Decoder::new(headers), framing, results }
     }
 
     /// Whether the body's encoding is one that can be decoded.
@@ -79,27 +70,29 @@ impl BatchReader {
     }
 
     /// Gives `found` each result that ends in these bytes. Returns whether more is wanted.
-    pub(crate) fn feed(&mut self, bytes: &[u8], found: &mut dyn FnMut(BatchResult<'_>)) -> bool {
-        let Self { decoder, framing, state } = self;
-        let mut results = Results { state, found };
+    pub(crate) fn feed(&mut self, bytes: &[u8], found: Found<'_>) -> bool {
+        let Self { decoder, framing, results } = self;
+        let wants_more = |framing: &Framing, results: &Results| {
+            results.wants_more() && !matches!(framing, Framing::Document(document) if document.is_done)
+        };
         decoder.feed(bytes, |bytes| {
             match framing {
-                Framing::Lines(lines) => lines.feed(bytes, &mut results),
-                Framing::Document(document) => document.feed(bytes, &mut results),
+                Framing::Lines(lines) => lines.feed(bytes, results, found),
+                Framing::Document(document) => document.feed(bytes, results, found),
             }
-            framing.wants_more(results.state)
+            wants_more(framing, results)
         });
-        framing.wants_more(state)
+        wants_more(framing, results)
     }
 
     /// Call it once. `None` if the download was not seen to be a batch's.
-    pub(crate) fn finish(&mut self, end: End, found: &mut dyn FnMut(BatchResult<'_>)) -> Option<BatchEnding> {
+    pub(crate) fn finish(&mut self, end: End, found: Found<'_>) -> Option<BatchEnding> {
         let mut gap = self.decoder.gap();
-        let is_whole = match &mut self.framing {
-            Framing::Document(document) => document.is_done(),
-            Framing::Lines(_) if self.state.is_range && self.state.is_inside_result() => false,
-            Framing::Lines(lines) if end == End::Clean && gap.is_none() => {
-                lines.end_line(&mut Results { state: &mut self.state, found });
+        let is_whole = match &self.framing {
+            Framing::Document(document) => document.is_done,
+            Framing::Lines(_) if self.results.is_range && self.results.is_inside_result() => false,
+            Framing::Lines(_) if end == End::Clean && gap.is_none() => {
+                self.results.end(found);
                 true
             }
             Framing::Lines(_) => false,
@@ -107,7 +100,7 @@ impl BatchReader {
         if !is_whole && end == End::Clean {
             gap.get_or_insert(Gap::Malformed);
         }
-        self.state.is_batch().then(|| BatchEnding { rest: self.state.source.page.with(&[b"rest"]), is_whole, gap })
+        self.results.is_batch().then(|| BatchEnding { rest: self.results.source.page.with(&[b"rest"]), is_whole, gap })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memchr2};
 
-use super::results::Results;
+use super::results::{Found, Results};
 use crate::wire::json::Parser;
 
 /// Longer than any key that matters, and than a model's name.
@@ -10,44 +10,24 @@ const MAX_STRING: usize = 256;
 
 /// One result a line. A line feed cannot be inside JSON's strings, so a damaged line never costs the next one.
 #[derive(Default)]
-pub(super) enum Lines {
-    #[default]
-    Between,
-    InResult,
-    /// In the rest of a damaged line.
-    Skipping,
+pub(super) struct Lines {
+    /// Whether the rest of a damaged line is due.
+    is_skipping: bool,
 }
 
 impl Lines {
-    pub(super) fn feed(&mut self, mut input: &[u8], results: &mut Results<'_>) {
+    pub(super) fn feed(&mut self, mut input: &[u8], results: &mut Results, found: Found<'_>) {
         while !input.is_empty() && results.wants_more() {
             let end = memchr(b'\n', input);
-            self.read(&input[..end.unwrap_or(input.len())], results);
-            let Some(end) = end else { return };
-            self.end_line(results);
-            input = &input[end + 1..];
-        }
-    }
-
-    fn read(&mut self, mut line: &[u8], results: &mut Results<'_>) {
-        while results.wants_more() {
-            match self {
-                Self::Between => {
-                    let Some(start) = line.iter().position(|&byte| !Parser::is_padding(byte)) else { return };
-                    (*self, line) = (Self::InResult, &line[start..]);
-                }
-                Self::InResult => {
-                    let Some(rest) = results.part(line) else { return };
-                    (*self, line) = (if results.end() { Self::Between } else { Self::Skipping }, rest);
-                }
-                Self::Skipping => return results.skip(line.len()),
+            let mut line = &input[..end.unwrap_or(input.len())];
+            while !self.is_skipping && (results.is_inside_result() || !line.iter().all(|&it| Parser::is_padding(it))) {
+                let Some(rest) = results.part(line) else { break };
+                (self.is_skipping, line) = (!results.end(found) || !results.wants_more(), rest);
             }
-        }
-    }
-
-    pub(super) fn end_line(&mut self, results: &mut Results<'_>) {
-        if matches!(std::mem::take(self), Self::InResult) {
-            results.end();
+            results.skip(if self.is_skipping { line.len() } else { 0 });
+            let Some(end) = end else { return };
+            results.end(found);
+            (self.is_skipping, input) = (false, &input[end + 1..]);
         }
     }
 }
@@ -64,12 +44,12 @@ pub(super) struct Document {
     /// The start of the latest string outside the results.
     string: Vec<u8>,
     /// The key whose value comes next.
-    key: Key,
-    is_done: bool,
+    key: Member,
+    pub(super) is_done: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Key {
+enum Member {
     Results,
     Model,
     #[default]
@@ -77,15 +57,7 @@ enum Key {
 }
 
 impl Document {
-    pub(super) fn is_done(&self) -> bool {
-        self.is_done
-    }
-
-    fn in_result(&self) -> bool {
-        self.array.is_some_and(|array| self.depth > array)
-    }
-
-    pub(super) fn feed(&mut self, input: &[u8], results: &mut Results<'_>) {
+    pub(super) fn feed(&mut self, input: &[u8], results: &mut Results, found: Found<'_>) {
         let (mut at, mut result_start) = (0, 0);
         while at < input.len() && !self.is_done {
             if self.in_string {
@@ -101,43 +73,43 @@ impl Document {
                 bracket @ (b'{' | b'[') => {
                     if self.array == Some(self.depth) {
                         result_start = at;
-                    } else if self.array.is_none() && bracket == b'[' && self.key == Key::Results {
+                    } else if self.array.is_none() && bracket == b'[' && self.key == Member::Results {
                         self.array = Some(self.depth + 1);
                         results.start_array();
                     }
-                    (self.depth, self.key) = (self.depth + 1, Key::Other);
+                    (self.depth, self.key) = (self.depth + 1, Member::Other);
                 }
                 b'}' | b']' => {
                     self.depth -= 1;
                     if self.array == Some(self.depth) {
                         results.part(&input[result_start..=at]);
-                        results.end();
+                        results.end(found);
                     }
                     self.array.take_if(|array| *array > self.depth);
                     self.is_done = self.depth == 0 || !results.wants_more();
                 }
                 b':' if self.array.is_none() => self.key = self.latest_key(),
-                b',' => self.key = Key::Other,
+                b',' => self.key = Member::Other,
                 _ => {}
             }
             at += 1;
         }
-        if self.in_result() && !self.is_done {
+        if self.array.is_some_and(|array| self.depth > array) && !self.is_done {
             results.part(&input[result_start..]);
         }
     }
 
-    fn latest_key(&self) -> Key {
+    fn latest_key(&self) -> Member {
         match (self.depth, self.string.as_slice()) {
             // xAI's and Mistral's, then Gemini's in `response` and again in `metadata.output`.
-            (1, b"results" | b"outputs") | (3 | 4, b"inlinedResponses") => Key::Results,
-            (2, b"model") => Key::Model,
-            _ => Key::Other,
+            (1, b"results" | b"outputs") | (3 | 4, b"inlinedResponses") => Member::Results,
+            (2, b"model") => Member::Model,
+            _ => Member::Other,
         }
     }
 
     /// Returns how many bytes it took, which is at least one.
-    fn read_string(&mut self, input: &[u8], results: &mut Results<'_>) -> usize {
+    fn read_string(&mut self, input: &[u8], results: &mut Results) -> usize {
         if std::mem::take(&mut self.is_escaped) {
             return 1;
         }
@@ -151,7 +123,7 @@ impl Document {
         self.in_string = self.is_escaped;
         // Gemini's embeddings do not name their model, but their batch does.
         if !self.in_string
-            && self.key == Key::Model
+            && self.key == Member::Model
             && let Some(model) = self.string.strip_prefix(b"models/")
         {
             results.name_model(model);

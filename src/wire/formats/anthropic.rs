@@ -1,28 +1,21 @@
 //! Anthropic's Messages, also on Vertex AI and Bedrock.
 
-use super::{Codec, anthropic_usage, content, error, openai_usage};
-use crate::{
-    model::{Input, Modality, Part, ToolDefinition},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{CallDelta, Channel, Reply},
-    },
+use super::{
+    CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, anthropic_usage, content, error, event_kind, openai_usage,
 };
+use crate::model::{Input, Modality, Part, ToolDefinition};
 
 pub(in crate::wire) static MESSAGES: Codec = Codec {
     name: "anthropic.messages",
     provider: "anthropic",
     read_input,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        USAGE,
         DELTA,
         MESSAGE,
         BLOCK,
         CONTENT,
         STOP_DETAILS,
         openai_usage::COPILOT,
-        error::FIELD,
     ])),
     read_reply,
     read_event,
@@ -30,8 +23,7 @@ pub(in crate::wire) static MESSAGES: Codec = Codec {
     ..Codec::BASE
 };
 
-const USAGE: (&str, Shape) = ("usage", Shape::All);
-pub(super) const MESSAGE: (&str, Shape) = ("message", Shape::Fields(&[USAGE]));
+pub(super) const MESSAGE: (&str, Shape) = ("message", Shape::FLAT);
 pub(super) const STOP_DETAILS: (&str, Shape) = ("stop_details", Shape::FLAT);
 pub(super) const DELTA: (&str, Shape) = ("delta", Shape::Fields(&[STOP_DETAILS]));
 /// Enough of a block to read a fallback.
@@ -97,7 +89,7 @@ pub(super) fn read_reply(message: Value<'_>, reply: &mut Reply) {
 
 pub(super) fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     let (delta, slot) = (event.get("delta"), event.get("index").count());
-    match Some(event.get("type").bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
+    match event_kind(event.get("type"), name) {
         b"message_start" => read_reply(event.get("message"), reply),
         b"content_block_start" => start_block(slot, event.get("content_block"), reply),
         b"content_block_delta" if delta.get("partial_json").exists() => {

@@ -1,13 +1,7 @@
 //! What Anthropic bills for a message: its tokens, its searches, and the other models that worked on it.
 
-use super::openai_usage;
-use crate::{
-    model::{Charge, Usage},
-    wire::{
-        json::Value,
-        reply::{MAX_ENTRIES, Reply, Tally, advance, update},
-    },
-};
+use super::{MAX_ENTRIES, Reply, Value, advance, openai_usage, update};
+use crate::model::{Charge, Usage};
 
 const COUNTS: [&str; 4] = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
 
@@ -75,7 +69,6 @@ fn hour_writes(counts: Value<'_>) -> Value<'_> {
 }
 
 /// The top-level counts are those of the answering model's messages. Every other iteration is billed on top.
-#[cold]
 fn read_iterations(usage: Value<'_>, reply: &mut Reply) {
     let iterations = || usage.get("iterations").items();
     let of_kind = |kind: &'static [u8]| iterations().filter(move |step| step.get("type").bytes() == kind);
@@ -117,13 +110,15 @@ fn by_model<'a>(kind: &'static str, steps: impl Iterator<Item = Value<'a>>) -> V
         }
     }
     let charge = |(model, extra): (Value<'a>, [u64; 5])| {
-        let usage = Tally { extra, cache_is_apart: true, ..Tally::default() }.settle(Usage::new(0, 0));
+        let usage = Reply::usage_apart(|other| {
+            (other.response.usage, other.tally.extra, other.tally.cache_is_apart) = (Usage::new(0, 0), extra, true);
+        });
         Charge { kind: kind.into(), model: model.label(), usage, ..Charge::default() }
     };
     models.into_iter().map(charge).collect()
 }
 
-/// The counts of some iterations, in the order of [`Tally::extra`].
+/// The counts of some iterations, in the order of a tally's `extra`.
 fn sum<'a>(steps: impl Iterator<Item = Value<'a>>) -> [u64; 5] {
     steps.fold([0; 5], add)
 }

@@ -1,14 +1,7 @@
 //! Bedrock's Converse. Amazon's Nova models use the same shapes through InvokeModel.
 
-use super::{Codec, content, error};
-use crate::{
-    model::{Input, Modality, Part, Usage},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{CallDelta, Channel, Reply, advance},
-    },
-};
+use super::{CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, advance, content};
+use crate::model::{Input, Modality, Part, Usage};
 
 pub(in crate::wire) static CONVERSE: Codec = Codec {
     name: "bedrock.converse",
@@ -16,14 +9,12 @@ pub(in crate::wire) static CONVERSE: Codec = Codec {
     model_is_in_path: true,
     read_input,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        ("usage", Shape::All),
         ("delta", Shape::All),
         ("start", Shape::All),
         ("output", Shape::Fields(&[("message", Shape::Fields(&[("content", TOOL_USE)]))])),
         ("serviceTier", Shape::FLAT),
         ("performanceConfig", Shape::FLAT),
         ("trace", Shape::Fields(&[("promptRouter", Shape::FLAT), ("guardrail", Shape::Skip)])),
-        error::FIELD,
     ])),
     read_reply,
     read_event,

@@ -3,16 +3,10 @@
 //! The format is told from the body, since the model may be an inference profile with any name.
 
 use super::{
-    Codec, anthropic, bedrock_converse, cohere, content, error, headers, openai_chat, openai_content, settings,
+    Channel, Codec, Reply, Shape, Sieve, Value, anthropic, bedrock_converse, cohere, content, headers, openai_chat,
+    openai_content, settings, update,
 };
-use crate::{
-    model::{FinishReason, Input, ModelRequest, Operation},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{Channel, Reply, update},
-    },
-};
+use crate::model::{FinishReason, Input, ModelRequest, Operation};
 
 pub(in crate::wire) static INVOKE: Codec = Codec {
     name: "bedrock.invoke",
@@ -21,7 +15,6 @@ pub(in crate::wire) static INVOKE: Codec = Codec {
     read_settings,
     read_input,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        ("usage", Shape::All),
         anthropic::DELTA,
         anthropic::MESSAGE,
         anthropic::BLOCK,
@@ -31,13 +24,12 @@ pub(in crate::wire) static INVOKE: Codec = Codec {
         ("contentBlockStart", Shape::All),
         ("contentBlockDelta", Shape::All),
         ("messageStop", Shape::FLAT),
-        ("metadata", Shape::Fields(&[("usage", Shape::All)])),
+        ("metadata", Shape::FLAT),
         ("results", Shape::FLAT),
         ("outputs", Shape::FLAT),
         ("generations", Shape::FLAT),
         ("completions", Shape::Fields(&[("data", Shape::FLAT), ("finishReason", Shape::FLAT)])),
         (METRICS, Shape::FLAT),
-        error::FIELD,
     ])),
     read_headers: headers::read_bedrock_counts,
     read_reply,

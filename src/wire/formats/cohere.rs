@@ -2,15 +2,8 @@
 //!
 //! Writer serves Chat Completions at the same path, so a body with `choices` is read as that.
 
-use super::{Codec, content, error, openai_chat, openai_content};
-use crate::{
-    model::{Input, Message, Part},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{Channel, Reply},
-    },
-};
+use super::{Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, openai_chat, openai_content};
+use crate::model::{Input, Message, Part};
 
 pub(in crate::wire) static CHAT: Codec = Codec {
     name: "cohere.chat",
@@ -18,13 +11,11 @@ pub(in crate::wire) static CHAT: Codec = Codec {
     read_input,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
         ("delta", Shape::All),
-        ("usage", Shape::All),
         META,
         ("response", Shape::Fields(&[META, CALLS])),
         CALLS,
         ("logprobs", Shape::Skip),
         openai_chat::CHOICES,
-        error::FIELD,
     ])),
     read_reply,
     read_event,
@@ -79,7 +70,7 @@ pub(super) fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         return openai_chat::read(event, ["delta", "message"], reply);
     }
     let delta = event.get("delta");
-    match Some(event.any(["type", "event_type"]).bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
+    match event_kind(event.any(["type", "event_type"]), name) {
         b"message-start" => reply.identify(event.get("id"), event.missing()),
         b"content-start" | b"content-delta" | b"tool-plan-delta" => {
             openai_chat::read_message(0, delta.get("message"), reply);
@@ -99,7 +90,7 @@ pub(super) fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         b"stream-end" => {
             let response = event.get("response");
             if response.get("text").exists() {
-                reply.clear_content();
+                reply.first.clear();
             }
             read_reply(response, reply);
             reply.finish_reason(0, event.get("finish_reason"));

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
+use super::Value;
 use crate::{
     model::{Json, Media, Message, Modality, Part, ToolDefinition},
-    wire::json::{Value, embedded_json, without_secrets},
+    wire::json::embedded_json,
 };
 
 /// Reads `source` into parts.
@@ -84,8 +85,8 @@ pub(super) fn media(modality: Modality, mime_type: Option<String>, uri: Value<'_
         return inline_media(modality, declared.filter(|mime_type| !mime_type.is_empty()).or(mime_type));
     }
     // Some servers take bare base64 in place of a URL. It has no colon, and so no scheme.
-    match bytes.iter().take(32).any(|&byte| byte == b':').then(|| uri.text()).flatten() {
-        Some(uri) => Part::Media { modality, mime_type, source: Media::Uri(without_secrets(&uri)) },
+    match bytes.iter().take(32).any(|&byte| byte == b':').then(|| uri.uri()).flatten() {
+        Some(uri) => Part::Media { modality, mime_type, source: Media::Uri(uri) },
         None => inline_media(modality, mime_type),
     }
 }

@@ -1,20 +1,14 @@
 //! OpenAI's Decisions API, which has the input and the usage of Responses.
 
-use super::{Codec, error, gemini_interactions, openai_responses, openai_usage};
-use crate::{
-    model::{FinishReason, Input, Operation, Part},
-    wire::{
-        json::{Shape, Value},
-        reply::Reply,
-    },
-};
+use super::{Codec, Reply, Shape, Value, gemini_interactions, openai_responses, openai_usage};
+use crate::model::{FinishReason, Input, Operation, Part};
 
 pub(in crate::wire) static DECISIONS: Codec = Codec {
     name: "openai.decisions",
     provider: "openai",
     operation: Operation::Decide,
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[("usage", Shape::All), error::FIELD])),
+    reply_shape: &Shape::MaybeWrapped(&Shape::FLAT),
     read_reply,
     ..Codec::BASE
 };

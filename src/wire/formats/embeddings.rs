@@ -1,13 +1,10 @@
 //! Embeddings. Providers differ only in what they call each field, so one reader serves them all.
 
-use super::{Codec, cohere, content, error, gemini, gemini_usage, headers, openai_content, openai_usage, settings};
-use crate::{
-    model::{Input, ModelRequest, Operation},
-    wire::{
-        json::{Shape, Value},
-        reply::{Reply, advance},
-    },
+use super::{
+    Codec, Reply, Shape, Value, advance, cohere, content, gemini, gemini_usage, headers, openai_content, openai_usage,
+    settings,
 };
+use crate::model::{Input, ModelRequest, Operation};
 
 pub(in crate::wire) static OPENAI: Codec = Codec { name: "openai.embeddings", provider: "openai", ..SHARED };
 pub(in crate::wire) static COHERE: Codec = Codec { name: "cohere.embed", provider: "cohere", ..SHARED };
@@ -43,11 +40,9 @@ const SHARED: Codec = Codec {
         ("embeddingsByType", Shape::First),
         ("results", Shape::First),
         ("predictions", Shape::Fields(&[("embeddings", Shape::First), ("textEmbedding", Shape::First)])),
-        ("usage", Shape::All),
         ("usageMetadata", Shape::All),
         cohere::META,
         openai_usage::COPILOT,
-        error::FIELD,
     ]),
     read_reply,
     // llama.cpp's own endpoint answers with a bare array.

@@ -1,15 +1,10 @@
 //! Failures, in every shape that providers report them.
 
+use super::{Reply, Value};
 use crate::{
     model::{FinishReason, Text},
-    wire::{
-        json::{Shape, Value, to_text},
-        reply::Reply,
-    },
+    wire::json::to_text,
 };
-
-/// Every reply's shape has this field.
-pub(in crate::wire) const FIELD: (&str, Shape) = ("error", Shape::FLAT);
 
 /// The sieve's word for a body that reports `"success": false`.
 pub(super) const SUCCESS_WORD: &str = "\"success\":";
@@ -19,7 +14,6 @@ const FAILED_REASONS: [&str; 4] = ["error", "failed", "timeout", "insufficient_s
 
 /// Reads a failure from a body's `error` member, or from the body itself if it is known to be one. Returns whether
 /// there was one.
-#[inline]
 pub(in crate::wire) fn read(body: Value<'_>, is_failure: bool, reply: &mut Reply) -> bool {
     let error = body.get("error");
     let has_error = error.exists() && is_filled(error);
@@ -36,14 +30,12 @@ fn is_filled(error: Value<'_>) -> bool {
     !error.bytes().is_empty() || error.members().any(|(_, value)| has_substance(value))
 }
 
-#[inline]
 fn is_tagged(body: Value<'_>) -> bool {
     body.get("type").bytes() == b"error"
         || body.get("object").bytes() == b"error"
         || body.get("success").bool() == Some(false)
 }
 
-#[cold]
 fn describe(error: Value<'_>, body: Value<'_>, reply: &mut Reply) {
     let detail = body.get("detail");
     let sources = [error, detail, detail.first(), body];

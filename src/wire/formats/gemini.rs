@@ -2,15 +2,8 @@
 //!
 //! Code Assist, which Gemini CLI calls, wraps the same bodies in `request` and `response`.
 
-use super::{Codec, Repeats, content, error, gemini_usage, settings};
-use crate::{
-    model::{FinishReason, Input, Operation, Part},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{Channel, Reply},
-    },
-};
+use super::{Channel, Codec, Repeats, Reply, Shape, Sieve, Value, content, error, gemini_usage, settings};
+use crate::model::{FinishReason, Input, Operation, Part};
 
 /// It has no last event, since a finish reason can come mid-stream.
 pub(in crate::wire) static GENERATE: Codec = Codec {
@@ -28,7 +21,6 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
         CANDIDATES,
         USAGE,
         FEEDBACK,
-        error::FIELD,
         ("response", Shape::Fields(&[CANDIDATES, USAGE, FEEDBACK])),
     ])),
     read_reply,

@@ -1,14 +1,10 @@
 //! Gemini's Interactions API. Its first version had `outputs` and `content.*` events in place of steps.
 
-use super::{Background, Codec, error, gemini_steps, gemini_usage, settings};
-use crate::{
-    model::{FinishReason, ModelRequest, Operation, OutputType},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{CallDelta, Channel, Reply, update},
-    },
+use super::{
+    Background, CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, error, event_kind, gemini_steps, gemini_usage,
+    settings, update,
 };
+use crate::model::{FinishReason, ModelRequest, Operation, OutputType};
 
 pub(in crate::wire) static INTERACTIONS: Codec = Codec {
     name: "gemini.interactions",
@@ -25,11 +21,9 @@ pub(in crate::wire) static INTERACTIONS: Codec = Codec {
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
         STEPS,
         OUTPUTS,
-        USAGE,
         ERRORS,
-        error::FIELD,
-        ("interaction", Shape::Fields(&[STEPS, OUTPUTS, USAGE, ERRORS, error::FIELD])),
-        ("metadata", Shape::Fields(&[USAGE, ("total_usage", Shape::All)])),
+        ("interaction", Shape::Fields(&[STEPS, OUTPUTS, ERRORS])),
+        ("metadata", Shape::Fields(&[("total_usage", Shape::All)])),
         ("step_usage", Shape::All),
         ("step", STEP),
         ("delta", STEP),
@@ -48,7 +42,6 @@ const STEP: Shape = Shape::Fields(&[
 ]);
 const STEPS: (&str, Shape) = ("steps", STEP);
 const OUTPUTS: (&str, Shape) = ("outputs", STEP);
-const USAGE: (&str, Shape) = ("usage", Shape::All);
 const ERRORS: (&str, Shape) = ("errors", Shape::FLAT);
 
 fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
@@ -71,7 +64,7 @@ fn read_reply(interaction: Value<'_>, reply: &mut Reply) {
     identify(interaction, reply);
     let steps = interaction.any(["steps", "outputs"]);
     if steps.first().exists() {
-        reply.clear_content();
+        reply.first.clear();
         reply.side_bill.iter_mut().for_each(|bill| bill.forget_seen());
     }
     // A stored interaction starts with its input, which can hold earlier turns.
@@ -136,18 +129,10 @@ pub(super) fn read_usage(counts: Value<'_>, reply: &mut Reply) {
     tally.reasoning_is_apart = true;
     reply.response.has_steps |= tally.extra[0] > 0;
 
-    let input = counts.get("input_tokens_by_modality");
-    if input.is_array() {
-        let from_tools = counts.get("tool_use_tokens_by_modality").items();
-        gemini_usage::read_shares(input.items().chain(from_tools), usage, |share| &mut share.input);
-    }
-    let (output, cached) = (counts.get("output_tokens_by_modality"), counts.get("cached_tokens_by_modality"));
-    if output.is_array() {
-        gemini_usage::read_shares(output.items(), usage, |share| &mut share.output);
-    }
-    if cached.is_array() {
-        gemini_usage::read_shares(cached.items(), usage, |share| &mut share.cache_read);
-    }
+    let (input, from_tools) = (counts.get("input_tokens_by_modality"), counts.get("tool_use_tokens_by_modality"));
+    gemini_usage::read_shares(&[input, from_tools], usage, |share| &mut share.input);
+    gemini_usage::read_shares(&[counts.get("output_tokens_by_modality")], usage, |share| &mut share.output);
+    gemini_usage::read_shares(&[counts.get("cached_tokens_by_modality")], usage, |share| &mut share.cache_read);
     for tool in counts.get("grounding_tool_count").items() {
         match (tool.get("type").bytes(), tool.get("count").count()) {
             (b"google_search", Some(count)) => reply.side_bill().stated_searches = Some(count),
@@ -163,17 +148,19 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     // Any event can have the usage so far.
     read_usage(event.get("metadata").any(["usage", "total_usage"]), reply);
     read_usage(event.get("usage"), reply);
-    match Some(event.any(["event_type", "type"]).bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
+    match event_kind(event.any(["event_type", "type"]), name) {
         b"step.start" => match event.get("step") {
             call if call.get("type").bytes() == b"function_call" => read_delta(slot, call, reply),
             // A server tool's step starts empty, and a delta repeats it in full.
-            step if step.any(["content", "summary", "result"]).exists() || has_members(step.get("arguments")) => {
+            step if step.any(["content", "summary", "result"]).exists() || step.get("arguments").has_members() => {
                 reply.has_output = true;
                 read_step(step, reply);
             }
             _ => {}
         },
-        b"step.stop" => read_step_usage(event.get("step_usage"), reply),
+        // A step's own share is part of the usage so far, so the shares count only if that never comes.
+        b"step.stop" if !event.get("step_usage").is_object() => {}
+        b"step.stop" => reply.side_bill().add_spare(Reply::usage_apart(|it| read_usage(event.get("step_usage"), it))),
         b"step.delta" | b"content.delta" => read_delta(slot, event.get("delta"), reply),
         end @ (b"interaction.completed"
         | b"interaction.complete"
@@ -192,19 +179,6 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
             reply.identify(event.get("interaction_id"), event.missing());
         }
     }
-}
-
-/// A step's own share is part of the usage so far, so the shares count only if that never comes.
-fn read_step_usage(counts: Value<'_>, reply: &mut Reply) {
-    if counts.is_object() {
-        let mut step = Reply::default();
-        read_usage(counts, &mut step);
-        reply.side_bill().add_spare(step.tally.settle(step.response.usage));
-    }
-}
-
-fn has_members(object: Value<'_>) -> bool {
-    object.members().next().is_some()
 }
 
 fn read_delta(slot: Option<u64>, delta: Value<'_>, reply: &mut Reply) {

@@ -1,13 +1,7 @@
 //! Gemini Live, also on Vertex AI: what a client sends, and one turn's messages. Clients mix protobuf's two cases.
 
-use super::{Codec, content, error, gemini, gemini_usage, settings};
-use crate::{
-    model::{FinishReason, Message, ModalityTokens, Operation, Part},
-    wire::{
-        json::{Shape, Value},
-        reply::{Channel, Reply},
-    },
-};
+use super::{Channel, Codec, Reply, Shape, Value, content, gemini, gemini_usage, settings};
+use crate::model::{FinishReason, Message, ModalityTokens, Operation, Part};
 
 pub(in crate::wire) static LIVE: Codec = Codec {
     name: "gemini.live",
@@ -31,7 +25,6 @@ pub(in crate::wire) static LIVE: Codec = Codec {
         ("serverContent", Shape::Fields(&[gemini_usage::GROUNDING, MODEL_TURN])),
         ("setupComplete", Shape::FLAT),
         ("usageMetadata", Shape::All),
-        error::FIELD,
     ]),
     read_event,
     settle,

@@ -1,10 +1,7 @@
 //! The content of Gemini's Interactions: steps, and the pieces inside them.
 
-use super::content;
-use crate::{
-    model::{Input, Modality, Part},
-    wire::json::Value,
-};
+use super::{Value, content};
+use crate::model::{Input, Modality, Part};
 
 pub(super) fn read_input(body: Value<'_>, input: &mut Input) {
     input.system_instructions.extend(content::text(body.get("system_instruction")));

@@ -2,13 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::{
-    model::{ModalityTokens, Usage},
-    wire::{
-        json::{Shape, Value},
-        reply::{Reply, update},
-    },
-};
+use super::{Reply, Shape, Value, update};
+use crate::model::{ModalityTokens, Usage};
 
 pub(super) const GROUNDING: (&str, Shape) = (
     "groundingMetadata",
@@ -44,16 +39,12 @@ pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
             b"cachedContentTokenCount" => update(&mut usage.cache_read_tokens, value),
             b"promptTokensDetails" | b"promptTokenDetails" => prompt_details = value,
             b"toolUsePromptTokensDetails" => tool_details = value,
-            b"candidatesTokensDetails" | b"responseTokensDetails" if value.is_array() => {
-                read_shares(value.items(), usage, |it| &mut it.output)
-            }
-            b"cacheTokensDetails" if value.is_array() => read_shares(value.items(), usage, |it| &mut it.cache_read),
+            b"candidatesTokensDetails" | b"responseTokensDetails" => read_shares(&[value], usage, |it| &mut it.output),
+            b"cacheTokensDetails" => read_shares(&[value], usage, |it| &mut it.cache_read),
             _ => {}
         }
     }
-    if prompt_details.is_array() {
-        read_shares(prompt_details.items().chain(tool_details.items()), &mut reply.response.usage, |it| &mut it.input);
-    }
+    read_shares(&[prompt_details, tool_details], &mut reply.response.usage, |it| &mut it.input);
     // Protobuf leaves out zeros. Where the total shows that an absent count is one, it replaces an earlier count.
     let shown = [prompt.count(), candidates.count(), thoughts, tool_use];
     let has_output = candidates.exists() || thoughts.is_some();
@@ -67,13 +58,13 @@ pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
     reply.tally.reasoning_is_apart = true;
 }
 
-pub(super) fn read_shares<'a>(
-    details: impl Iterator<Item = Value<'a>>,
-    usage: &mut Usage,
-    side: impl Fn(&mut ModalityTokens) -> &mut u64,
-) {
+/// Adds up some lists of counts by modality, if the first of them is there.
+pub(super) fn read_shares(lists: &[Value<'_>], usage: &mut Usage, side: impl Fn(&mut ModalityTokens) -> &mut u64) {
+    if !lists[0].is_array() {
+        return;
+    }
     let mut shares = [0_u64; 4];
-    for detail in details {
+    for detail in lists.iter().flat_map(|list| list.items()) {
         let share = match detail.get("modality").piece() {
             b"TEXT" | b"text" | b"1" => 0,
             // The pages of a document are billed as images.
@@ -99,7 +90,6 @@ pub(super) fn tier(value: Value<'_>) -> Option<Cow<'static, str>> {
     }))
 }
 
-#[inline]
 pub(super) fn read_grounding(grounding: Value<'_>, reply: &mut Reply) {
     if !grounding.exists() {
         return;

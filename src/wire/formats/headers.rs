@@ -4,8 +4,7 @@ use std::str::FromStr;
 
 use http::{HeaderMap, HeaderName};
 
-use super::error;
-use crate::wire::{json::Value, reply::Reply};
+use super::{Reply, Value, error};
 
 static AWS_ERROR: HeaderName = HeaderName::from_static("x-amzn-errortype");
 static COMPUTE_TOKENS: HeaderName = HeaderName::from_static("x-compute-tokens");

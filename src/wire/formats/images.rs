@@ -2,14 +2,8 @@
 
 use http::{HeaderMap, header::CONTENT_TYPE};
 
-use super::{Codec, Replies, content, error, openai_tools, openai_usage};
-use crate::{
-    model::{Input, Message, Modality, ModelRequest, Operation, OutputType, Part},
-    wire::{
-        json::{Shape, Value},
-        reply::Reply,
-    },
-};
+use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, openai_tools, openai_usage};
+use crate::model::{Input, Message, Modality, ModelRequest, Operation, OutputType, Part};
 
 pub(in crate::wire) static IMAGES: Codec = Codec {
     name: "openai.images",
@@ -26,13 +20,7 @@ pub(in crate::wire) static IMAGES: Codec = Codec {
     ]),
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[
-        ("data", Shape::List),
-        ("images", Shape::List),
-        ("usage", Shape::All),
-        openai_tools::SVG_USAGE,
-        error::FIELD,
-    ]),
+    reply_shape: &Shape::Fields(&[("data", Shape::List), ("images", Shape::List), openai_tools::SVG_USAGE]),
     read_headers,
     read_reply,
     read_event,
@@ -95,7 +83,7 @@ fn read_image(image: Value<'_>, parts: &mut Vec<Part>) {
 }
 
 fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
-    let kind = Some(event.get("type").bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name);
+    let kind = event_kind(event.get("type"), name);
     let usage = event.get("usage");
     // A partial image is a preview of the one that follows, and not another.
     reply.has_output = event.any(["b64_json", "url"]).exists();

@@ -1,4 +1,4 @@
-//! One file for each provider's format, and one for each shape that they share.
+//! One file for each provider's format, and one for each shape that they share. All take their tools from here.
 
 pub(super) mod anthropic;
 pub(super) mod bedrock_converse;
@@ -27,12 +27,11 @@ mod anthropic_usage;
 mod content;
 mod gemini_steps;
 mod gemini_usage;
-mod groq;
 mod openai_content;
+mod openai_hosts;
 mod openai_tools;
 mod openai_usage;
 mod settings;
-mod timings;
 
 use std::{fmt, str::FromStr};
 
@@ -41,7 +40,7 @@ use http::HeaderMap;
 use super::{
     framing::Sieve,
     json::{Shape, Value},
-    reply::Reply,
+    reply::{CallDelta, Channel, MAX_ENTRIES, Reply, advance, update},
 };
 use crate::model::{ConfigError, Input, ModelRequest, Operation, OutputType};
 
@@ -122,6 +121,14 @@ pub(super) enum Background {
 }
 
 impl Codec {
+    /// Reads a request's settings, and with `content` its input too.
+    pub(super) fn read_request(&self, body: Value<'_>, content: bool, request: &mut ModelRequest) {
+        (self.read_settings)(body, request);
+        if content {
+            (self.read_input)(body, &mut request.input);
+        }
+    }
+
     /// For an API that is billed and has no reader. Its path gives the operation.
     pub(super) const UNKNOWN: Self = Self {
         name: "unknown",
@@ -131,6 +138,10 @@ impl Codec {
         read_settings: |body, request| request.model = body.any(["model", "model_id", "modelId"]).label(),
         ..Self::BASE
     };
+
+    /// For a [`Format`](super::Format) of the user's, which does the reading itself.
+    pub(super) const CUSTOM: Self =
+        Self { name: "custom", request_shape: &Shape::All, reply_shape: &Shape::All, ..Self::BASE };
 
     /// What most formats have in common.
     const BASE: Self = Self {
@@ -161,10 +172,14 @@ impl Codec {
 }
 
 /// The reply that a gateway has wrapped in `data`, if `body` is such a wrapper.
-#[inline]
 pub(super) fn unwrapped(body: Value<'_>) -> Option<Value<'_>> {
     let inner = body.get("data");
     (inner.is_object() && !body.any(["choices", "candidates", "usage", "type"]).exists()).then_some(inner)
+}
+
+/// What an event is: the kind that it states, or else the name that its framing gives it.
+fn event_kind<'a>(stated: Value<'a>, name: &'a [u8]) -> &'a [u8] {
+    if stated.bytes().is_empty() { name } else { stated.bytes() }
 }
 
 /// Declares [`BuiltIn`] from a list of variants and their codecs.

@@ -1,13 +1,7 @@
 //! Mistral's OCR, which is billed by the page.
 
-use super::{Codec, content, error};
-use crate::{
-    model::{FinishReason, Input, Modality, ModelRequest, Operation},
-    wire::{
-        json::{Shape, Value},
-        reply::Reply,
-    },
-};
+use super::{Codec, Reply, Shape, Value, content};
+use crate::model::{FinishReason, Input, Modality, ModelRequest, Operation};
 
 pub(in crate::wire) static OCR: Codec = Codec {
     name: "mistral.ocr",
@@ -16,7 +10,7 @@ pub(in crate::wire) static OCR: Codec = Codec {
     request_shape: &Shape::FLAT,
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("usage_info", Shape::FLAT), error::FIELD]),
+    reply_shape: &Shape::Fields(&[("usage_info", Shape::FLAT)]),
     read_reply,
     ..Codec::BASE
 };

@@ -1,14 +1,7 @@
 //! Ollama's own chat and generate, which stream lines of JSON unless told not to.
 
-use super::{Codec, content, error, openai_content, settings};
-use crate::{
-    model::{Input, ModelRequest, Operation, Part},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{Channel, Reply, update},
-    },
-};
+use super::{Channel, Codec, Reply, Shape, Sieve, Value, content, openai_content, settings, update};
+use crate::model::{Input, ModelRequest, Operation};
 
 pub(in crate::wire) static CHAT: Codec =
     Codec { name: "ollama.chat", read_input: openai_content::read_input, ..SHARED };
@@ -23,7 +16,6 @@ const SHARED: Codec = Codec {
         ("message", Shape::Fields(&[("tool_calls", Shape::FLAT)])),
         ("context", Shape::Skip),
         ("logprobs", Shape::Skip),
-        error::FIELD,
     ])),
     read_reply,
     read_event: |_, event, reply| read_reply(event, reply),
@@ -54,15 +46,10 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
     for call in message.get("tool_calls").items() {
         reply.has_output = true;
         reply.calls_tool(0);
-        reply.parts(0, call, read_call);
+        reply.parts(0, call, |call, parts| parts.push(openai_content::call(call)));
     }
     reply.finish_reason(0, body.get("done_reason"));
     reply.update_totals(body.get("prompt_eval_count"), body.get("eval_count"));
     update(&mut reply.response.usage.cache_read_tokens, body.get("prompt_eval_cached_count"));
     reply.is_complete = body.get("done").bool() == Some(true);
-}
-
-fn read_call(call: Value<'_>, parts: &mut Vec<Part>) {
-    let (name, arguments) = openai_content::name_and_arguments(call);
-    parts.push(content::tool_call(call.get("id"), name, arguments));
 }

@@ -1,14 +1,10 @@
 //! OpenAI's Chat Completions and Completions, and every host that is compatible with them.
 
-use super::{Codec, Repeats, content, error, groq, openai_content, openai_usage, timings};
-use crate::{
-    model::{Modality, Operation},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{CallDelta, Channel, Reply},
-    },
+use super::{
+    CallDelta, Channel, Codec, Repeats, Reply, Shape, Sieve, Value, content, error, openai_content, openai_hosts,
+    openai_usage,
 };
+use crate::model::{Modality, Operation};
 
 pub(in crate::wire) static CHAT: Codec = Codec {
     name: "openai.chat",
@@ -29,20 +25,18 @@ const SHARED: Codec = Codec {
     usage_is_optional: true,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
         CHOICES,
-        ("usage", Shape::All),
         ("x_groq", Shape::All),
         ("cost", Shape::FLAT),
         ("base_resp", Shape::FLAT),
         ("prompt_logprobs", Shape::Skip),
         ("prompt_token_ids", Shape::Skip),
-        groq::BREAKDOWN,
+        ("usage_breakdown", Shape::All),
         openai_usage::COPILOT,
-        timings::FIELD,
-        error::FIELD,
+        ("timings", Shape::FLAT),
     ])),
     read_reply: |body, reply| read(body, ["message", "delta"], reply),
     read_event: |_, event, reply| read(event, ["delta", "message"], reply),
-    settle: groq::settle,
+    settle: openai_hosts::settle,
     is_event: |body| {
         let choice = body.get("choices").first();
         choice.get("delta").exists() && !choice.any(["message", "finish_reason"]).exists()
@@ -73,17 +67,12 @@ const DELTA: Shape = Shape::Fields(&[
 const EXECUTED_TOOLS: (&str, Shape) = ("executed_tools", Shape::FLAT);
 pub(super) const CHOICES: (&str, Shape) = (
     "choices",
-    Shape::Fields(&[
-        ("delta", DELTA),
-        ("message", Shape::Fields(&[EXECUTED_TOOLS])),
-        ("logprobs", Shape::Skip),
-        ("usage", Shape::All),
-        error::FIELD,
-    ]),
+    Shape::Fields(&[("delta", DELTA), ("message", Shape::Fields(&[EXECUTED_TOOLS])), ("logprobs", Shape::Skip)]),
 );
 
 /// Perplexity sends a `message` and a `delta` together, so `holders` says which of them counts.
 pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
+    let mut has_choice = false;
     for (key, value) in body.members() {
         let response = &mut reply.response;
         match key {
@@ -92,6 +81,7 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
             b"model_id" if response.model.is_none() => response.model = value.label(),
             b"choices" => {
                 for (position, choice) in (0..).zip(value.items()) {
+                    has_choice |= choice.exists();
                     read_choice(choice.get("index").count().unwrap_or(position), choice, holders, reply);
                 }
             }
@@ -100,11 +90,11 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
                 if !body.get("usage").is_object() {
                     openai_usage::read(value.get("usage"), reply);
                 }
-                groq::read_breakdown(value.get("usage_breakdown"), reply);
+                openai_hosts::read_breakdown(value.get("usage_breakdown"), reply);
                 error::read(value, false, reply);
             }
             b"copilot_usage" => openai_usage::read_copilot_cost(body, reply),
-            b"usage_breakdown" => groq::read_breakdown(value, reply),
+            b"usage_breakdown" => openai_hosts::read_breakdown(value, reply),
             b"system_fingerprint" if response.system_fingerprint.is_none() => {
                 response.system_fingerprint = value.name().map(Into::into)
             }
@@ -112,7 +102,7 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
             b"service_tier" if response.service_tier.as_deref().map(str::as_bytes) != Some(value.bytes()) => {
                 response.service_tier = value.label().or(response.service_tier.take());
             }
-            b"timings" => timings::read(value, reply),
+            b"timings" => openai_hosts::read_timings(value, reply),
             b"base_resp" => error::read_status(value, reply),
             // Venice. It is zero when the call was paid for in another currency.
             b"cost" => response.cost_usd = value.get("usd").float().filter(|&usd| usd > 0.0).or(response.cost_usd),
@@ -120,15 +110,14 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
         }
     }
     reply.is_closing_usage = reply.tally.is_fresh && !reply.has_output && reply.response.usage.output_tokens > Some(0);
-    reply.has_met_usage_alone |=
-        !reply.has_output && !body.get("choices").first().exists() && body.get("usage").is_object();
+    reply.has_met_usage_alone |= !reply.has_output && !has_choice && body.get("usage").is_object();
 }
 
 fn read_choice(index: u64, choice: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
     let message = choice.any(holders);
     read_message(index, message, reply);
     // Together repeats a delta's content here.
-    if message.members().next().is_none() {
+    if !message.has_members() {
         reply.text(index, Channel::Text, choice.get("text"));
     }
     reply.finish_reason(index, choice.get("finish_reason"));
@@ -139,12 +128,9 @@ fn read_choice(index: u64, choice: Value<'_>, holders: [&str; 2], reply: &mut Re
 
 /// Reads a whole message, or a delta of one.
 pub(super) fn read_message(choice: u64, message: Value<'_>, reply: &mut Reply) {
-    if message.members().next().is_none() {
-        return;
-    }
     // Groq charges for the tools that it ran, and its reply does not say how much.
     reply.response.has_unmeasured_charge |= message.get("executed_tools").first().exists();
-    if !reply.wants_output() {
+    if !reply.wants_output() || !message.has_members() {
         return;
     }
     reply.text(choice, Channel::Reasoning, openai_content::reasoning(message));

@@ -1,10 +1,7 @@
 //! OpenAI's messages, parts and tools. Both of its APIs use them, and so do Cohere and Ollama.
 
-use super::content;
-use crate::{
-    model::{Input, Message, Modality, Part, ToolDefinition},
-    wire::json::Value,
-};
+use super::{Value, content};
+use crate::model::{Input, Message, Modality, Part, ToolDefinition};
 
 pub(super) fn read_input(body: Value<'_>, input: &mut Input) {
     input.messages.extend(body.get("messages").items().map(message));
@@ -23,10 +20,12 @@ fn read_message(message: Value<'_>, parts: &mut Vec<Part>) {
     read_parts(message.get("content"), parts);
     parts.extend(message.get("refusal").text().map(Part::Refusal));
     read_images(message.get("images"), parts);
-    for call in calls(message) {
-        let (name, arguments) = name_and_arguments(call);
-        parts.push(content::tool_call(call.get("id"), name, arguments));
-    }
+    parts.extend(calls(message).map(call));
+}
+
+pub(super) fn call(call: Value<'_>) -> Part {
+    let (name, arguments) = name_and_arguments(call);
+    content::tool_call(call.get("id"), name, arguments)
 }
 
 /// A message's thinking, under whichever name its provider uses.

@@ -1,13 +1,9 @@
 //! OpenAI's Realtime API, which Azure, Voice Live and xAI share: a session's settings, and one response's events.
 
-use super::{Codec, content, error, openai_content, openai_responses::RESPONSES, openai_usage};
-use crate::{
-    model::{FinishReason, Input, Message, Modality, ModelRequest, Operation, OutputType, Part},
-    wire::{
-        json::{Shape, Value},
-        reply::{Channel, Reply},
-    },
+use super::{
+    Channel, Codec, Reply, Shape, Value, content, error, openai_content, openai_responses::RESPONSES, openai_usage,
 };
+use crate::model::{FinishReason, Input, Message, Modality, ModelRequest, Operation, OutputType, Part};
 
 pub(in crate::wire) static REALTIME: Codec = Codec {
     name: "openai.realtime",
@@ -16,21 +12,16 @@ pub(in crate::wire) static REALTIME: Codec = Codec {
     request_shape: &Shape::Fields(&[("session", SETTINGS), ("response", SETTINGS)]),
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[
-        (
-            "response",
-            Shape::Fields(&[("output", Shape::FLAT), USAGE, ("status_details", Shape::Fields(&[error::FIELD]))]),
-        ),
-        USAGE,
-        error::FIELD,
-    ]),
+    reply_shape: &Shape::Fields(&[(
+        "response",
+        Shape::Fields(&[("output", Shape::FLAT), ("status_details", Shape::FLAT)]),
+    )]),
     read_event,
     ..Codec::BASE
 };
 
 /// Why a response is cancelled: the user began to speak, or the client asked for it.
 pub(in crate::wire) const CANCELLATIONS: [&str; 2] = ["turn_detected", "client_cancelled"];
-const USAGE: (&str, Shape) = ("usage", Shape::All);
 const SETTINGS: Shape = Shape::Fields(&[
     ("audio", Shape::Fields(&[("input", Shape::Fields(&[("transcription", Shape::FLAT)]))])),
     ("input_audio_transcription", Shape::FLAT),
@@ -140,7 +131,7 @@ fn read_usage(usage: Value<'_>, reply: &mut Reply) {
 
 fn read_end(response: Value<'_>, reply: &mut Reply) {
     if response.get("output").first().exists() {
-        reply.clear_content();
+        reply.first.clear();
         // A response that is cancelled at once lists an item that it never began.
         reply.has_whole_output = response.get("status").bytes() != b"cancelled";
     }

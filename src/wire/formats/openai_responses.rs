@@ -1,14 +1,10 @@
 //! OpenAI's Responses API.
 
-use super::{Background, Codec, content, error, openai_content, openai_tools, openai_usage, settings, timings};
-use crate::{
-    model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part},
-    wire::{
-        framing::Sieve,
-        json::{Shape, Value},
-        reply::{CallDelta, Channel, Reply},
-    },
+use super::{
+    Background, CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, openai_content,
+    openai_hosts, openai_tools, openai_usage, settings,
 };
+use crate::model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part};
 
 pub(in crate::wire) static RESPONSES: Codec = Codec {
     name: "openai.responses",
@@ -26,17 +22,12 @@ pub(in crate::wire) static RESPONSES: Codec = Codec {
     read_input,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
         OUTPUT,
-        USAGE,
         INCOMPLETE,
         TOOLS,
         TOOL_USAGE,
-        error::FIELD,
-        (
-            "response",
-            Shape::Fields(&[OUTPUT, USAGE, INCOMPLETE, TOOLS, TOOL_USAGE, error::FIELD, openai_usage::COPILOT]),
-        ),
+        ("response", Shape::Fields(&[OUTPUT, INCOMPLETE, TOOLS, TOOL_USAGE, openai_usage::COPILOT])),
         ("item", ITEM),
-        timings::FIELD,
+        ("timings", Shape::FLAT),
         openai_usage::COPILOT,
     ])),
     read_reply,
@@ -47,7 +38,6 @@ pub(in crate::wire) static RESPONSES: Codec = Codec {
 
 const ITEM: Shape = Shape::Fields(&[("environment", Shape::FLAT), ("action", Shape::FLAT), openai_tools::SVG_USAGE]);
 const OUTPUT: (&str, Shape) = ("output", ITEM);
-const USAGE: (&str, Shape) = ("usage", Shape::All);
 const INCOMPLETE: (&str, Shape) = ("incomplete_details", Shape::FLAT);
 /// A response repeats the request's tools. Their kinds and models bear on the bill, and their schemas do not.
 const TOOLS: (&str, Shape) = ("tools", Shape::Fields(&[("parameters", Shape::Skip), ("tools", Shape::Skip)]));
@@ -127,7 +117,7 @@ fn read_item(item: Value<'_>, parts: &mut Vec<Part>) {
 
 fn read_reply(response: Value<'_>, reply: &mut Reply) {
     read_response(response, response.get("status").bytes(), reply);
-    timings::read(response.get("timings"), reply);
+    openai_hosts::read_timings(response.get("timings"), reply);
 }
 
 fn read_response(response: Value<'_>, status: &[u8], reply: &mut Reply) {
@@ -142,7 +132,7 @@ fn read_response(response: Value<'_>, status: &[u8], reply: &mut Reply) {
 
     let output = response.get("output");
     if output.first().exists() {
-        reply.clear_content();
+        reply.first.clear();
         openai_tools::forget(output, reply);
     }
     for item in output.items() {
@@ -176,7 +166,7 @@ fn read_finished_item(item: Value<'_>, reply: &mut Reply) {
 }
 
 fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
-    let kind = Some(event.get("type").bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name);
+    let kind = event_kind(event.get("type"), name);
     let (delta, item, response) = (event.get("delta"), event.get("item"), event.get("response"));
     let slot = || event.get("output_index").count();
     match kind.strip_prefix(b"response.").unwrap_or_default() {
@@ -192,7 +182,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         }
         b"output_item.done" => {
             if item.any(["content", "summary"]).first().exists() || item.get("call_id").exists() {
-                reply.clear_deltas();
+                reply.first.clear_deltas();
             }
             read_finished_item(item, reply);
         }
@@ -209,7 +199,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
             let status = response.get("status").bytes();
             let is_final = matches!(status, b"completed" | b"incomplete" | b"failed" | b"cancelled");
             read_response(response, if is_final && end != b"failed" { status } else { end }, reply);
-            timings::read(event.get("timings"), reply);
+            openai_hosts::read_timings(event.get("timings"), reply);
             openai_usage::read_copilot_cost(event, reply);
             reply.is_complete = true;
         }

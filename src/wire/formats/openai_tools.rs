@@ -1,13 +1,7 @@
 //! What the server's tools add to the bill of a Responses call, and the author of an SVG to that of an image.
 
-use super::openai_usage;
-use crate::{
-    model::Charge,
-    wire::{
-        json::{Shape, Value},
-        reply::{MAX_ENTRIES, Reply},
-    },
-};
+use super::{MAX_ENTRIES, Reply, Shape, Value, openai_usage};
+use crate::model::Charge;
 
 pub(super) const SVG_USAGE: (&str, Shape) = ("svg_usage", Shape::All);
 

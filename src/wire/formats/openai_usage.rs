@@ -1,13 +1,7 @@
 //! OpenAI's `usage`, in the spellings of both its APIs and of compatible hosts.
 
-use super::gemini_usage;
-use crate::{
-    model::{ModalityTokens, Usage},
-    wire::{
-        json::{Shape, Value},
-        reply::{Reply, update},
-    },
-};
+use super::{Reply, Shape, Value, gemini_usage, update};
+use crate::model::{ModalityTokens, Usage};
 
 /// xAI's unit of cost.
 const TICKS_PER_USD: f64 = 1e10;
@@ -18,19 +12,16 @@ const TOTALS: [&str; 5] = ["prompt_tokens", "input_tokens", "completion_tokens",
 
 pub(super) const COPILOT: (&str, Shape) = ("copilot_usage", Shape::FLAT);
 
-#[inline]
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
-    if counts.is_object() {
-        read_counts(counts, reply);
+    if !counts.is_object() {
+        return;
     }
-}
-
-fn read_counts(counts: Value<'_>, reply: &mut Reply) {
     if reply.is_placeholder(counts, &TOTALS) {
         reply.tally.ends_on_zero = true;
         return read_cost(counts, reply);
     }
     let [mut input, mut output, mut total] = [counts.missing(); 3];
+    let mut has_others = false;
     let (usage, tier) = (&mut reply.response.usage, &mut reply.response.service_tier);
     for (key, value) in counts.members().filter(|(_, value)| value.exists()) {
         match key {
@@ -54,7 +45,7 @@ fn read_counts(counts: Value<'_>, reply: &mut Reply) {
             // Mistral, and Vertex AI's compatible endpoint, name the tier here.
             b"service_tier" => *tier = value.label().or(tier.take()),
             b"extra_properties" => *tier = gemini_usage::tier(value.get("google").get("traffic_type")).or(tier.take()),
-            _ => {}
+            _ => has_others = true,
         }
     }
     // With deferred tools, OpenRouter's usual counts are those of the last turn alone.
@@ -67,15 +58,15 @@ fn read_counts(counts: Value<'_>, reply: &mut Reply) {
         reply.update_totals(input, output);
         (reply.tally.total, reply.tally.cache_is_apart) = (total.count(), false);
     }
-    read_units(counts, reply);
-    read_cost(counts, reply);
+    if has_others {
+        read_units(counts, reply);
+        read_cost(counts, reply);
+    }
 }
 
 /// The counts of a model other than the one that answered.
 pub(super) fn of_other_model(counts: Value<'_>) -> Usage {
-    let mut other = Reply::default();
-    read(counts, &mut other);
-    other.tally.settle(other.response.usage)
+    Reply::usage_apart(|other| read(counts, other))
 }
 
 /// The searches that Anthropic, OpenRouter or xAI counts in `usage`, and Mistral's seconds of audio.
@@ -137,7 +128,6 @@ fn read_share(key: &[u8], value: Value<'_>, usage: &mut Usage, side: impl Fn(&mu
 }
 
 /// The charge that Copilot states beside `usage`, in the reply or in one of its last events.
-#[inline]
 pub(super) fn read_copilot_cost(holder: Value<'_>, reply: &mut Reply) {
     if let Some(charge) = holder.get(COPILOT.0).get("total_nano_aiu").float() {
         reply.response.cost_usd = Some(charge / NANO_CREDITS_PER_USD);

@@ -1,13 +1,7 @@
 //! Rerank, as Cohere defined it. Voyage, Jina, llama.cpp and Text Embeddings Inference differ in a few names.
 
-use super::{Codec, cohere, embeddings, error, headers};
-use crate::{
-    model::{Document, Input, ModelRequest, Operation, Text},
-    wire::{
-        json::{Shape, Value},
-        reply::Reply,
-    },
-};
+use super::{Codec, Reply, Shape, Value, cohere, embeddings, headers};
+use crate::model::{Document, Input, ModelRequest, Operation, Text};
 
 pub(in crate::wire) static RERANK: Codec =
     Codec { name: "rerank", provider: "cohere", read_headers: headers::read_compute_tokens, ..SHARED };
@@ -24,7 +18,7 @@ const SHARED: Codec = Codec {
     request_shape: &Shape::FLAT,
     read_settings,
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[("usage", Shape::All), cohere::META, error::FIELD])),
+    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[cohere::META])),
     read_reply,
     // Text Embeddings Inference answers with a bare array.
     read_event: |_, result, reply| read_result(result, reply),

@@ -1,10 +1,8 @@
 //! Request settings. Providers spell them differently but never mean different things by one spelling, so one
 //! allowlist serves every format.
 
-use crate::{
-    model::{ModelRequest, OutputType},
-    wire::json::{Shape, Value},
-};
+use super::{Shape, Value};
+use crate::model::{ModelRequest, OutputType};
 
 /// No provider allows more stop sequences or encodings than this.
 const MAX_LIST: usize = 32;

@@ -2,14 +2,8 @@
 
 use http::HeaderMap;
 
-use super::{Codec, Replies, content, error, openai_usage};
-use crate::{
-    model::{Input, ModelRequest, Operation, OutputType},
-    wire::{
-        json::{Shape, Value},
-        reply::Reply,
-    },
-};
+use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, openai_usage};
+use crate::model::{Input, ModelRequest, Operation, OutputType};
 
 pub(in crate::wire) static OPENAI: Codec = Codec { name: "openai.speech", provider: "openai", ..SHARED };
 pub(in crate::wire) static XAI: Codec = Codec { name: "xai.speech", provider: "x_ai", ..SHARED };
@@ -30,7 +24,6 @@ const SHARED: Codec = Codec {
     request_shape: &Shape::Fields(&[("voice", Shape::FLAT)]),
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("usage", Shape::All), error::FIELD]),
     read_reply: |body, reply| openai_usage::read(body.get("usage"), reply),
     read_event,
     ..Codec::BASE
@@ -59,7 +52,7 @@ fn read_deepgram_headers(headers: &HeaderMap, reply: &mut Reply) {
 
 fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     openai_usage::read(event.get("usage"), reply);
-    match Some(event.get("type").bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
+    match event_kind(event.get("type"), name) {
         b"speech.audio.done" => reply.is_complete = true,
         _ => reply.has_output = event.any(["audio", "audio_data", "b64"]).exists(),
     }

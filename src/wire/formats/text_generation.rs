@@ -1,13 +1,7 @@
 //! The older text completions of Cohere and watsonx.ai.
 
-use super::{Codec, cohere, content, error, settings};
-use crate::{
-    model::{FinishReason, Input, ModelRequest, Operation},
-    wire::{
-        json::{Shape, Value},
-        reply::{Channel, Reply},
-    },
-};
+use super::{Channel, Codec, Reply, Shape, Value, cohere, content, settings};
+use crate::model::{FinishReason, Input, ModelRequest, Operation};
 
 pub(in crate::wire) static COHERE: Codec = Codec {
     name: "cohere.generate",
@@ -18,7 +12,6 @@ pub(in crate::wire) static COHERE: Codec = Codec {
         GENERATIONS,
         cohere::META,
         ("response", Shape::Fields(&[GENERATIONS, cohere::META])),
-        error::FIELD,
     ]),
     read_reply: read_cohere,
     read_event: read_cohere_event,
@@ -33,7 +26,7 @@ pub(in crate::wire) static WATSONX: Codec = Codec {
     request_shape: &Shape::Fields(&[("parameters", Shape::Fields(&[("stop_sequences", Shape::FLAT)]))]),
     read_settings: read_watsonx_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("results", Shape::FLAT), error::FIELD]),
+    reply_shape: &Shape::Fields(&[("results", Shape::FLAT)]),
     read_reply: read_watsonx,
     read_event: |_, event, reply| read_watsonx(event, reply),
     end_marker_is_optional: true,

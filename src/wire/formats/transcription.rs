@@ -1,13 +1,7 @@
 //! Speech to text: OpenAI's transcriptions and translations, and the same work at xAI and Deepgram.
 
-use super::{Codec, Replies, content, error, openai_chat, openai_usage};
-use crate::{
-    model::{FinishReason, Input, Message, Modality, ModelRequest, Operation},
-    wire::{
-        json::{Shape, Value},
-        reply::{Channel, Reply},
-    },
-};
+use super::{Channel, Codec, Replies, Reply, Shape, Value, content, event_kind, openai_chat, openai_usage};
+use crate::model::{FinishReason, Input, Message, Modality, ModelRequest, Operation};
 
 pub(in crate::wire) static OPENAI: Codec = Codec { name: "openai.transcription", provider: "openai", ..SHARED };
 pub(in crate::wire) static XAI: Codec =
@@ -16,7 +10,7 @@ pub(in crate::wire) static DEEPGRAM: Codec = Codec {
     name: "deepgram.listen",
     provider: "deepgram",
     model_is_in_query: true,
-    reply_shape: &Shape::Fields(&[("metadata", Shape::FLAT), ("results", DEEPGRAM_RESULTS), error::FIELD]),
+    reply_shape: &Shape::Fields(&[("metadata", Shape::FLAT), ("results", DEEPGRAM_RESULTS)]),
     read_reply: read_deepgram,
     ..SHARED
 };
@@ -29,14 +23,7 @@ const SHARED: Codec = Codec {
     request_shape: &Shape::Fields(&[("input_audio", Shape::Skip)]),
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[
-        ("usage", Shape::All),
-        ("segments", Shape::Skip),
-        WORDS,
-        ("logprobs", Shape::Skip),
-        openai_chat::CHOICES,
-        error::FIELD,
-    ]),
+    reply_shape: &Shape::Fields(&[("segments", Shape::Skip), WORDS, ("logprobs", Shape::Skip), openai_chat::CHOICES]),
     read_reply,
     read_event,
     ..Codec::BASE
@@ -72,7 +59,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
     }
     if body.get("text").is_string() {
         reply.has_whole_output = !body.get("text").bytes().is_empty();
-        reply.clear_content();
+        reply.first.clear();
         reply.text(0, Channel::Text, body.get("text"));
         reply.finish_with(0, FinishReason::STOP);
     }
@@ -89,7 +76,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     if event.get("choices").is_array() {
         return openai_chat::read(event, ["delta", "message"], reply);
     }
-    match Some(event.get("type").bytes()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
+    match event_kind(event.get("type"), name) {
         b"transcript.text.delta" | b"transcription.text.delta" => {
             reply.text(0, Channel::Text, event.any(["delta", "text"]));
         }

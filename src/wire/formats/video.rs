@@ -1,13 +1,7 @@
 //! xAI's videos. A `POST` starts a job, and the poll that finds it done has the bill.
 
-use super::{Background, Codec, content, error, openai_usage};
-use crate::{
-    model::{Modality, Operation},
-    wire::{
-        json::{Shape, Value},
-        reply::Reply,
-    },
-};
+use super::{Background, Codec, Reply, Shape, Value, content, error, openai_usage};
+use crate::model::{Modality, Operation};
 
 pub(in crate::wire) static XAI: Codec = Codec {
     name: "xai.video",
@@ -17,7 +11,7 @@ pub(in crate::wire) static XAI: Codec = Codec {
     request_shape: &Shape::FLAT,
     read_settings: |body, request| request.model = body.get("model").label(),
     read_input: |body, input| input.messages.extend(content::prompts(body.get("prompt"))),
-    reply_shape: &Shape::Fields(&[("video", Shape::FLAT), ("usage", Shape::All), error::FIELD]),
+    reply_shape: &Shape::Fields(&[("video", Shape::FLAT)]),
     read_reply,
     ..Codec::BASE
 };

@@ -1,5 +1,7 @@
 //! AWS's `application/vnd.amazon.eventstream`. Checksums are left to the caller's own client.
 
+use std::mem;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use memchr::memchr;
 
@@ -31,58 +33,42 @@ impl EventStream {
         !self.held.is_empty() || self.to_skip > 0
     }
 
+    /// A message within one frame is never copied.
     pub(in crate::wire) fn feed(&mut self, mut input: &[u8], sink: &mut impl Sink) {
-        while !input.is_empty() && !self.is_lost && !sink.is_complete() {
-            input = &input[self.step(input, sink)..];
+        while !self.is_lost && !sink.is_complete() {
+            let skipped = self.to_skip.min(input.len());
+            (self.to_skip, input) = (self.to_skip - skipped, &input[skipped..]);
+            let known = if self.held.is_empty() { input } else { &self.held };
+            // Until its prelude has come, a message is taken to be the shortest that there can be.
+            let (total, headers) = known.first_chunk().map_or((PRELUDE + CHECKSUM, 0), lengths);
+            if total < headers.saturating_add(PRELUDE + CHECKSUM) {
+                sink.gap(Gap::Malformed);
+                self.is_lost = true;
+            } else if total > MAX_MESSAGE {
+                sink.gap(Gap::SizeLimit);
+                self.to_skip = total - mem::take(&mut self.held).len();
+            } else if let Some(message) = known.get(..total) {
+                read_message(message, headers, &mut self.decoded, sink);
+                input = &input[total - self.held.len()..];
+                self.held.clear();
+            } else if input.is_empty() {
+                break;
+            } else {
+                let (taken, rest) = input.split_at(input.len().min(total - self.held.len()));
+                self.held.extend_from_slice(taken);
+                input = rest;
+            }
         }
         release(&mut self.decoded);
         if self.held.is_empty() {
             release(&mut self.held);
         }
     }
+}
 
-    /// Reads up to the end of a prelude or a message. Returns how much of `input` that took.
-    fn step(&mut self, input: &[u8], sink: &mut impl Sink) -> usize {
-        if self.to_skip > 0 {
-            let len = self.to_skip.min(input.len());
-            self.to_skip -= len;
-            return len;
-        }
-        let held = self.held.len();
-        let Some(prelude) = if held == 0 { input } else { &self.held }.first_chunk::<PRELUDE>() else {
-            let taken = self.hold(input, PRELUDE);
-            return taken + if self.held.len() == PRELUDE { self.step(&input[taken..], sink) } else { 0 };
-        };
-        let length = |at: usize| prelude[at..at + 4].iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
-        let (total, headers) = (length(0), length(4));
-        if total < headers.saturating_add(PRELUDE + CHECKSUM) {
-            sink.gap(Gap::Malformed);
-            self.is_lost = true;
-            return 0;
-        }
-        if total > MAX_MESSAGE {
-            sink.gap(Gap::SizeLimit);
-            self.to_skip = total - held;
-            self.held.clear();
-            return 0;
-        }
-        if held == 0 && input.len() >= total {
-            read_message(&input[..total], headers, &mut self.decoded, sink);
-            return total;
-        }
-        let taken = self.hold(input, total);
-        if self.held.len() == total {
-            read_message(&self.held, headers, &mut self.decoded, sink);
-            self.held.clear();
-        }
-        taken
-    }
-
-    fn hold(&mut self, input: &[u8], up_to: usize) -> usize {
-        let len = input.len().min(up_to - self.held.len());
-        self.held.extend_from_slice(&input[..len]);
-        len
-    }
+fn lengths(prelude: &[u8; PRELUDE]) -> (usize, usize) {
+    let length = |at: usize| u32::from_be_bytes(prelude.as_chunks().0[at]) as usize;
+    (length(0), length(1))
 }
 
 fn read_message(message: &[u8], headers_len: usize, decoded: &mut Vec<u8>, sink: &mut impl Sink) {

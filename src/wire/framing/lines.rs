@@ -82,7 +82,6 @@ impl Lines {
         self.is_recognised
     }
 
-    #[inline]
     pub(in crate::wire) fn feed(&mut self, input: &[u8], sink: &mut impl Sink) {
         let rest = self.sift(input, sink);
         if !rest.is_empty() {
@@ -111,9 +110,7 @@ impl Lines {
             }
         }
         // The usual frame is too short for two events, and so needs no search for its lines.
-        let data_end =
-            if let [events @ .., b'}', b'\n', b'\n'] = dull { events.len() + 1 } else { dull.trim_ascii_end().len() };
-        match data_end.saturating_sub(self.lead.into()) {
+        match dull.trim_ascii_end().len().saturating_sub(self.lead.into()) {
             length if length < sink.usual_length() * 3 / 2 => sink.pass_over(length),
             _ => measure_events(dull, sink),
         }
@@ -221,7 +218,6 @@ impl Lines {
     }
 
     /// Some servers leave out the blank line between events. Data that is a whole document already ends its event.
-    #[inline]
     fn end_whole_event(&mut self, sink: &mut impl Sink) {
         if self.event.has_data && !self.event.is_bare && sink.is_whole_event(&self.data) {
             let next_name = if self.event.has_late_name { std::mem::take(&mut self.name.len) } else { 0 };

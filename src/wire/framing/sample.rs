@@ -60,7 +60,6 @@ impl Sample {
         (start, same(simd, &ends.tail, tail).leading_ones() as usize)
     }
 
-    #[cold]
     fn renew(&mut self, frame: &[u8]) {
         let Some(tail) = frame.last_chunk() else { return };
         let len = frame.len().min(HEAD_BLOCKS * BLOCK);

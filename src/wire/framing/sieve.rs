@@ -51,7 +51,6 @@ impl Sieve {
     }
 
     /// Where the first word that counts starts.
-    #[inline]
     pub(in crate::wire) fn find(&self, text: &[u8]) -> Option<usize> {
         dispatch!(Level::new(), simd => self.find_between(simd, text, 0, 0))
     }
@@ -86,19 +85,12 @@ impl Sieve {
     #[inline(always)]
     fn candidates<S: Simd>(&self, simd: S, window: &[u8]) -> u64 {
         let mut words = u8x64::splat(simd, 0xFF);
-        let mut shifted = [words; ENDING];
         for (position, table) in self.tables.iter().enumerate() {
-            shifted[position] = u8x64::from_slice(simd, &window[position..position + LANES]);
+            let shifted = u8x64::from_slice(simd, &window[position..position + LANES]);
             let table = u8x64::block_splat(u8x16::from_slice(simd, table));
-            words &= simd.swizzle_dyn_within_blocks_u8x64(table, shifted[position] & 0xF);
+            words &= simd.swizzle_dyn_within_blocks_u8x64(table, shifted & 0xF);
         }
-        let found = !words.simd_eq(0).to_bitmask();
-        if found == 0 {
-            return 0;
-        }
-        // Every event has some of the words, before `":n` or `":f`. Ruling those out here leaves no branch to miss.
-        let empty = shifted[0].simd_eq(b'"') & shifted[1].simd_eq(b':') & (shifted[2] | (b'n' ^ b'f')).simd_eq(b'n');
-        found & !(empty.to_bitmask() >> ENDING)
+        !words.simd_eq(0).to_bitmask()
     }
 
     #[inline(never)]

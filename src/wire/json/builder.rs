@@ -1,26 +1,90 @@
-//! Builds a [`Tape`]'s nodes from one punctuation mark at a time.
+//! What is kept of a document: its wanted values, in order, and the rules for which those are.
 
 use std::{mem, ops::Range};
 
-use super::{
-    Shape,
-    string::is_blob,
-    tape::{Kind, Node, Span, Tape, key_bit},
-};
+use super::Shape;
 use crate::wire::Gap;
 
-/// The most that is kept of a string that is not content. A base64 vector of 6,000 dimensions fits.
-const SHORT_STRING: usize = 32 << 10;
-const CONTENT_STRING: usize = 16 << 20;
 /// The bytes that a document's values may take, without content and with it. Past that, arrays end early.
-const BUDGET: isize = 2 << 20;
-const CONTENT_BUDGET: isize = 64 << 20;
+const BUDGET: usize = 2 << 20;
+const CONTENT_BUDGET: usize = 64 << 20;
 /// Allowed beyond the budget, so that usage at the end of a huge document is still read.
-const RESERVE: isize = 1 << 20;
-/// What a mark is charged on top of the text before it.
-const MARK_COST: isize = 32;
+const RESERVE: usize = 1 << 20;
 /// Captured JSON is nested in a message, and common readers stop at 128 levels.
 const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Missing,
+    Null,
+    /// A number, a boolean, or any other text that has no quotes.
+    Bare,
+    String,
+    Object,
+    Array,
+}
+
+/// A range of the text that is kept.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    pub(super) start: u32,
+    pub(super) len: u32,
+}
+
+impl Extent {
+    pub(super) const NONE: Self = Self::new(0, 0);
+
+    pub(super) const fn new(start: usize, len: usize) -> Self {
+        Self { start: start as u32, len: len as u32 }
+    }
+
+    pub(super) fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+
+    /// A key follows a quote, so it starts at zero only if there is none.
+    pub(super) fn is_key(self) -> bool {
+        self.start != 0
+    }
+}
+
+/// A value. Its descendants follow it.
+pub(super) struct Node {
+    /// Without its quotes.
+    pub(super) key: Extent,
+    /// A scalar's text. A container has none, and keeps the index of its first descendant as the start.
+    pub(super) text: Extent,
+    pub(super) descendants: u32,
+    /// For an object, the [`key_bit`] of every member; for a [`Shape::First`] array of scalars, its length.
+    pub(super) summary: u64,
+    pub(super) kind: Kind,
+}
+
+impl Node {
+    pub(super) const MISSING: Self =
+        Self { key: Extent::NONE, text: Extent::NONE, descendants: 0, summary: 0, kind: Kind::Missing };
+}
+
+/// A one-bit hash, which answers most look-ups of absent keys without a search.
+pub(super) fn key_bit(len: usize, first: u8) -> u64 {
+    1 << ((len * 5 + usize::from(first)) % 64)
+}
+
+/// What the parser does with the input that comes next.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Step {
+    /// Look for the first bracket.
+    Start,
+    Read,
+    /// Gather the text up to the next punctuation mark, and take the two.
+    Gather,
+    /// Skip to the end of the innermost container.
+    Skip,
+    /// The same, counting commas.
+    Count,
+    Done,
+    Fail,
+}
 
 /// A container that has not ended.
 #[derive(Clone, Copy)]
@@ -31,247 +95,136 @@ struct Level {
     shape: &'static Shape,
 }
 
-/// What the parser does after a punctuation mark.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Next {
-    Read,
-    /// Skip to the end of the innermost container.
-    Skip,
-    /// The same, counting commas.
-    Count,
-    Done,
-    Fail,
-}
-
+/// Each `at` is the length of the text that has been kept so far.
 pub(super) struct Builder {
+    /// The first is the root.
+    pub(super) nodes: Vec<Node>,
     pub(super) gap: Option<Gap>,
-    /// Where the text after the last mark starts.
-    pub(super) piece: usize,
+    /// The key whose value has yet to be gathered.
+    pub(super) pending_key: Extent,
     level: Level,
-    outer: Vec<Level>,
-    /// The key whose value comes next. It follows a quote, so it starts at zero only if there is none.
-    key: Span,
+    outer: [Level; MAX_DEPTH + 1],
+    depth: usize,
     content: bool,
-    /// The bytes left, without the reserve.
-    budget: isize,
-    /// The start of the last long piece, and how much of it to keep.
-    long_piece: (usize, usize),
+    /// Text that is held only because it was copied ahead is added to this, and so costs nothing.
+    pub(super) budget: usize,
 }
 
 impl Builder {
     pub(super) fn new() -> Self {
-        Self {
-            gap: None,
-            piece: 0,
-            level: Level { node: 0, summary: 0, kind: Kind::Missing, shape: &Shape::All },
-            outer: Vec::new(),
-            key: Span::EMPTY,
-            content: false,
-            budget: 0,
-            long_piece: (0, 0),
-        }
+        let level = Level { node: 0, summary: 0, kind: Kind::Missing, shape: &Shape::All };
+        let (nodes, outer) = (Vec::with_capacity(64), [level; MAX_DEPTH + 1]);
+        Self { nodes, gap: None, pending_key: Extent::NONE, level, outer, depth: 0, content: false, budget: 0 }
     }
 
     pub(super) fn reset(&mut self, shape: &'static Shape, content: bool) {
-        self.outer.clear();
-        self.level = Level { node: 0, summary: 0, kind: Kind::Missing, shape };
+        self.nodes.clear();
+        (self.depth, self.content) = (0, content);
+        (self.level.kind, self.level.shape, self.gap, self.pending_key) = (Kind::Missing, shape, None, Extent::NONE);
         self.budget = if content { CONTENT_BUDGET } else { BUDGET };
-        (self.gap, self.piece, self.key, self.content, self.long_piece) = (None, 0, Span::EMPTY, content, (0, 0));
     }
 
-    /// Takes the `marks` of the block at `base` in the tape's text, until one asks for more than reading on. Returns
-    /// what it asks for, and the marks from that one on.
-    ///
-    /// It is not inlined, so that it has the registers to itself and is compiled once for all vector levels.
-    #[inline(never)]
-    pub(super) fn read(&mut self, tape: &mut Tape, base: usize, mut marks: u64) -> (Next, u64) {
-        let (text, nodes) = (tape.text.as_slice(), &mut tape.nodes);
-        while marks != 0 {
-            let at = base + marks.trailing_zeros() as usize;
-            let (start, mark) = (mem::replace(&mut self.piece, at + 1), text[at]);
-            let next = match (&text[start..at], mark) {
-                // The usual key is taken first, since it needs no trimming.
-                ([b'"', key @ .., b'"'], b':') if key.len() < SHORT_STRING - 2 => {
-                    self.budget -= key.len() as isize + 2 + MARK_COST;
-                    self.name(start, key)
-                }
-                (piece, _) => {
-                    let (start, piece) = self.take_piece(start, piece);
-                    self.take_mark(text, nodes, start, piece, mark)
-                }
-            };
-            if next != Next::Read {
-                return (next, marks);
-            }
-            marks &= marks - 1;
-        }
-        (Next::Read, 0)
+    /// The bytes that the document takes here.
+    pub(super) fn size(&self, at: usize) -> usize {
+        at + size_of_val(self.nodes.as_slice())
     }
 
-    #[inline(always)]
-    fn take_mark(&mut self, text: &[u8], nodes: &mut Vec<Node>, start: usize, piece: &[u8], mark: u8) -> Next {
-        match (piece, mark) {
-            ([], b',') => self.comma(false),
-            ([], b'{' | b'[') => self.open(text, nodes, mark),
-            ([], b'}' | b']') => self.close(nodes, mark),
-            ([_, ..], b',') if self.scalar(nodes, start, piece) => self.comma(true),
-            ([b'"', key @ .., b'"'], b':') => self.name(start, key),
-            ([_, ..], b'}' | b']') if self.scalar(nodes, start, piece) => self.close(nodes, mark),
-            _ => self.fail(Gap::Malformed),
-        }
+    pub(super) fn wants_content(&self, at: usize) -> bool {
+        self.content && self.size(at) < self.budget
     }
 
-    /// Charges for the text between two marks. Returns it and its start, without white space, and shortened if it is
-    /// too long.
-    #[inline(always)]
-    fn take_piece<'a>(&mut self, start: usize, mut piece: &'a [u8]) -> (usize, &'a [u8]) {
-        if piece.len() > SHORT_STRING {
-            piece = self.shorten(start, piece);
-        }
-        self.budget -= piece.len() as isize + MARK_COST;
-        if !matches!(piece, [..=b' ', ..] | [.., ..=b' ']) {
-            return (start, piece);
-        }
-        let inside = trimmed(piece);
-        (start + inside.start, &piece[inside])
-    }
-
-    #[cold]
-    fn shorten<'a>(&mut self, start: usize, piece: &'a [u8]) -> &'a [u8] {
-        let len = piece.len().min(self.long_piece_limit(start, piece));
-        if len == CONTENT_STRING {
-            self.gap.get_or_insert(Gap::SizeLimit);
-        }
-        &piece[..len]
-    }
-
-    /// Whether all that will be kept of the current piece is already in `text`.
-    #[inline(always)]
-    pub(super) fn piece_is_full(&mut self, text: &[u8]) -> bool {
-        let len = text.len() - self.piece;
-        len > SHORT_STRING && len > self.long_piece_limit(self.piece, &text[self.piece..])
-    }
-
-    #[cold]
-    fn long_piece_limit(&mut self, start: usize, piece: &[u8]) -> usize {
-        if self.long_piece.0 != start {
-            let is_content = self.wants_content() && !is_blob(&piece[..SHORT_STRING]);
-            self.long_piece = (start, if is_content { CONTENT_STRING } else { SHORT_STRING });
-        }
-        self.long_piece.1
-    }
-
-    #[inline(always)]
-    fn wants_content(&self) -> bool {
-        self.content && self.budget > 0
-    }
-
-    #[inline(always)]
-    fn has_key(&self) -> bool {
-        self.key.start != 0
-    }
-
-    #[cold]
-    fn fail(&mut self, gap: Gap) -> Next {
-        self.gap.get_or_insert(gap);
-        Next::Fail
-    }
-
-    #[inline(always)]
-    fn name(&mut self, start: usize, key: &[u8]) -> Next {
-        if self.has_key() {
-            return self.fail(Gap::Malformed);
-        }
-        self.key = self.note_key(start + 1, key);
-        Next::Read
-    }
-
-    #[inline(always)]
-    pub(super) fn note_key(&mut self, start: usize, key: &[u8]) -> Span {
-        self.level.summary |= key_bit(key);
-        Span::new(start, start + key.len())
-    }
-
-    #[inline(always)]
     pub(super) fn is_in_object(&self) -> bool {
         self.level.kind == Kind::Object
     }
 
-    /// Opens a container for a reader that has taken the key by itself. It gives `Count` for an array of which only the
-    /// first element is wanted.
-    #[inline(always)]
-    pub(super) fn open_member(&mut self, text: &[u8], nodes: &mut Vec<Node>, key: Span, mark: u8) -> Next {
-        let next = self.enter(text, nodes, key, mark);
-        if mark == b'[' && matches!(self.level.shape, Shape::First) { Next::Count } else { next }
+    pub(super) fn fail(&mut self, gap: Gap) -> Step {
+        self.gap.get_or_insert(gap);
+        Step::Fail
     }
 
-    /// Forgets what has been built.
-    pub(super) fn restart(&mut self) {
-        self.reset(self.outer.first().unwrap_or(&self.level).shape, self.content);
+    /// Whether `more` bytes of text are sure to fit the budget, even if each is a value.
+    pub(super) fn has_room(&self, at: usize, more: usize) -> bool {
+        self.size(at) + more * (1 + size_of::<Node>()) < self.budget
     }
 
-    #[inline(always)]
-    fn scalar(&mut self, nodes: &mut Vec<Node>, start: usize, piece: &[u8]) -> bool {
-        let kind = match piece {
-            [b'"', ..] => Kind::String,
-            _ if piece == b"null" => Kind::Null,
-            _ => Kind::Bare,
-        };
-        self.push(nodes, kind, Span::new(start, start + piece.len()))
-    }
-
-    /// Adds a value. Fails unless it has a key just when it is in an object.
-    #[inline(always)]
-    fn push(&mut self, nodes: &mut Vec<Node>, kind: Kind, inside: Span) -> bool {
-        nodes.push(Node { key: self.key, inside, next: nodes.len() as u32 + 1, summary: 0, kind });
-        let is_in_place = self.has_key() == (self.level.kind == Kind::Object);
-        self.key = Span::EMPTY;
-        is_in_place
-    }
-
-    #[inline(always)]
-    fn open(&mut self, text: &[u8], nodes: &mut Vec<Node>, mark: u8) -> Next {
-        if self.has_key() != self.is_in_object() {
-            return self.fail(Gap::Malformed);
+    /// Takes any `mark`, and the text before it, which is at `piece` and has no white space around it.
+    pub(super) fn take(&mut self, text: &[u8], piece: Extent, mark: u8) -> Step {
+        let (at, has_key) = (text.len(), self.pending_key.is_key());
+        let is_in_place = has_key == self.is_in_object();
+        match (&text[piece.range()], mark) {
+            ([b'"', .., b'"'], b':') if !has_key => {
+                let start = piece.start as usize + 1;
+                self.pending_key = self.key(start, piece.len as usize - 2, text[start]);
+                return Step::Read;
+            }
+            ([], b'{' | b'[') if is_in_place => {
+                let key = mem::take(&mut self.pending_key);
+                return self.open(at, text, key, mark);
+            }
+            ([], b',') => {}
+            ([], b'}' | b']') if !has_key => {}
+            (scalar @ [first, ..], b',' | b'}' | b']') => {
+                let bare = if scalar == b"null" { Kind::Null } else { Kind::Bare };
+                let key = mem::take(&mut self.pending_key);
+                self.push(key, if *first == b'"' { Kind::String } else { bare }, piece);
+                if !is_in_place {
+                    return self.fail(Gap::Malformed);
+                }
+            }
+            _ => return self.fail(Gap::Malformed),
         }
-        let key = mem::replace(&mut self.key, Span::EMPTY);
-        self.enter(text, nodes, key, mark)
+        let step = match mark {
+            b',' if self.size(at) < self.budget => return self.comma(),
+            b',' => {
+                self.gap.get_or_insert(Gap::SizeLimit);
+                if self.is_in_object() { Step::Read } else { Step::Skip }
+            }
+            _ => self.close(mark),
+        };
+        if step == Step::Read && self.size(at) >= self.budget + RESERVE { self.fail(Gap::SizeLimit) } else { step }
+    }
+
+    pub(super) fn key(&mut self, start: usize, len: usize, first: u8) -> Extent {
+        self.level.summary |= key_bit(len, first);
+        Extent::new(start, len)
     }
 
     #[inline(always)]
-    fn enter(&mut self, text: &[u8], nodes: &mut Vec<Node>, key: Span, mark: u8) -> Next {
+    pub(super) fn push(&mut self, key: Extent, kind: Kind, text: Extent) {
+        self.nodes.push(Node { key, text, descendants: 0, summary: 0, kind });
+    }
+
+    #[inline(always)]
+    pub(super) fn open(&mut self, at: usize, text: &[u8], key: Extent, bracket: u8) -> Step {
         let shape = match self.level.shape {
-            shape if key.start != 0 => shape.member(&text[key.range()]),
+            shape if key.is_key() => shape.member(&text[key.range()]),
             Shape::List => None,
             shape => Some(shape),
         };
-        let (kind, node) = (if mark == b'{' { Kind::Object } else { Kind::Array }, nodes.len());
-        nodes.push(Node { key, inside: Span::new(node + 1, node + 1), next: node as u32 + 1, summary: 0, kind });
-        let level = Level { node: node as u32, summary: 0, kind, shape: shape.unwrap_or(&Shape::FLAT) };
-        self.outer.push(mem::replace(&mut self.level, level));
+        let (node, kind) = (self.nodes.len(), if bracket == b'{' { Kind::Object } else { Kind::Array });
+        self.push(key, kind, Extent::new(node + 1, 0));
+        self.outer[self.depth] = self.level;
+        self.depth += 1;
+        self.level = Level { node: node as u32, summary: 0, kind, shape: shape.unwrap_or(&Shape::FLAT) };
         match shape {
-            Some(Shape::Skip) => Next::Skip,
-            None if !self.wants_content() => Next::Skip,
-            _ if self.outer.len() > MAX_DEPTH => {
+            Some(Shape::Skip) => Step::Skip,
+            None if !self.wants_content(at) => Step::Skip,
+            _ if self.depth > MAX_DEPTH => {
                 self.gap.get_or_insert(Gap::DepthLimit);
-                Next::Skip
+                Step::Skip
             }
-            _ => Next::Read,
+            _ => Step::Read,
         }
     }
 
     #[inline(always)]
-    fn comma(&mut self, is_after_scalar: bool) -> Next {
-        let in_array = self.level.kind == Kind::Array;
-        if self.budget <= 0 {
-            self.gap.get_or_insert(Gap::SizeLimit);
-            return if in_array { Next::Skip } else { self.go_on() };
+    pub(super) fn comma(&mut self) -> Step {
+        if self.is_in_object() || !matches!(self.level.shape, Shape::First) {
+            return Step::Read;
         }
-        if in_array && matches!(self.level.shape, Shape::First) {
-            self.level.summary = if is_after_scalar { 2 } else { 0 };
-            return if is_after_scalar { Next::Count } else { Next::Skip };
-        }
-        Next::Read
+        let has_scalars = self.nodes.get(self.level.node as usize + 1).is_some_and(|first| first.text.len > 0);
+        self.level.summary = if has_scalars { 2 } else { 0 };
+        if has_scalars { Step::Count } else { Step::Skip }
     }
 
     /// Adds to the length of the array whose commas are being counted.
@@ -280,49 +233,27 @@ impl Builder {
     }
 
     #[inline(always)]
-    fn close(&mut self, nodes: &mut [Node], mark: u8) -> Next {
-        if self.has_key() {
+    pub(super) fn close(&mut self, bracket: u8) -> Step {
+        if (bracket == b'}') != self.is_in_object() {
             return self.fail(Gap::Malformed);
         }
-        match self.close_member(nodes, mark) {
-            Some(true) => Next::Done,
-            Some(false) => self.go_on(),
-            None => self.fail(Gap::Malformed),
-        }
-    }
-
-    /// Closes a container for a reader that has no key pending. Returns whether it was the root.
-    #[inline(always)]
-    pub(super) fn close_member(&mut self, nodes: &mut [Node], mark: u8) -> Option<bool> {
-        ((mark == b'}') == self.is_in_object()).then(|| self.leave(nodes)).map(|()| self.outer.is_empty())
+        self.leave();
+        if self.depth == 0 { Step::Done } else { Step::Read }
     }
 
     #[inline(always)]
-    fn go_on(&mut self) -> Next {
-        if self.budget <= -RESERVE { self.fail(Gap::SizeLimit) } else { Next::Read }
-    }
-
-    #[inline(always)]
-    fn leave(&mut self, nodes: &mut [Node]) {
-        if let Some(outer) = self.outer.pop() {
-            let level = mem::replace(&mut self.level, outer);
-            let end = nodes.len() as u32;
-            let node = &mut nodes[level.node as usize];
-            (node.inside.end, node.next, node.summary) = (end, end, level.summary);
-        }
+    fn leave(&mut self) {
+        let (position, last) = (self.level.node as usize, self.nodes.len() - 1);
+        let node = &mut self.nodes[position];
+        (node.descendants, node.summary) = ((last - position) as u32, self.level.summary);
+        self.depth -= 1;
+        self.level = self.outer[self.depth];
     }
 
     /// Ends the containers that are still open, so that a broken document gives what it had.
-    pub(super) fn seal(&mut self, nodes: &mut [Node]) {
-        while !self.outer.is_empty() {
-            self.leave(nodes);
+    pub(super) fn seal(&mut self) {
+        while self.depth > 0 {
+            self.leave();
         }
     }
-}
-
-/// The part of `piece` that is not white space. Inlined, its loops would slow the pieces that have none.
-#[inline(never)]
-fn trimmed(piece: &[u8]) -> Range<usize> {
-    let Some(start) = piece.iter().position(|&byte| byte > b' ') else { return 0..0 };
-    start..piece.iter().rposition(|&byte| byte > b' ').map_or(start, |last| last + 1)
 }

@@ -7,18 +7,16 @@ mod builder;
 mod parser;
 mod scan;
 mod shape;
-mod skip;
 mod string;
-mod tape;
 #[cfg(test)]
 mod tests;
+mod usual;
 mod value;
-mod whole;
 mod write;
 
-pub(super) use parser::Parser;
+pub(super) use parser::{Parser, parse};
 pub(super) use shape::Shape;
-pub(super) use string::{to_text, without_secrets};
+pub(super) use string::to_text;
 pub(super) use value::Value;
 pub(super) use write::embedded_json;
 pub(crate) use write::without_media;

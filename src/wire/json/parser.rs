@@ -1,15 +1,13 @@
-use std::cell::Cell;
+use std::{cell::Cell, mem};
 
 use fearless_simd::{Level, Simd, dispatch};
-use memchr::memchr_iter;
 
 use super::{
     Shape, Value,
-    builder::{Builder, Next},
-    scan::{BLOCK, Block, Depth, Strings},
-    skip::{quiet_run, skip_blocks, string_run},
-    tape::Tape,
-    whole,
+    builder::{Builder, Extent, Step},
+    scan::{Block, Depth, Strings, quiet_run, string_run},
+    string::is_blob,
+    usual,
 };
 use crate::wire::Gap;
 
@@ -17,6 +15,12 @@ use crate::wire::Gap;
 const MAX_DOCUMENT: usize = 256 << 20;
 /// A parser that kept more than this is freed and not reused.
 const MAX_SPARE: usize = 384 << 10;
+/// The most that is kept of a string that is not content. A base64 vector of 6,000 dimensions fits.
+const SHORT_STRING: usize = 32 << 10;
+const CONTENT_STRING: usize = 16 << 20;
+/// How much input is copied at a time, before it is known to be wanted. Of a long document most is skipped, unless its
+/// content is wanted, so there a quarter of this is copied.
+const WINDOW: usize = 8 << 10;
 
 thread_local! {
     /// Parsers belong to the thread between documents, so an event allocates nothing and an idle stream holds nothing.
@@ -24,93 +28,79 @@ thread_local! {
     static SPARE: [Cell<Option<Box<Parser>>>; 2] = const { [Cell::new(None), Cell::new(None)] };
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Before,
-    Inside,
-    Done,
-    Failed,
+/// Parses a document that is in memory for `read`, which is also told whether the document is whole.
+pub(in crate::wire) fn parse<T>(
+    data: &[u8],
+    shape: &'static Shape,
+    content: bool,
+    read: impl FnOnce(Value<'_>, bool) -> T,
+) -> T {
+    let mut parser = Parser::new(shape, content);
+    let is_whole = parser.feed(data).is_some() && parser.is_done();
+    let result = read(parser.root(), is_whole);
+    parser.recycle();
+    result
 }
 
 /// Reads one JSON object or array. However the input is cut, the result is the same.
 pub(in crate::wire) struct Parser {
-    tape: Tape,
-    builder: Builder,
-    stage: Stage,
+    /// The input, without what was skipped and the ends of strings that are too long.
+    pub(super) text: Vec<u8>,
+    pub(super) builder: Builder,
+    step: Step,
+    place: Place,
+}
+
+/// What the input that comes next is in the middle of.
+#[derive(Default)]
+struct Place {
+    /// The bytes that came before it.
+    offset: usize,
     strings: Strings,
     skipped: Depth,
-    counting: bool,
-    allowance: usize,
+    /// How much has been gathered since the last mark, and once that is long, the most that will be.
+    gathered: usize,
+    limit: Option<usize>,
 }
 
 impl Parser {
     /// A parser that keeps what `shape` names, and with `content` all else too.
     pub(in crate::wire) fn new(shape: &'static Shape, content: bool) -> Box<Self> {
         let spare = SPARE.try_with(|spare| spare.iter().find_map(Cell::take)).ok().flatten();
-        let mut parser = spare.unwrap_or_else(Self::allocate);
-        parser.tape.text.clear();
-        parser.tape.nodes.clear();
+        let mut parser = spare.unwrap_or_else(|| {
+            let text = Vec::with_capacity(2048);
+            Box::new(Self { text, builder: Builder::new(), step: Step::Start, place: Place::default() })
+        });
+        parser.text.clear();
         parser.builder.reset(shape, content);
-        (parser.strings, parser.skipped, parser.counting) = Default::default();
-        (parser.stage, parser.allowance) = (Stage::Before, MAX_DOCUMENT);
+        (parser.step, parser.place) = (Step::Start, Place::default());
         parser
-    }
-
-    #[cold]
-    fn allocate() -> Box<Self> {
-        let tape = Tape { text: Vec::with_capacity(2048), nodes: Vec::with_capacity(64) };
-        let (builder, (strings, skipped)) = (Builder::new(), Default::default());
-        Box::new(Self { tape, builder, stage: Stage::Before, strings, skipped, counting: false, allowance: 0 })
     }
 
     /// Leaves the buffers for this thread's next document.
     pub(in crate::wire) fn recycle(self: Box<Self>) {
         if self.kept() <= MAX_SPARE {
-            let _ = SPARE.try_with(|[first, second]| {
-                if let Some(other) = first.replace(Some(self)) {
-                    second.set(Some(other));
-                }
-            });
+            let _ = SPARE.try_with(|[first, second]| first.replace(Some(self)).map(|other| second.set(Some(other))));
         }
     }
 
     /// Reads on. Once the document has ended or failed, returns the input that is left.
-    pub(in crate::wire) fn feed<'a>(&mut self, mut input: &'a [u8]) -> Option<&'a [u8]> {
-        if self.stage == Stage::Before {
-            input = &input[input.iter().position(|&byte| !Self::is_padding(byte))?..];
-            self.stage = if matches!(input[0], b'{' | b'[') { Stage::Inside } else { self.fail(Gap::Malformed) };
-            let may_be_whole = input.len() <= whole::MAX_LEN && matches!(input.trim_ascii_end(), [b'{', .., b'}']);
-            if may_be_whole && let Some(end) = self.read_whole(input) {
-                self.stage = Stage::Done;
-                return Some(&input[end..]);
-            }
+    pub(in crate::wire) fn feed<'a>(&mut self, input: &'a [u8]) -> Option<&'a [u8]> {
+        let (allowed, mut at) = (&input[..input.len().min(MAX_DOCUMENT - self.place.offset)], 0);
+        self.place.offset += allowed.len();
+        loop {
+            (at, self.step) = match self.step {
+                Step::Done | Step::Fail => return Some(&input[at..]),
+                _ if at == input.len() => return None,
+                _ if at == allowed.len() => (at, self.builder.fail(Gap::SizeLimit)),
+                Step::Start if matches!(input[at], b'{' | b'[') => (at, Step::Read),
+                Step::Start if Self::is_padding(input[at]) => (at + 1, Step::Start),
+                Step::Start => (at, self.builder.fail(Gap::Malformed)),
+                Step::Read => self.read(allowed, at),
+                Step::Gather => self.gather(allowed, at),
+                step @ (Step::Skip | Step::Count) => self.skip(allowed, at, step),
+            };
         }
-        if self.stage != Stage::Inside {
-            return Some(input);
-        }
-        let allowed = &input[..input.len().min(self.allowance)];
-        self.allowance -= allowed.len();
-        match dispatch!(Level::new(), simd => self.scan(simd, allowed)) {
-            Some(end) => Some(&input[end..]),
-            None if self.allowance == 0 => {
-                self.stage = self.fail(Gap::SizeLimit);
-                Some(&input[allowed.len()..])
-            }
-            None => None,
-        }
-    }
-
-    fn read_whole(&mut self, input: &[u8]) -> Option<usize> {
-        let Self { tape: Tape { text, nodes }, builder, .. } = self;
-        text.extend_from_slice(input);
-        text.extend_from_slice(&[0; whole::PADDING]);
-        let end = dispatch!(Level::new(), simd => whole::read(simd, builder, text, nodes));
-        if end.is_none() {
-            text.clear();
-            nodes.clear();
-            builder.restart();
-        }
-        end
     }
 
     /// White space, or part of a byte-order mark.
@@ -120,132 +110,138 @@ impl Parser {
 
     /// Whether the closing bracket has passed.
     pub(in crate::wire) fn is_done(&self) -> bool {
-        self.stage == Stage::Done
+        self.step == Step::Done
     }
 
     /// Whether the document has begun, and more of it is due.
     pub(in crate::wire) fn is_midway(&self) -> bool {
-        self.stage == Stage::Inside
+        !matches!(self.step, Step::Start | Step::Done | Step::Fail)
     }
 
     pub(in crate::wire) fn gap(&self) -> Option<Gap> {
-        self.skipped.exceeded.then_some(Gap::DepthLimit).or(self.builder.gap)
+        self.place.skipped.exceeded.then_some(Gap::DepthLimit).or(self.builder.gap)
     }
 
     /// The document, as far as it was read. Nothing may be fed after this.
     pub(in crate::wire) fn root(&mut self) -> Value<'_> {
-        self.builder.seal(&mut self.tape.nodes);
-        Value::root(&self.tape)
+        self.builder.seal();
+        Value::root(self)
     }
 
     /// The bytes that the document takes here.
     pub(super) fn kept(&self) -> usize {
-        self.tape.text.len() + size_of_val(self.tape.nodes.as_slice())
+        self.builder.size(self.text.len())
     }
 
-    #[cfg(test)]
-    pub(super) fn was_read_whole(&self) -> bool {
-        self.is_done() && self.builder.piece == 0
-    }
-
-    fn fail(&mut self, gap: Gap) -> Stage {
-        self.builder.gap.get_or_insert(gap);
-        Stage::Failed
-    }
-
-    /// Returns the offset after the last byte of the document, if that is in `input`.
-    #[inline(always)]
-    fn scan<S: Simd>(&mut self, simd: S, input: &[u8]) -> Option<usize> {
-        let mut at = 0;
+    fn read(&mut self, input: &[u8], at: usize) -> (usize, Step) {
+        let (start, rest) = (self.text.len(), &input[at..]);
+        let is_dense = rest.len() <= WINDOW || self.builder.wants_content(start);
+        let window = &rest[..rest.len().min(if is_dense { WINDOW } else { WINDOW / 4 })];
+        if self.builder.pending_key.is_key() || !self.builder.has_room(start, window.len()) {
+            return (at, Step::Gather);
+        }
+        self.text.extend_from_slice(window);
+        self.text.extend_from_slice(&[0; usual::PADDING]);
+        let mut from = 0;
         loop {
-            let mut is_full = false;
-            if self.skipped.open > 0 && self.counting {
-                at += self.count_numbers(simd, &input[at..]);
-            } else if self.skipped.open > 0 {
-                at += skip_blocks(simd, &input[at..], &mut self.strings, &mut self.skipped);
-            } else if self.tape.text.len() - self.builder.piece >= BLOCK {
-                is_full = self.builder.piece_is_full(&self.tape.text);
-                at = self.read_long_string(simd, input, at, is_full);
+            let Err((end, step)) =
+                dispatch!(Level::new(), simd => usual::read(simd, &self.text, start + from, &mut self.builder));
+            let kept = window.len().min(end - start);
+            let (next, step) = if step == Step::Skip { self.skip(input, at + kept, step) } else { (at + kept, step) };
+            from = next - at;
+            // Early in a document, it is cheaper to leave what was skipped in the text than to copy the rest again.
+            if step != Step::Read || from >= window.len() || start > WINDOW {
+                self.text.truncate(start + kept);
+                return (next, step);
             }
-            if at == input.len() {
-                return None;
+            self.builder.budget += from - kept;
+        }
+    }
+
+    /// Takes what is unusual, long, or cut by the end of a frame.
+    fn gather(&mut self, input: &[u8], at: usize) -> (usize, Step) {
+        let end = dispatch!(Level::new(), simd => next_mark(simd, input, at, &mut self.place.strings));
+        self.keep(&input[at..end]);
+        let Some(&mark) = input.get(end) else { return (end, Step::Gather) };
+        let Self { text, builder, place, .. } = self;
+        let gathered = text[text.len() - mem::take(&mut place.gathered)..].iter();
+        let start = text.len() - gathered.len() + gathered.take_while(|&&byte| byte <= b' ').count();
+        let len = text[start..].iter().rposition(|&byte| byte > b' ').map_or(0, |last| last + 1);
+        (place.strings, place.limit) = Default::default();
+        text.push(mark);
+        (end + 1, builder.take(text, Extent::new(start, len), mark))
+    }
+
+    /// Adds to what has been gathered, as far as there is room.
+    fn keep(&mut self, mut more: &[u8]) {
+        let Self { text, builder, place, .. } = self;
+        loop {
+            let (kept, rest) = more.split_at(more.len().min(place.limit.unwrap_or(SHORT_STRING) - place.gathered));
+            text.extend_from_slice(kept);
+            (place.gathered, more) = (place.gathered + kept.len(), rest);
+            if place.gathered == CONTENT_STRING {
+                builder.gap.get_or_insert(Gap::SizeLimit);
             }
+            if more.is_empty() || place.limit.is_some() {
+                return;
+            }
+            let start = text.len() - SHORT_STRING;
+            let is_content = builder.wants_content(start) && !is_blob(&text[start..]);
+            place.limit = Some(if is_content { CONTENT_STRING } else { SHORT_STRING });
+        }
+    }
+
+    /// Passes over input, up to the bracket that ends the innermost container.
+    fn skip(&mut self, input: &[u8], at: usize, step: Step) -> (usize, Step) {
+        dispatch!(Level::new(), simd => self.skip_blocks(simd, input, at, step))
+    }
+
+    #[inline(always)]
+    fn skip_blocks<S: Simd>(&mut self, simd: S, input: &[u8], mut at: usize, step: Step) -> (usize, Step) {
+        /// A string that fills the block from this byte on is likely to go on for long.
+        const LONG_FROM: u32 = 40;
+        let (mut strings, mut depth) = (self.place.strings, self.place.skipped);
+        while at < input.len() {
             let block = Block::at(simd, input, at);
-            if let Some(end) = self.read_block(block, &input[at..], is_full) {
-                return Some(at + end);
+            let (outside, (opening, closing)) = (strings.outside(block), block.brackets());
+            let end = depth.follow(opening & outside, closing & outside);
+            if step == Step::Count {
+                let commas = block.find(b',') & outside & end.unwrap_or(0).wrapping_sub(1);
+                self.builder.count(commas.count_ones() as usize);
+            }
+            if let Some(end) = end {
+                (self.place.strings, self.place.skipped) = (Strings::default(), depth);
+                return (at + end.trailing_zeros() as usize, Step::Read);
             }
             at += block.len();
-        }
-    }
-
-    /// Passes over some of an array whose length is wanted.
-    #[inline(always)]
-    fn count_numbers<S: Simd>(&mut self, simd: S, input: &[u8]) -> usize {
-        let len = if self.strings.inside | self.strings.escape == 0 { quiet_run(simd, input) } else { 0 };
-        self.builder.count(memchr_iter(b',', &input[..len]).count());
-        len
-    }
-
-    /// Passes over some of a string that has filled a block already, and keeps that unless enough has been kept.
-    /// Returns where it stopped.
-    #[inline(always)]
-    fn read_long_string<S: Simd>(&mut self, simd: S, input: &[u8], at: usize, piece_is_full: bool) -> usize {
-        /// How far to go before asking again whether the piece is full.
-        const STRIDE: usize = 4096;
-        if self.strings.inside == 0 {
-            return at;
-        }
-        let input = if piece_is_full { input } else { &input[..input.len().min(at + STRIDE)] };
-        let end = string_run(simd, input, at, &mut self.strings);
-        if !piece_is_full {
-            self.tape.text.extend_from_slice(&input[at..end]);
-        }
-        end
-    }
-
-    #[inline(always)]
-    fn read_block<S: Simd>(&mut self, block: Block<S>, bytes: &[u8], piece_is_full: bool) -> Option<usize> {
-        let mut marks = self.strings.outside(block) & block.punctuation();
-        let base = self.tape.text.len();
-        if self.skipped.open > 0 {
-            marks = self.skip(block, base, marks)?;
-        } else if piece_is_full && marks == 0 {
-            return None;
-        }
-        match bytes.first_chunk::<BLOCK>() {
-            Some(whole) => self.tape.text.extend_from_slice(whole),
-            None => self.keep_last(bytes),
-        }
-        loop {
-            let (next, unread) = self.builder.read(&mut self.tape, base, marks);
-            match next {
-                Next::Read => return None,
-                Next::Skip | Next::Count => (self.skipped.open, self.counting) = (1, next == Next::Count),
-                Next::Done | Next::Fail => {
-                    self.stage = if next == Next::Done { Stage::Done } else { Stage::Failed };
-                    return Some(unread.trailing_zeros() as usize + 1);
+            if outside >> LONG_FROM == 0 {
+                at = string_run(simd, input, at, &mut strings);
+            } else if outside == u64::MAX && strings.escape == 0 {
+                let numbers = &input[at..at + quiet_run(simd, &input[at..])];
+                at += numbers.len();
+                if step == Step::Count {
+                    self.builder.count(memchr::memchr_iter(b',', numbers).count());
                 }
             }
-            marks = self.skip(block, base, unread & (unread - 1))?;
+        }
+        (self.place.strings, self.place.skipped) = (strings, depth);
+        (at, step)
+    }
+}
+
+/// The offset of the next bracket, comma or colon outside strings, or else the length of `input`.
+#[inline(always)]
+fn next_mark<S: Simd>(simd: S, input: &[u8], mut at: usize, strings: &mut Strings) -> usize {
+    while at < input.len() {
+        let block = Block::at(simd, input, at);
+        let marks = strings.outside(block) & block.punctuation();
+        if marks != 0 {
+            return at + marks.trailing_zeros() as usize;
+        }
+        at += block.len();
+        if strings.inside != 0 {
+            at = string_run(simd, input, at, strings);
         }
     }
-
-    /// Kept apart, or the compiler would copy whole blocks with this same call, and not with two instructions.
-    #[inline(never)]
-    fn keep_last(&mut self, bytes: &[u8]) {
-        self.tape.text.extend_from_slice(bytes);
-    }
-
-    /// Drops the `marks` before the bracket that ends the skipped container, if that is in this block.
-    #[inline(always)]
-    fn skip<S: Simd>(&mut self, block: Block<S>, base: usize, marks: u64) -> Option<u64> {
-        let (opening, closing) = block.brackets();
-        let end = self.skipped.follow(opening & marks, closing & marks);
-        let before_end = end.unwrap_or(0).wrapping_sub(1);
-        if self.counting {
-            self.builder.count((block.find(b',') & marks & before_end).count_ones() as usize);
-        }
-        self.builder.piece = base + end?.trailing_zeros() as usize;
-        Some(marks & !before_end)
-    }
+    at
 }

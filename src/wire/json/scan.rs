@@ -3,6 +3,7 @@
 //! Everything here is inlined, so that it is compiled for the vector level that the caller dispatched to.
 
 use fearless_simd::{mask8x64, prelude::*, u8x64};
+use memchr::memchr;
 
 pub(super) const BLOCK: usize = 64;
 const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
@@ -16,26 +17,21 @@ pub(super) struct Block<S: Simd> {
 }
 
 impl<S: Simd> Block<S> {
-    #[inline(always)]
-    pub(super) fn whole(simd: S, bytes: &[u8; BLOCK]) -> Self {
-        Self { bytes: u8x64::from_slice(simd, bytes), padding: 0 }
-    }
-
     /// The block that starts at `at`, which must be inside `input`.
     #[inline(always)]
     pub(super) fn at(simd: S, input: &[u8], at: usize) -> Self {
         let rest = &input[at..];
-        if let Some(bytes) = rest.first_chunk() {
-            return Self::whole(simd, bytes);
+        if let Some(bytes) = rest.first_chunk::<BLOCK>() {
+            return Self { bytes: u8x64::from_slice(simd, bytes), padding: 0 };
         }
         let padding = BLOCK - rest.len();
         // Loading earlier bytes again is cheaper than copying the last ones.
-        if let Some(bytes) = input.last_chunk() {
-            return Self { padding, ..Self::whole(simd, bytes) };
+        if let Some(bytes) = input.last_chunk::<BLOCK>() {
+            return Self { bytes: u8x64::from_slice(simd, bytes), padding };
         }
         let mut bytes = [0; BLOCK];
         bytes[padding..].copy_from_slice(rest);
-        Self { padding, ..Self::whole(simd, &bytes) }
+        Self { bytes: u8x64::from_slice(simd, &bytes), padding }
     }
 
     #[inline(always)]
@@ -122,8 +118,8 @@ fn prefix_xor(mut bits: u64) -> u64 {
 /// How deep the input is inside a container that is being skipped.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Depth {
-    /// Zero when nothing is being skipped.
-    pub(super) open: u32,
+    /// The containers that are open inside it.
+    open: u32,
     pub(super) exceeded: bool,
 }
 
@@ -134,7 +130,7 @@ impl Depth {
     #[inline(always)]
     pub(super) fn follow(&mut self, opening: u64, closing: u64) -> Option<u64> {
         let (deepest, closed) = (self.open + opening.count_ones(), closing.count_ones());
-        if closed < self.open && (deepest <= Self::LIMIT || self.exceeded) {
+        if closed <= self.open && (deepest < Self::LIMIT || self.exceeded) {
             self.open = deepest - closed;
             return None;
         }
@@ -142,12 +138,83 @@ impl Depth {
         while brackets != 0 {
             let bit = brackets & brackets.wrapping_neg();
             brackets ^= bit;
-            self.open = if opening & bit == 0 { self.open - 1 } else { self.open + 1 };
-            self.exceeded |= self.open > Self::LIMIT;
-            if self.open == 0 {
+            if opening & bit == 0 && self.open == 0 {
                 return Some(bit);
             }
+            self.open = if opening & bit == 0 { self.open - 1 } else { self.open + 1 };
+            self.exceeded |= self.open >= Self::LIMIT;
         }
         None
     }
+}
+
+/// How far the string that is open at `start` goes on. It may stop short of the string's end.
+#[inline(always)]
+pub(super) fn string_run<S: Simd>(simd: S, input: &[u8], start: usize, strings: &mut Strings) -> usize {
+    /// After this much text, the string may well be media, which has no quote at all and suits a plain search.
+    const STRIDE: usize = 32 * BLOCK;
+    let mut at = start;
+    while let Some(before) = at.checked_sub(2) {
+        let len = escaped_quotes(simd, &input[before..input.len().min(at + STRIDE)]);
+        at += len;
+        if len < STRIDE {
+            break;
+        }
+        at = memchr(b'"', &input[at..]).map_or(input.len(), |quote| at + quote);
+    }
+    let backslashes = input[start..at].iter().rev().take_while(|&&byte| byte == b'\\').count();
+    strings.escape = (backslashes as u64 & 1) ^ if backslashes == at - start { strings.escape } else { 0 };
+    at
+}
+
+/// The length of a run, after the first two bytes, in which each quote follows exactly one backslash. It leaves out a
+/// last block that is not whole.
+#[inline(always)]
+fn escaped_quotes<S: Simd>(simd: S, input: &[u8]) -> usize {
+    let mut rest = input;
+    while let Some(window) = rest.first_chunk::<{ BLOCK + 2 }>() {
+        let quotes = u8x64::from_slice(simd, &window[2..]).simd_eq(b'"');
+        let after_one = u8x64::from_slice(simd, &window[1..=BLOCK]).simd_eq(b'\\');
+        let after_two = u8x64::from_slice(simd, &window[..BLOCK]).simd_eq(b'\\');
+        let others = quotes & (after_two | !after_one);
+        if others.any_true() {
+            return input.len() - rest.len() + others.to_bitmask().trailing_zeros() as usize;
+        }
+        rest = &rest[BLOCK..];
+    }
+    input.len() - rest.len()
+}
+
+/// The length of a prefix with no quote, backslash or bracket, as in a vector of numbers. It may stop short.
+#[inline(always)]
+pub(super) fn quiet_run<S: Simd>(simd: S, input: &[u8]) -> usize {
+    /// XOR with a quote makes a quote zero, and puts `{` lowest among the brackets and the backslash. Digits, signs,
+    /// white space and `e` fall between the two.
+    const BRACE: u8 = b'{' ^ b'"';
+    #[inline(always)]
+    fn is_quiet<S: Simd>(simd: S, blocks: &[u8]) -> bool {
+        let (mut lowest, mut highest) = (u8x64::splat(simd, u8::MAX), u8x64::splat(simd, 0));
+        for block in blocks.chunks_exact(BLOCK) {
+            let bytes = u8x64::from_slice(simd, block) ^ b'"';
+            (lowest, highest) = (lowest.min(bytes), highest.max(bytes));
+        }
+        !(lowest.simd_eq(0) | highest.simd_ge(BRACE)).any_true()
+    }
+
+    if input.len() < BLOCK || !is_quiet(simd, &input[..BLOCK]) {
+        return 0;
+    }
+    // Loads that straddle cache lines would halve the speed.
+    let mut rest = &input[BLOCK - input.as_ptr().addr() % BLOCK..];
+    while let Some((blocks, after)) = rest.split_first_chunk::<{ 8 * BLOCK }>()
+        && is_quiet(simd, blocks)
+    {
+        rest = after;
+    }
+    while let Some((block, after)) = rest.split_first_chunk::<BLOCK>()
+        && is_quiet(simd, block)
+    {
+        rest = after;
+    }
+    input.len() - rest.len()
 }

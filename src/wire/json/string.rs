@@ -6,7 +6,7 @@ use fearless_simd::{Level, Simd, dispatch};
 use memchr::memmem::Finder;
 
 use super::scan::{BLOCK, Block};
-use crate::model::{Text, without_uri_secrets};
+use crate::model::Text;
 
 /// Stands for the bytes of an image, a sound or a file.
 pub(super) const OMITTED: &str = "[omitted]";
@@ -18,28 +18,26 @@ pub(in crate::wire) fn to_text(escaped: &[u8]) -> Text {
 
 /// Adds the string to `json` as [`to_text`] gives it, but may leave bytes that are not UTF-8 for the caller to replace.
 pub(super) fn push_escaped(escaped: &[u8], json: &mut Vec<u8>) {
-    match verdict(escaped) {
-        Verdict::Valid => json.extend_from_slice(escaped),
+    match validity(escaped) {
+        Validity::Valid => json.extend_from_slice(escaped),
         _ => json.extend_from_slice(to_valid(escaped).as_bytes()),
     }
 }
 
-fn verdict(escaped: &[u8]) -> Verdict {
-    let is_plain = |&byte: &u8| byte >= b' ' && !matches!(byte, b'"' | b'\\' | b';');
-    let is_short_and_plain = escaped.len() < BLOCK && escaped.iter().fold(true, |all, byte| all & is_plain(byte));
-    if is_short_and_plain { Verdict::Valid } else { dispatch!(Level::new(), simd => judge(simd, escaped)) }
+fn validity(escaped: &[u8]) -> Validity {
+    dispatch!(Level::new(), simd => judge(simd, escaped))
 }
 
 fn to_valid(escaped: &[u8]) -> Cow<'_, str> {
-    match (simdutf8::basic::from_utf8(escaped), verdict(escaped)) {
-        (Ok(text), Verdict::Valid) => Cow::Borrowed(text),
-        (Ok(text), Verdict::MayHoldMedia) => without_data_uris(text),
+    match (simdutf8::basic::from_utf8(escaped), validity(escaped)) {
+        (Ok(text), Validity::Valid) => Cow::Borrowed(text),
+        (Ok(text), Validity::MayHoldMedia) => without_data_uris(text),
         _ => Cow::Owned(without_data_uris(&repair(&String::from_utf8_lossy(escaped))).into_owned()),
     }
 }
 
 /// What a string's escapes and control characters allow.
-enum Verdict {
+enum Validity {
     Valid,
     /// Valid, and it has a `;b` that may be a `;base64,`.
     MayHoldMedia,
@@ -47,11 +45,11 @@ enum Verdict {
 }
 
 #[inline(always)]
-fn judge<S: Simd>(simd: S, text: &[u8]) -> Verdict {
+fn judge<S: Simd>(simd: S, text: &[u8]) -> Validity {
     let (Some((&first, bytes)), Some((&last, before))) = (text.split_first(), text.split_last()) else {
-        return Verdict::Valid;
+        return Validity::Valid;
     };
-    let mut verdict = Verdict::Valid;
+    let mut validity = Validity::Valid;
     // The end of the last escape that was checked by itself, which may be a surrogate pair.
     let mut checked = 0;
     let mut start = 0;
@@ -61,20 +59,20 @@ fn judge<S: Simd>(simd: S, text: &[u8]) -> Verdict {
             let at = start + suspects.trailing_zeros() as usize;
             suspects &= suspects - 1;
             match (before[at], bytes[at]) {
-                (b';', b'b') => verdict = Verdict::MayHoldMedia,
+                (b';', b'b') => validity = Validity::MayHoldMedia,
                 (b'\\', b' '..) if at < checked => {}
                 (b'\\', b' '..) => match escape_len(&text[at..]) {
                     // A quote after an escaped backslash looks escaped, and is not.
                     Some(len) if text.get(at + len) != Some(&b'"') => checked = at + len,
-                    _ => return Verdict::Invalid,
+                    _ => return Validity::Invalid,
                 },
-                _ => return Verdict::Invalid,
+                _ => return Validity::Invalid,
             }
         }
         start += BLOCK;
     }
     let ends_inside_escape = last == b'\\' && checked < text.len();
-    if ends_inside_escape || first < b' ' || first == b'"' { Verdict::Invalid } else { verdict }
+    if ends_inside_escape || first < b' ' || first == b'"' { Validity::Invalid } else { validity }
 }
 
 /// The length of the escape that `text` starts with, if it is valid. A surrogate pair is one escape.
@@ -94,7 +92,6 @@ fn code_unit(text: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)?))
 }
 
-#[cold]
 fn repair(mut text: &str) -> String {
     let mut valid = String::with_capacity(text.len());
     while let Some(at) = text.bytes().position(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
@@ -153,10 +150,4 @@ pub(super) fn is_blob(start: &[u8]) -> bool {
     // The sample may end in the middle of an escape.
     base64_len(sample) + 5 >= sample.len()
         && (start.starts_with(b"data:") || kinds.iter().all(|is_kind| sample.iter().any(is_kind)))
-}
-
-/// A URI without inline media and the parts that can hold a credential.
-pub(in crate::wire) fn without_secrets(uri: &Text) -> Text {
-    let uri = without_uri_secrets(&uri.to_plain());
-    if uri.starts_with("data:") { format!("{uri},{OMITTED}") } else { uri }.into()
 }

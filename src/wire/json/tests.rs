@@ -109,10 +109,10 @@ fn damaged_documents_read_the_same_in_any_frames() {
 }
 
 #[test]
-fn a_document_in_one_piece_has_the_same_nodes_as_one_in_two() {
+fn a_document_in_one_piece_has_the_same_nodes_as_one_that_is_gathered_byte_by_byte() {
     const MIXED: Shape =
         Shape::Fields(&[("", Shape::List), ("word", Shape::Skip), (" ", Shape::All), (":", Shape::First)]);
-    let (mut random, mut in_fast_lane) = (Rng::with_seed(6), 0);
+    let mut random = Rng::with_seed(6);
     for round in 0..3000 {
         let document = with_usual_keys(object(&mut random, round % 3), &mut random);
         let mut text = if round % 2 == 0 { format!("{document}") } else { format!("{document:#}") }.into_bytes();
@@ -121,17 +121,14 @@ fn a_document_in_one_piece_has_the_same_nodes_as_one_in_two() {
             text[at] = *random.choice(b"\"\\{}[]:, n1\0\xFF").unwrap();
         }
         for (shape, content) in [(&Shape::All, false), (&Shape::FLAT, false), (&MIXED, false), (&MIXED, true)] {
-            let [whole, cut] = [text.len(), 1].map(|first| {
-                let mut parser = Parser::new(shape, content);
-                let rest = parser.feed(&text[..first]).map(|rest| first - rest.len());
-                let end = rest.or_else(|| parser.feed(&text[first..]).map(|rest| text.len() - rest.len()));
-                in_fast_lane += usize::from(parser.was_read_whole());
+            let [whole, cut] = [text.len(), 1].map(|size| {
+                let (mut parser, mut frames) = (Parser::new(shape, content), text.chunks(size).zip(1..));
+                let end = frames.find_map(|(frame, nth)| Some(nth * size - parser.feed(frame)?.len()));
                 (end, parser.gap(), parser.root().size(), parser.root().to_serde())
             });
             assert_eq!(whole, cut, "{}", String::from_utf8_lossy(&text));
         }
     }
-    assert!((3000..11_000).contains(&in_fast_lane), "{in_fast_lane} of 12,000 took the fast lane");
 }
 
 #[test]

@@ -1,11 +1,11 @@
 use std::{borrow::Cow, iter, str};
 
 use super::{
-    shape::same_key,
-    string::to_text,
-    tape::{Kind, Node, Span, Tape, key_bit},
+    Parser,
+    builder::{Extent, Kind, Node, key_bit},
+    string::{OMITTED, to_text},
 };
-use crate::model::{Text, shared_name};
+use crate::model::{Text, shared_name, without_uri_secrets};
 
 /// The longest model name, tool name or setting that is recorded.
 const MAX_NAME: usize = 256;
@@ -21,57 +21,61 @@ const MAX_SEARCH: usize = 256;
 /// that the parser skipped is there, but empty.
 #[derive(Clone, Copy)]
 pub(in crate::wire) struct Value<'a> {
-    tape: &'a Tape,
+    parser: &'a Parser,
     node: &'a Node,
 }
 
 impl<'a> Value<'a> {
-    pub(super) fn root(tape: &'a Tape) -> Self {
-        Self { tape, node: tape.nodes.first().unwrap_or(&Node::MISSING) }
+    pub(super) fn root(parser: &'a Parser) -> Self {
+        Self { parser, node: parser.builder.nodes.first().unwrap_or(&Node::MISSING) }
     }
 
     /// A value that is not there.
-    #[inline]
     pub(in crate::wire) fn missing(self) -> Self {
         Self { node: &Node::MISSING, ..self }
     }
 
     /// A scalar as it was written; empty for anything else.
-    #[inline]
     pub(super) fn literal(self) -> &'a [u8] {
-        if self.is_object() || self.is_array() { &[] } else { self.text_at(self.node.inside) }
+        self.text_at(self.node.text)
     }
 
-    #[inline]
-    fn text_at(self, span: Span) -> &'a [u8] {
-        self.tape.text.get(span.range()).unwrap_or_default()
+    fn text_at(self, extent: Extent) -> &'a [u8] {
+        self.parser.text.get(extent.range()).unwrap_or_default()
     }
 
-    #[inline]
+    fn descendants(self) -> &'a [Node] {
+        let nodes = Extent { len: self.node.descendants, ..self.node.text };
+        self.parser.builder.nodes.get(nodes.range()).unwrap_or_default()
+    }
+
     fn children(self, kind: Kind) -> impl Iterator<Item = Self> {
-        let Span { start: mut next, end } = if self.node.kind == kind { self.node.inside } else { Span::EMPTY };
-        let nodes = self.tape.nodes.get(..end as usize).unwrap_or_default();
+        let (nodes, mut next) = (if self.node.kind == kind { self.descendants() } else { &[] }, 0);
         iter::from_fn(move || {
-            let node = nodes.get(next as usize)?;
-            next = node.next;
+            let node = nodes.get(next)?;
+            next += 1 + node.descendants as usize;
             Some(Self { node, ..self })
         })
     }
 
     /// An object's members. Keys are as they were written: escapes are not decoded.
-    #[inline]
     pub(in crate::wire) fn members(self) -> impl Iterator<Item = (&'a [u8], Self)> {
         self.children(Kind::Object).map(move |child| (self.text_at(child.node.key), child))
+    }
+
+    pub(in crate::wire) fn has_members(self) -> bool {
+        self.is_object() && self.node.descendants > 0
     }
 
     /// An object's first member of this name.
     #[inline(always)]
     pub(in crate::wire) fn get(self, key: &str) -> Self {
-        if self.node.summary & key_bit(key.as_bytes()) == 0 { self.missing() } else { self.search(key.as_bytes()) }
+        let key = key.as_bytes();
+        if self.node.summary & key_bit(key.len(), key[0]) == 0 { self.missing() } else { self.search(key) }
     }
 
     fn search(self, key: &[u8]) -> Self {
-        let is_match = |child: &Self| child.node.key.len() == key.len() && same_key(self.text_at(child.node.key), key);
+        let is_match = |child: &Self| child.node.key.len as usize == key.len() && self.text_at(child.node.key) == key;
         self.children(Kind::Object).take(MAX_SEARCH).find(is_match).unwrap_or(self.missing())
     }
 
@@ -88,13 +92,11 @@ impl<'a> Value<'a> {
     }
 
     /// This value, or `other` if it is missing or `null`.
-    #[inline]
     pub(in crate::wire) fn or(self, other: Self) -> Self {
         if self.exists() { self } else { other }
     }
 
     /// An array's elements.
-    #[inline]
     pub(in crate::wire) fn items(self) -> impl Iterator<Item = Self> {
         self.children(Kind::Array)
     }
@@ -115,33 +117,23 @@ impl<'a> Value<'a> {
 
     /// About how many bytes a copy of it would take.
     pub(in crate::wire) fn size(self) -> usize {
-        let own_size = |node| node_size(Self { node, ..self });
-        match self.node.kind {
-            Kind::Missing => 0,
-            Kind::Object | Kind::Array => {
-                node_size(self) + self.tape.nodes[self.node.inside.range()].iter().map(own_size).sum::<usize>()
-            }
-            _ => node_size(self),
-        }
+        let size = |node: &Node| (node.key.len + node.text.len) as usize + size_of::<Node>();
+        if self.node.kind == Kind::Missing { 0 } else { self.descendants().iter().chain([self.node]).map(size).sum() }
     }
 
     /// Whether it is there and not `null`.
-    #[inline]
     pub(in crate::wire) fn exists(self) -> bool {
         !matches!(self.node.kind, Kind::Missing | Kind::Null)
     }
 
-    #[inline]
     pub(in crate::wire) fn is_object(self) -> bool {
         self.node.kind == Kind::Object
     }
 
-    #[inline]
     pub(in crate::wire) fn is_array(self) -> bool {
         self.node.kind == Kind::Array
     }
 
-    #[inline]
     pub(in crate::wire) fn is_string(self) -> bool {
         self.node.kind == Kind::String
     }
@@ -151,9 +143,8 @@ impl<'a> Value<'a> {
         matches!(self.literal(), [b'"', .., b'"'])
     }
 
-    #[inline]
     pub(in crate::wire) fn bool(self) -> Option<bool> {
-        match self.exists().then(|| self.literal())? {
+        match self.literal() {
             b"true" => Some(true),
             b"false" => Some(false),
             _ => None,
@@ -161,12 +152,8 @@ impl<'a> Value<'a> {
     }
 
     /// The inside of a string, still escaped and not validated; empty for anything else.
-    #[inline]
     pub(in crate::wire) fn bytes(self) -> &'a [u8] {
-        if !self.is_string() {
-            return &[];
-        }
-        match self.text_at(self.node.inside) {
+        match if self.is_string() { self.literal() } else { &[] } {
             // A string that was too long to keep has lost its closing quote.
             [_, inside @ .., b'"'] | [_, inside @ ..] => inside,
             [] => &[],
@@ -174,27 +161,16 @@ impl<'a> Value<'a> {
     }
 
     /// A piece of streamed text. Some servers send a piece that is all digits as a number.
-    #[inline]
     pub(in crate::wire) fn piece(self) -> &'a [u8] {
-        if self.node.kind == Kind::Bare { self.as_numeral() } else { self.bytes() }
-    }
-
-    #[cold]
-    fn as_numeral(self) -> &'a [u8] {
         match self.literal() {
             number @ [b'0'..=b'9' | b'-', ..] if self.float().is_some() => number,
-            _ => &[],
+            _ => self.bytes(),
         }
     }
 
     /// A whole number from zero to `i64::MAX`, the range of an attribute. `28.0` and `"28"` count too.
-    #[inline]
     pub(in crate::wire) fn count(self) -> Option<u64> {
-        self.exists().then(|| self.parse_count())?
-    }
-
-    fn parse_count(self) -> Option<u64> {
-        digits(self.literal()).or_else(|| self.integer()?.try_into().ok())
+        self.exists().then(|| digits(self.literal()).or_else(|| self.integer()?.try_into().ok()))?
     }
 
     pub(in crate::wire) fn integer(self) -> Option<i64> {
@@ -202,33 +178,35 @@ impl<'a> Value<'a> {
         self.number()?.parse().ok().or_else(|| self.float().filter(exact).map(|float| float as i64))
     }
 
-    #[inline]
     pub(in crate::wire) fn float(self) -> Option<f64> {
-        self.exists().then(|| self.parse_float())?
-    }
-
-    fn parse_float(self) -> Option<f64> {
-        // A setting such as 0.7 is one division of two exact numbers, which rounds as the library does.
-        if let [whole @ b'0'..=b'9', b'.', tenths @ b'0'..=b'9'] = self.literal() {
-            return Some(f64::from((whole - b'0') * 10 + (tenths - b'0')) / 10.0);
+        match self.literal() {
+            [] => None,
+            // A setting such as 0.7 is one division of two exact numbers, which rounds as the library does.
+            [whole @ b'0'..=b'9', b'.', tenths @ b'0'..=b'9'] => {
+                Some(f64::from((whole - b'0') * 10 + (tenths - b'0')) / 10.0)
+            }
+            _ => self.number()?.parse().ok().filter(|float: &f64| float.is_finite()),
         }
-        self.number()?.parse().ok().filter(|float: &f64| float.is_finite())
     }
 
     /// Protobuf's JSON form puts large numbers in quotes.
     fn number(self) -> Option<&'a str> {
-        let text = if self.is_string() { self.bytes() } else { self.literal() };
-        str::from_utf8(text).ok().filter(|text| !text.is_empty())
+        str::from_utf8(if self.is_string() { self.bytes() } else { self.literal() }).ok()
     }
 
     /// A string that is content.
-    #[inline]
     pub(in crate::wire) fn text(self) -> Option<Text> {
         self.is_string().then(|| to_text(self.bytes()))
     }
 
+    /// A string that is a URI, without inline media and the parts that can hold a credential.
+    pub(in crate::wire) fn uri(self) -> Option<Text> {
+        let text = self.text()?;
+        let uri = without_uri_secrets(&text.to_plain());
+        Some(if uri.starts_with("data:") { format!("{uri},{OMITTED}") } else { uri }.into())
+    }
+
     /// A string that names something, unless it is empty or too long.
-    #[inline]
     pub(in crate::wire) fn name(self) -> Option<String> {
         self.short_string(MAX_NAME)
     }
@@ -239,7 +217,6 @@ impl<'a> Value<'a> {
     }
 
     /// A string that identifies something, unless it is empty or too long.
-    #[inline]
     pub(in crate::wire) fn id(self) -> Option<String> {
         self.short_string(MAX_ID)
     }
@@ -251,7 +228,7 @@ impl<'a> Value<'a> {
         }
         // The copy is aligned, which makes it quicker to check than the original.
         match String::from_utf8(bytes.to_vec()) {
-            Ok(plain) if !bytes.iter().fold(false, |found, &byte| found | (byte == b'\\')) => Some(plain),
+            Ok(plain) if memchr::memchr(b'\\', bytes).is_none() => Some(plain),
             _ => Some(to_text(bytes).to_plain().into_owned()),
         }
     }
@@ -269,11 +246,6 @@ impl<'a> Value<'a> {
     }
 }
 
-fn node_size(value: Value<'_>) -> usize {
-    value.node.key.len() + value.literal().len() + size_of::<Node>()
-}
-
-#[inline]
 fn digits(text: &[u8]) -> Option<u64> {
     if !(1..=18).contains(&text.len()) {
         return None;

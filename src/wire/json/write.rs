@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 
 use super::{
     Parser, Shape, Value,
-    string::{OMITTED, is_blob, push_escaped, to_text, without_secrets},
+    string::{OMITTED, is_blob, push_escaped, to_text},
 };
 use crate::model::{Json, Text};
 
@@ -43,8 +43,8 @@ impl Value<'_> {
                 json.push(b':');
                 if value.is_string() && self.holds_bytes_in(name, key) {
                     quote(OMITTED.as_bytes(), json);
-                } else if let Some(uri) = is_media_uri(name, key).then(|| value.text()).flatten() {
-                    quote(without_secrets(&uri).escaped().as_bytes(), json);
+                } else if let Some(uri) = is_media_uri(name, key).then(|| value.uri()).flatten() {
+                    quote(uri.escaped().as_bytes(), json);
                 } else {
                     value.write(key, json);
                 }

@@ -39,7 +39,7 @@ impl<'a> CallDelta<'a> {
 
 /// One choice of a reply.
 #[derive(Default)]
-pub(super) struct Choice {
+pub(in crate::wire) struct Choice {
     pub(super) index: u64,
     pub(super) finish_reason: Option<FinishReason>,
     pub(super) calls_tool: bool,
@@ -74,11 +74,13 @@ impl Choice {
         !self.drafts.is_empty()
     }
 
-    pub(super) fn clear(&mut self) {
+    /// Forgets its content, for a format that is about to repeat it in full.
+    pub(in crate::wire) fn clear(&mut self) {
         self.drafts.clear();
     }
 
-    pub(super) fn clear_deltas(&mut self) {
+    /// Forgets what it has from deltas, for a format that is about to repeat it as whole parts.
+    pub(in crate::wire) fn clear_deltas(&mut self) {
         let whole = self.drafts.iter().rposition(|draft| matches!(draft, Draft::Done(_)));
         self.drafts.truncate(whole.map_or(0, |last| last + 1));
     }

@@ -5,17 +5,16 @@ use http::{HeaderMap, StatusCode};
 use super::{
     Reply,
     output_meter::OutputMeter,
-    repeated_head::RepeatedHead,
-    running_totals::{self, RunningTotals},
+    repeated::{Repeated, split_at_usage},
 };
 use crate::{
-    model::{ModelResponse, OutputSize},
+    model::ModelResponse,
     wire::{
         Detail, Endpoint, EventKind, Gap,
         endpoint::Dialect,
         formats::{Repeats, error, headers, unwrapped},
         framing::{MAX_HELD, Sieve, Sink},
-        json::{Parser, Shape, Value},
+        json::{self, Parser, Shape, Value},
     },
 };
 
@@ -24,21 +23,21 @@ const END_MARKER: &[u8] = b"[DONE]";
 /// Parses each document or event of a reply, and has the format read it.
 pub(in crate::wire) struct Interpreter {
     dialect: Dialect,
-    reply: Reply,
+    pub(in crate::wire) reply: Reply,
     /// Held only inside a document or a long event.
     parser: Option<Box<Parser>>,
     /// Set after the first output, if later output is of no interest.
     sieve: Option<&'static Sieve>,
-    running_totals: RunningTotals,
-    head: RepeatedHead,
+    repeated: Repeated,
     wants_every_event: bool,
     is_inference: bool,
     is_success: bool,
-    has_document: bool,
+    pub(in crate::wire) has_document: bool,
     /// Whether usage came with the finish reason, or after it.
     has_final_usage: bool,
-    output_chunks: u32,
-    meter: OutputMeter,
+    /// The events with output that have not been reported yet.
+    pub(in crate::wire) output_chunks: u32,
+    pub(in crate::wire) meter: OutputMeter,
     gap: Option<Gap>,
 }
 
@@ -51,8 +50,7 @@ impl Interpreter {
             reply: Reply { content: detail.content, ..Reply::default() },
             parser: None,
             sieve: None,
-            running_totals: RunningTotals::default(),
-            head: RepeatedHead::default(),
+            repeated: Repeated::default(),
             wants_every_event: detail.content || detail.every_chunk,
             is_inference,
             is_success: status.is_success(),
@@ -66,79 +64,62 @@ impl Interpreter {
 
     pub(in crate::wire) fn read_headers(&mut self, headers: &HeaderMap) {
         headers::read_bill(headers, &mut self.reply);
-        if !self.is_success {
-            headers::read_error(headers, &mut self.reply);
-        } else if let Dialect::BuiltIn(codec) = self.dialect {
-            (codec.read_headers)(headers, &mut self.reply);
-        }
+        let read = if self.is_success { self.dialect.codec().read_headers } else { headers::read_error };
+        read(headers, &mut self.reply);
     }
 
     /// Starts a document or an event, unless one is under way.
     pub(in crate::wire) fn begin(&mut self) -> &mut Parser {
         self.catch_up();
-        self.parser.get_or_insert_with(|| match self.dialect {
-            _ if !self.is_success => Parser::new(&Shape::All, false),
-            Dialect::BuiltIn(codec) => Parser::new(codec.reply_shape, self.reply.content),
-            Dialect::Custom(_) => Parser::new(&Shape::All, true),
+        self.parser.get_or_insert_with(|| match self.is_success {
+            true => self.dialect.parser(self.dialect.codec().reply_shape, self.reply.content),
+            false => Parser::new(&Shape::All, false),
         })
     }
 
     /// Reads the counts that were put off, if there are any.
-    #[inline]
     pub(in crate::wire) fn catch_up(&mut self) {
-        if self.running_totals.is_unread() {
-            self.read_running_totals();
+        if mem::take(&mut self.repeated.is_unread) {
+            let usage = mem::take(&mut self.repeated.text);
+            self.parse(b"{");
+            self.parse_event(b"", &usage);
+            // Their event had text too.
+            (self.repeated.text, self.reply.is_closing_usage) = (usage, false);
         }
-    }
-
-    #[cold]
-    fn read_running_totals(&mut self) {
-        let mut totals = mem::take(&mut self.running_totals);
-        self.parse(b"{");
-        self.parse_event(b"", totals.take_unread());
-        self.running_totals = totals;
-        // Their event had text too.
-        self.reply.is_closing_usage = false;
     }
 
     /// Whether the event can go unparsed: it brings only text, and counts that the next is likely to replace.
     fn puts_off(&mut self, name: &[u8], data: &[u8]) -> bool {
-        let sieve = match self.dialect {
-            Dialect::BuiltIn(codec) if codec.repeats == Repeats::Usage && !self.wants_every_event => codec.sieve,
-            _ => None,
-        };
-        let Some(sieve) = sieve else { return false };
-        let event = running_totals::Event::new(data);
+        let codec = self.dialect.codec();
+        let may_put_off = codec.repeats == Repeats::Usage && !self.wants_every_event;
+        let Some(sieve) = codec.sieve.filter(|_| may_put_off) else { return false };
+        let (before, usage) = split_at_usage(data);
         let can_wait = self.sieve.is_some() && name.is_empty() && !self.may_end();
-        if can_wait && self.running_totals.are_replaced_by(&event) && event.is_routine(sieve) {
-            self.running_totals.keep(&event, true);
+        if can_wait && self.repeated.is_replaced_by((before, usage), sieve) {
+            self.repeated.keep_usage(usage, true);
             return true;
         }
         // Even if this event has the same counts, it may prove malformed before it gets to them.
         self.catch_up();
-        if event.has_counts(sieve) {
-            self.running_totals.keep(&event, false);
-        } else {
-            self.running_totals.forget();
-        }
+        // Vertex AI's usage has no counts until the end.
+        self.repeated.keep_usage(if sieve.find(usage).is_some() { usage } else { b"" }, false);
         false
     }
 
     /// Parses an event, or the rest of a long one, and has the format read it.
     fn parse_event(&mut self, name: &[u8], data: &[u8]) {
         // Where the sieve is at work, too few events are parsed for a head to be worth holding.
-        let repeats_head =
-            self.wants_every_event && matches!(self.dialect, Dialect::BuiltIn(codec) if codec.repeats == Repeats::Head);
+        let repeats_head = self.wants_every_event && self.dialect.codec().repeats == Repeats::Head;
         let may_skip_head = repeats_head && name.is_empty() && !self.is_parsing() && data.len() <= MAX_HELD;
-        let rest = self.head.skip(data).filter(|_| may_skip_head);
+        let rest = may_skip_head.then(|| self.repeated.skip_head(data)).flatten();
         if rest.is_some() {
             self.parse(b"{");
         }
         if self.parse(rest.unwrap_or(data)).is_none() {
             self.gap(Gap::Malformed);
         }
-        if rest.is_none() {
-            self.head.learn(if may_skip_head && self.is_whole() { data } else { b"" });
+        if repeats_head && rest.is_none() {
+            self.repeated.learn_head(if may_skip_head && self.is_whole() { data } else { b"" });
         }
         self.with_parsed(|this, event| this.read_event(name, event));
     }
@@ -164,8 +145,7 @@ impl Interpreter {
         let is_whole = self.is_whole();
         let mut is_line = false;
         self.with_parsed(|this, body| {
-            let is_event = || matches!(this.dialect, Dialect::BuiltIn(codec) if (codec.is_event)(body));
-            is_line = is_whole && this.is_success && (is_labelled_as_lines || is_event());
+            is_line = is_whole && this.is_success && (is_labelled_as_lines || (this.dialect.codec().is_event)(body));
             if is_line { this.read_event(b"", body) } else { this.read_document(body) }
         });
         self.reply.is_complete |= is_whole && !is_line;
@@ -192,15 +172,6 @@ impl Interpreter {
         is_whole
     }
 
-    /// Names the model of a reply that has not named its own.
-    pub(in crate::wire) fn assume_model(&mut self, model: Option<std::borrow::Cow<'static, str>>) {
-        self.reply.response.model = self.reply.response.model.take().or(model);
-    }
-
-    pub(in crate::wire) fn end_marker(&mut self) {
-        self.reply.is_complete = true;
-    }
-
     /// Notes a body that is markup. No built-in format has any, so a proxy or a wrong URL answered in the model's place.
     pub(in crate::wire) fn web_page(&mut self) {
         if self.is_success && matches!(self.dialect, Dialect::BuiltIn(_)) {
@@ -210,7 +181,6 @@ impl Interpreter {
     }
 
     /// The reply inside a gateway's wrapper, after any failure that the wrapper reports.
-    #[inline]
     fn unwrap<'a>(&mut self, body: Value<'a>) -> Value<'a> {
         match unwrapped(body) {
             Some(inner) if self.is_success && matches!(self.dialect, Dialect::BuiltIn(_)) => {
@@ -275,18 +245,10 @@ impl Interpreter {
         self.has_final_usage |= reply.is_finished && reply.tally.is_fresh;
     }
 
-    #[inline]
-    pub(in crate::wire) fn take_output_chunks(&mut self) -> u32 {
-        mem::take(&mut self.output_chunks)
-    }
-
-    pub(in crate::wire) fn output_size(&self) -> OutputSize {
-        self.meter.size
-    }
-
-    /// Whether some of the choices that were asked for are still being generated.
-    pub(in crate::wire) fn is_generating(&self, choices: u64) -> bool {
-        (1..choices).contains(&(self.reply.finished_choices() as u64))
+    /// Whether the stream has given the finish reason of each of its `choices`, and may still send usage.
+    pub(in crate::wire) fn awaits_usage(&self, choices: u64) -> bool {
+        let is_generating = (1..choices).contains(&(self.reply.finished_choices() as u64));
+        self.may_end() && !is_generating && self.has_events() && !self.has_nothing_more()
     }
 
     pub(in crate::wire) fn has_failed(&self) -> bool {
@@ -298,24 +260,15 @@ impl Interpreter {
         self.reply.is_finished || self.reply.is_closing_usage
     }
 
-    pub(in crate::wire) fn has_met_usage_alone(&self) -> bool {
-        self.reply.has_met_usage_alone
-    }
-
     /// Whether the only event still due is the format's end marker, which holds nothing.
     pub(in crate::wire) fn awaits_only_marker(&self) -> bool {
-        self.has_final_usage && matches!(self.dialect, Dialect::BuiltIn(codec) if !codec.end_marker_is_optional)
+        self.has_final_usage && !self.dialect.codec().end_marker_is_optional
     }
 
     /// Whether a caller has no reason to read on: the stream has reported a failure, or it need have no end marker
     /// and has sent all that comes before one.
     pub(in crate::wire) fn has_nothing_more(&self) -> bool {
-        let may_have_no_marker = matches!(self.dialect, Dialect::BuiltIn(codec) if codec.end_marker_is_optional);
-        (self.has_final_usage && may_have_no_marker) || (self.is_success && self.has_failed())
-    }
-
-    pub(in crate::wire) fn has_document(&self) -> bool {
-        self.has_document
+        (self.has_final_usage && self.dialect.codec().end_marker_is_optional) || (self.is_success && self.has_failed())
     }
 
     pub(in crate::wire) fn has_events(&self) -> bool {
@@ -326,7 +279,6 @@ impl Interpreter {
         self.gap.or(self.reply.is_over_budget().then_some(Gap::SizeLimit))
     }
 
-    #[inline]
     pub(in crate::wire) fn finish(&mut self) -> &mut ModelResponse {
         let reply = &mut self.reply;
         if let Dialect::BuiltIn(codec) = self.dialect {
@@ -354,10 +306,9 @@ impl Interpreter {
 }
 
 impl Sink for Interpreter {
-    #[inline]
     fn sieve(&self) -> Option<&'static Sieve> {
         // After an event that was put off, the next most likely has usage too, and no search would pass over it.
-        self.sieve.filter(|_| !self.running_totals.is_unread())
+        self.sieve.filter(|_| !self.repeated.is_unread)
     }
 
     fn part(&mut self, data: &[u8]) {
@@ -368,7 +319,7 @@ impl Sink for Interpreter {
         if !self.is_parsing() && data.len() <= MAX_HELD {
             let is_dull = |sieve: &Sieve| name != b"error" && sieve.find(data).is_none();
             match data.trim_ascii() {
-                END_MARKER => return self.end_marker(),
+                END_MARKER => return self.reply.is_complete = true,
                 _ if self.sieve().is_some_and(is_dull) => return self.pass_over(data.len()),
                 text if name == b"error" && !text.starts_with(b"{") => return error::read_text(text, &mut self.reply),
                 b"" => return,
@@ -379,12 +330,10 @@ impl Sink for Interpreter {
         self.parse_event(name, data);
     }
 
-    #[inline]
     fn pass_over(&mut self, length: usize) {
         self.meter.pass_over(length);
     }
 
-    #[inline]
     fn usual_length(&self) -> usize {
         self.meter.wrapping
     }
@@ -393,26 +342,20 @@ impl Sink for Interpreter {
         if self.is_parsing() || !matches!(held.trim_ascii_end().last(), Some(b'}' | b']')) {
             return self.is_whole();
         }
-        let mut parser = Parser::new(&Shape::Skip, false);
-        let is_whole = parser.feed(held).is_some() && parser.is_done();
-        parser.recycle();
-        is_whole
+        json::parse(held, &Shape::Skip, false, |_, is_whole| is_whole)
     }
 
     fn exception(&mut self, code: &[u8], payload: &[u8]) {
         error::set_code(code, &mut self.reply);
         self.parse(payload);
-        self.with_parsed(|this, payload| {
-            error::read(payload, true, &mut this.reply);
-        });
-        self.end_marker();
+        self.with_parsed(|this, payload| _ = error::read(payload, true, &mut this.reply));
+        self.reply.is_complete = true;
     }
 
     fn gap(&mut self, gap: Gap) {
         self.gap.get_or_insert(gap);
     }
 
-    #[inline]
     fn is_complete(&self) -> bool {
         self.reply.is_complete
     }

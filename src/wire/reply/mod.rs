@@ -4,8 +4,7 @@ mod choice;
 mod interpreter;
 mod output_meter;
 mod pieces;
-mod repeated_head;
-mod running_totals;
+mod repeated;
 mod side_bill;
 mod tally;
 #[cfg(test)]
@@ -16,9 +15,9 @@ use std::mem;
 pub(super) use choice::{CallDelta, Channel};
 pub(super) use interpreter::Interpreter;
 pub(super) use side_bill::MAX_ENTRIES;
-pub(super) use tally::{Tally, advance, update};
+pub(super) use tally::{advance, update};
 
-use self::{choice::Choice, side_bill::SideBill};
+use self::{choice::Choice, side_bill::SideBill, tally::Tally};
 use super::json::Value;
 use crate::model::{FinishReason, ModelResponse, Part, Units};
 
@@ -53,14 +52,13 @@ pub(super) struct Reply {
     /// Boxed, since most replies have none and an idle stream should hold little.
     pub(super) side_bill: Option<Box<SideBill>>,
     /// Kept apart, since most replies have no other.
-    first: Choice,
+    pub(super) first: Choice,
     others: Vec<Choice>,
     content_size: usize,
 }
 
 impl Reply {
     /// Takes the reply's id and model, unless they are known. An empty one is no value.
-    #[inline]
     pub(super) fn identify(&mut self, id: Value<'_>, model: Value<'_>) {
         if self.response.id.is_none() {
             self.response.id = id.id();
@@ -69,7 +67,6 @@ impl Reply {
     }
 
     /// Takes the first name of the model, and the first that differs from it, since a router may start with its own.
-    #[inline]
     pub(super) fn name_model(&mut self, model: Value<'_>) {
         let response = &mut self.response;
         match &response.model {
@@ -96,7 +93,6 @@ impl Reply {
     }
 
     /// Takes a choice's finish reason, if `reason` is one.
-    #[inline]
     pub(super) fn finish_reason(&mut self, choice: u64, reason: Value<'_>) {
         if let Some(word) = reason.code() {
             self.finish_with(choice, FinishReason::new(word));
@@ -118,7 +114,6 @@ impl Reply {
     }
 
     /// Adds to a choice's text, if `text` has something in it.
-    #[inline]
     pub(super) fn text(&mut self, choice: u64, channel: Channel, text: Value<'_>) {
         let text = if channel == Channel::Refusal { text.bytes() } else { text.piece() };
         if !text.is_empty() {
@@ -156,16 +151,6 @@ impl Reply {
             read(source, &mut parts);
             choice.extend(parts);
         }
-    }
-
-    /// Forgets what the first choice has from deltas, for a format that is about to repeat it as whole parts.
-    pub(super) fn clear_deltas(&mut self) {
-        self.first.clear_deltas();
-    }
-
-    /// Forgets the first choice's content, for a format that is about to repeat it in full.
-    pub(super) fn clear_content(&mut self) {
-        self.first.clear();
     }
 
     fn is_over_budget(&self) -> bool {
@@ -211,9 +196,7 @@ impl Reply {
             if self.content && (reason.is_some() || choice.has_content()) {
                 self.response.messages.push(mem::take(choice).into_message(reason.clone()));
             }
-            if let Some(reason) = reason {
-                self.response.finish_reasons.push(reason);
-            }
+            self.response.finish_reasons.extend(reason);
         }
     }
 }

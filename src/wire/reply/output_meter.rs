@@ -8,8 +8,8 @@ const LONGEST_DELTA: usize = 1_000;
 const DOCUMENT_WRAPPING: u64 = 300;
 
 #[derive(Default)]
-pub(super) struct OutputMeter {
-    pub(super) size: OutputSize,
+pub(in crate::wire) struct OutputMeter {
+    pub(in crate::wire) size: OutputSize,
     /// What an event with output has beside its text, as the last one that was parsed showed.
     pub(super) wrapping: usize,
     /// The bytes of the document or event that is being parsed.
@@ -36,7 +36,6 @@ impl OutputMeter {
     }
 
     /// An event that was not parsed. One far shorter than the wrapping is a ping or the like.
-    #[inline]
     pub(super) fn pass_over(&mut self, length: usize) {
         if length >= self.wrapping / 2 {
             self.add(length.saturating_sub(self.wrapping).min(LONGEST_DELTA));
@@ -47,7 +46,6 @@ impl OutputMeter {
         self.size.bytes = (self.parsed as u64).saturating_sub(DOCUMENT_WRAPPING).max(has_finished.into());
     }
 
-    #[inline]
     fn add(&mut self, text: usize) {
         self.size.chunks += 1;
         self.size.bytes += text as u64;

@@ -22,30 +22,31 @@ pub(in crate::wire) struct Tally {
 }
 
 /// Overwrites `count`, unless `value` is not a count: a missing or null field erases nothing.
-#[inline]
 pub(in crate::wire) fn update(count: &mut Option<u64>, value: Value<'_>) {
     *count = value.count().or(*count);
 }
 
 /// The same for a count that cannot go back to zero.
-#[inline]
 pub(in crate::wire) fn advance(count: &mut Option<u64>, value: Value<'_>) {
-    *count = value.count().filter(|&new| new > 0 || count.is_none()).or(*count);
+    *count = advanced(*count, value.count());
+}
+
+fn advanced(old: Option<u64>, new: Option<u64>) -> Option<u64> {
+    new.filter(|&new| new > 0 || old.is_none()).or(old)
 }
 
 impl Reply {
     /// Updates the two totals.
-    #[inline]
     pub(in crate::wire) fn update_totals(&mut self, input: Value<'_>, output: Value<'_>) {
-        self.tally.is_fresh |= input.count().is_some() || output.count().is_some();
-        self.tally.ends_on_zero = output.count().map_or(self.tally.ends_on_zero, |count| count == 0);
-        advance(&mut self.response.usage.input_tokens, input);
-        advance(&mut self.response.usage.output_tokens, output);
+        let (input, output, usage) = (input.count(), output.count(), &mut self.response.usage);
+        self.tally.is_fresh |= input.is_some() || output.is_some();
+        self.tally.ends_on_zero = output.map_or(self.tally.ends_on_zero, |count| count == 0);
+        usage.input_tokens = advanced(usage.input_tokens, input);
+        usage.output_tokens = advanced(usage.output_tokens, output);
     }
 
     /// Whether the counts that were sent under these keys are all zero, though input has been counted. Gateways fill a
     /// required `usage` that way.
-    #[inline]
     pub(in crate::wire) fn is_placeholder(&self, counts: Value<'_>, keys: &[&str]) -> bool {
         let Usage { input_tokens, cache_read_tokens, cache_write_tokens, .. } = self.response.usage;
         let mut sent = keys.iter().filter_map(|key| counts.get(key).count());
@@ -61,20 +62,26 @@ impl Reply {
         self.response.hides_tokens |= self.tally.ends_on_zero && !is_free && !is_all_reasoning;
     }
 
+    /// The counts that `read` finds for some other work than this reply's, added up.
+    pub(in crate::wire) fn usage_apart(read: impl FnOnce(&mut Self)) -> Usage {
+        let mut other = Self::default();
+        read(&mut other);
+        other.tally.settle(&mut other.response.usage);
+        other.response.usage
+    }
+
     /// Adds up the reply's own counts.
-    #[inline]
     pub(super) fn settle_usage(&mut self) {
-        let (usage, response) = (self.response.usage, &mut self.response);
-        response.usage = self.tally.settle(usage);
-        response.may_omit_reasoning = response.usage.output_tokens == usage.output_tokens;
+        let (stated_output, response) = (self.response.usage.output_tokens, &mut self.response);
+        self.tally.settle(&mut response.usage);
+        response.may_omit_reasoning = response.usage.output_tokens == stated_output;
         response.add_omitted_reasoning(None, false);
     }
 }
 
 impl Tally {
     /// Completes the provider's counts.
-    #[inline]
-    pub(in crate::wire) fn settle(&self, mut usage: Usage) -> Usage {
+    fn settle(&self, usage: &mut Usage) {
         let [input, output, cache_read, cache_write, cache_write_1h] = self.extra;
         add(&mut usage.cache_read_tokens, cache_read);
         add(&mut usage.cache_write_tokens, cache_write);
@@ -97,12 +104,10 @@ impl Tally {
                 usage.output_tokens = Some(output + missing);
             }
         }
-        usage
     }
 }
 
 /// A count that would no longer fit an attribute becomes unknown.
-#[inline]
 pub(super) fn add(count: &mut Option<u64>, more: u64) {
     if more > 0 {
         *count = more.checked_add(count.unwrap_or(0)).filter(|&sum| i64::try_from(sum).is_ok());

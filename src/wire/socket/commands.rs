@@ -5,10 +5,7 @@
 use std::collections::VecDeque;
 
 use super::open::Key;
-use crate::wire::json::{Shape, Value};
-
-pub(super) const ERROR: &Shape =
-    &Shape::Fields(&[("error", Shape::Fields(&[("details", Shape::FLAT), ("misalignment", Shape::FLAT)]))]);
+use crate::wire::json::Value;
 
 const FAMILIES: [&[u8]; 3] = [b"response.steer", b"response.inject", b"content_part_buffer."];
 /// Past this many, the oldest is forgotten, so that a server that answers none cannot fill the memory.
@@ -63,7 +60,6 @@ impl Commands {
 }
 
 /// Whether an event of this kind is about a command.
-#[inline]
 pub(super) fn is_answer(kind: &[u8]) -> bool {
     FAMILIES.iter().any(|family| kind.starts_with(family))
 }

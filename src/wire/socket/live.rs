@@ -2,13 +2,7 @@
 //!
 //! A turn ends once it has both its usage and `turnComplete`, in either order, or else when the next one begins.
 
-use super::{
-    Ending, Observer,
-    history::History,
-    open::OpenResponses,
-    parse,
-    peek::{self, Strings},
-};
+use super::{Ending, Observer, history::History, open::OpenResponses, parse, peek::Strings};
 use crate::wire::{
     formats::gemini_live::{self, LIVE},
     json::Value,
@@ -22,7 +16,6 @@ pub(super) struct Live {
 }
 
 impl Live {
-    #[inline]
     pub(super) fn sending<O: Observer>(
         &mut self,
         data: &[u8],
@@ -58,69 +51,57 @@ impl Live {
 
     fn set_up<C>(&mut self, setup: Value<'_>, content: bool, open: &mut OpenResponses<C>) {
         let request = &mut self.history.request;
-        (LIVE.read_settings)(setup, request);
         if content {
             request.input = Default::default();
-            (LIVE.read_input)(setup, &mut request.input);
         }
+        LIVE.read_request(setup, content, request);
         // The name is that of a resource, such as `projects/p/locations/l/publishers/google/models/m`.
         request.model = request.model.take().and_then(|name| Some(name.rsplit('/').next()?.to_owned().into()));
         open.model.clone_from(&request.model);
     }
 
-    #[inline]
     pub(super) fn received<O: Observer>(&mut self, data: &[u8], open: &mut OpenResponses<O::Call>, observer: &mut O) {
         if is_audio_output(data) {
             self.end_finished_turn(open, observer);
             self.begin(open, observer);
             return observer.output(&mut open[0].call);
         }
-        let (has_output, has_usage, has_reason, is_complete, is_error, is_whole) =
-            parse(data, LIVE.reply_shape, false, |event, is_whole| {
-                let confirmed = event.get("setupComplete");
-                if confirmed.exists() {
-                    open.session_id = confirmed.get("sessionId").id().map(Into::into).or(open.session_id.take());
-                    observer.session_started(open.session_id.as_deref(), open.model.as_deref());
-                }
-                let is_complete = event.get("serverContent").get("turnComplete").bool() == Some(true);
-                let has_reason = gemini_live::end_reason(event).is_some();
-                let is_error = event.get("error").exists();
-                (
-                    gemini_live::has_output(event),
-                    gemini_live::has_usage(event),
-                    has_reason,
-                    is_complete,
-                    is_error,
-                    is_whole,
-                )
-            });
-        // What a finished turn has had already belongs to the next one.
-        if has_output || if self.awaits_reason { has_usage || is_error } else { has_reason } {
-            self.end_finished_turn(open, observer);
-        }
-        // A turn that is blocked can end with no output and no usage.
-        if has_output || has_usage || (has_reason && !self.awaits_reason) {
-            self.begin(open, observer);
-        }
-        let is_awaited_end = self.awaits_reason && (is_complete || has_reason || is_error);
-        self.awaits_reason &= !is_awaited_end;
-        // What is left is the end of a turn that has ended already, or no part of any turn.
-        if open.len() == 0 || !(open[0].has_begun || is_error) {
-            return;
-        }
-        open[0].read(data, observer);
-        let has_both = is_awaited_end || (has_usage && (is_complete || has_reason || open[0].is_finished));
-        if has_both || is_error || ((is_complete || has_usage) && !is_whole) {
-            self.end(Ending::of_last_event(is_whole), open, observer);
-        } else {
-            open[0].is_finished |= is_complete || has_usage;
-            self.awaits_reason |= has_usage;
-        }
+        parse(data, LIVE.reply_shape, false, |event, is_whole| {
+            let confirmed = event.get("setupComplete");
+            if confirmed.exists() {
+                open.session_id = confirmed.get("sessionId").id().map(Into::into).or(open.session_id.take());
+                observer.session_started(open.session_id.as_deref(), open.model.as_deref());
+            }
+            let (has_output, has_usage) = (gemini_live::has_output(event), gemini_live::has_usage(event));
+            let (has_reason, is_error) = (gemini_live::end_reason(event).is_some(), event.get("error").exists());
+            let is_complete = event.get("serverContent").get("turnComplete").bool() == Some(true);
+            // What a finished turn has had already belongs to the next one.
+            if has_output || if self.awaits_reason { has_usage || is_error } else { has_reason } {
+                self.end_finished_turn(open, observer);
+            }
+            // A turn that is blocked can end with no output and no usage.
+            if has_output || has_usage || (has_reason && !self.awaits_reason) {
+                self.begin(open, observer);
+            }
+            let is_awaited_end = self.awaits_reason && (is_complete || has_reason || is_error);
+            self.awaits_reason &= !is_awaited_end;
+            // What is left is the end of a turn that has ended already, or no part of any turn.
+            if open.is_empty() || !(open[0].has_begun || is_error) {
+                return;
+            }
+            open[0].read(data, observer);
+            let has_both = is_awaited_end || (has_usage && (is_complete || has_reason || open[0].is_finished));
+            if has_both || is_error || ((is_complete || has_usage) && !is_whole) {
+                self.end(Ending::of_last_event(is_whole), open, observer);
+            } else {
+                open[0].is_finished |= is_complete || has_usage;
+                self.awaits_reason |= has_usage;
+            }
+        });
     }
 
-    #[inline]
     fn end_finished_turn<O: Observer>(&mut self, open: &mut OpenResponses<O::Call>, observer: &mut O) {
-        if open.len() > 0 && open[0].is_finished {
+        if open.first().is_some_and(|turn| turn.is_finished) {
             self.end(Ending::Whole, open, observer);
         }
     }
@@ -132,9 +113,8 @@ impl Live {
     }
 
     /// Makes sure that the oldest turn is running.
-    #[inline]
     fn begin<O: Observer>(&mut self, open: &mut OpenResponses<O::Call>, observer: &mut O) {
-        if open.len() == 0 {
+        if open.is_empty() {
             open.add(observer.start(self.history.take()), None, observer);
         }
         (open[0].has_begun, self.awaits_reason) = (true, false);
@@ -151,7 +131,6 @@ fn starts_turn<C>(sent: Value<'_>, open: &OpenResponses<C>) -> bool {
     (is_complete == Some(true) || live_input.exists()) && open.oldest(|turn| !turn.has_begun).is_none()
 }
 
-#[inline]
 fn is_media_input(data: &[u8]) -> bool {
     let mut keys = Strings::of(data).map(|string| string.text);
     matches!(keys.next(), Some(b"realtimeInput" | b"realtime_input"))
@@ -159,22 +138,9 @@ fn is_media_input(data: &[u8]) -> bool {
 }
 
 /// Whether a message has inline data and nothing else. Usage can follow the data, so the whole message is looked at.
-#[inline]
 fn is_audio_output(data: &[u8]) -> bool {
-    let mut has_data = false;
-    let is_dull = |key: peek::Quoted<'_>| {
-        has_data |= key.text == b"data";
-        matches!(
-            key.text,
-            b"serverContent"
-                | b"modelTurn"
-                | b"role"
-                | b"parts"
-                | b"inlineData"
-                | b"mimeType"
-                | b"data"
-                | b"usageMetadata"
-        )
-    };
-    Strings::of(data).filter(|string| string.is_key).all(is_dull) && has_data
+    const AROUND_DATA: [&[u8]; 7] =
+        [b"serverContent", b"modelTurn", b"role", b"parts", b"inlineData", b"mimeType", b"usageMetadata"];
+    let mut keys = Strings::of(data).filter(|string| string.is_key && !AROUND_DATA.contains(&string.text));
+    keys.next().is_some_and(|key| key.text == b"data") && keys.all(|key| key.text == b"data")
 }

@@ -16,7 +16,7 @@ pub use address::SocketApi;
 pub(crate) use open::{Ended, Ending, Key, MAX_ENDED};
 
 use self::{commands::Commands, live::Live, open::OpenResponses, realtime::Realtime};
-use super::json::{Parser, Shape, Value};
+use super::json::parse;
 use crate::model::ModelRequest;
 
 /// Hears of a connection's responses.
@@ -71,7 +71,6 @@ impl<C> SocketReader<C> {
     }
 
     /// Reads a message that the client is about to send. After a refusal it must not be sent.
-    #[inline]
     pub(crate) fn sending<O: Observer<Call = C>>(&mut self, data: &[u8], observer: &mut O) -> Result<(), O::Refusal> {
         match &mut self.protocol {
             Protocol::Realtime(realtime) => realtime.sending(data, &mut self.open, observer),
@@ -80,7 +79,6 @@ impl<C> SocketReader<C> {
         }
     }
 
-    #[inline]
     pub(crate) fn received(&mut self, data: &[u8], observer: &mut impl Observer<Call = C>) {
         match &mut self.protocol {
             Protocol::Realtime(realtime) => realtime.received(data, &mut self.open, observer),
@@ -98,14 +96,4 @@ impl<C> SocketReader<C> {
     pub(crate) fn abandon_waiting(&mut self) -> Vec<Ended<C>> {
         self.open.abandon(|response| !response.has_begun)
     }
-}
-
-/// Parses a message for `read`, which is also told whether the message is whole.
-fn parse<T>(data: &[u8], shape: &'static Shape, content: bool, read: impl FnOnce(Value<'_>, bool) -> T) -> T {
-    let mut parser = Parser::new(shape, content);
-    parser.feed(data);
-    let is_whole = parser.is_done();
-    let result = read(parser.root(), is_whole);
-    parser.recycle();
-    result
 }

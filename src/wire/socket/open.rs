@@ -5,7 +5,7 @@ use std::{
     collections::VecDeque,
     hash::{BuildHasher, RandomState},
     mem,
-    ops::{Index, IndexMut},
+    ops::{Deref, DerefMut},
     sync::Arc,
 };
 
@@ -79,7 +79,7 @@ pub(super) struct OpenResponse<C> {
 impl<C> OpenResponse<C> {
     pub(super) fn keep_error(&mut self, event: &[u8], status: Option<u16>) {
         let mut reply = Reply::default();
-        parse(event, &Shape::Fields(&[error::FIELD]), false, |event, _| error::read(event, true, &mut reply));
+        parse(event, &Shape::FLAT, false, |event, _| error::read(event, true, &mut reply));
         self.doubt = Some(Box::new((reply.response.error.unwrap_or_default(), status)));
     }
 
@@ -91,7 +91,7 @@ impl<C> OpenResponse<C> {
     pub(super) fn read(&mut self, event: &[u8], observer: &mut impl Observer<Call = C>) {
         self.doubt = None;
         self.interpreter.event(b"", event);
-        if self.interpreter.take_output_chunks() > 0 && self.charge.is_none() {
+        if mem::take(&mut self.interpreter.output_chunks) > 0 && self.charge.is_none() {
             observer.output(&mut self.call);
         }
     }
@@ -125,16 +125,10 @@ impl<C> OpenResponses<C> {
         (!id.is_empty()).then(|| Key(self.hasher.hash_one(id)))
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.responses.len()
-    }
-
-    #[inline]
     pub(super) fn oldest(&self, is_it: impl Fn(&OpenResponse<C>) -> bool) -> Option<usize> {
         self.responses.iter().position(is_it)
     }
 
-    #[inline]
     pub(super) fn newest(&self, is_it: impl Fn(&OpenResponse<C>) -> bool) -> Option<usize> {
         self.responses.iter().rposition(is_it)
     }
@@ -175,9 +169,8 @@ impl<C> OpenResponses<C> {
         let OpenResponse { call, mut interpreter, id, is_finished, charge, .. } = self.responses.remove(position);
         let ending = if is_finished && ending == Ending::Unfinished { Ending::Whole } else { ending };
         let gap = interpreter.first_gap().or((ending == Ending::Damaged).then_some(Gap::Malformed));
-        if charge.is_none() {
-            interpreter.assume_model(self.model.clone());
-        }
+        let model = &mut interpreter.reply.response.model;
+        *model = model.take().or_else(|| self.model.clone().filter(|_| charge.is_none()));
         let mut response = mem::take(interpreter.finish());
         response.error = response.error.or(doubt.map(|doubt| doubt.0));
         // Nothing polls for a response that was started on a socket.
@@ -211,17 +204,17 @@ impl<C> OpenResponses<C> {
     }
 }
 
-impl<C> Index<usize> for OpenResponses<C> {
-    type Output = OpenResponse<C>;
+impl<C> Deref for OpenResponses<C> {
+    type Target = [OpenResponse<C>];
 
-    fn index(&self, position: usize) -> &OpenResponse<C> {
-        &self.responses[position]
+    fn deref(&self) -> &Self::Target {
+        &self.responses
     }
 }
 
-impl<C> IndexMut<usize> for OpenResponses<C> {
-    fn index_mut(&mut self, position: usize) -> &mut OpenResponse<C> {
-        &mut self.responses[position]
+impl<C> DerefMut for OpenResponses<C> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.responses
     }
 }
 

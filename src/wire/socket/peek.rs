@@ -19,7 +19,6 @@ pub(super) struct Strings<'a> {
 }
 
 impl<'a> Strings<'a> {
-    #[inline]
     pub(super) fn of(data: &'a [u8]) -> Self {
         let data = data.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(data).trim_ascii_start();
         Self { rest: data.strip_prefix(b"{").unwrap_or_default(), depth: 1 }
@@ -29,7 +28,6 @@ impl<'a> Strings<'a> {
 impl<'a> Iterator for Strings<'a> {
     type Item = Quoted<'a>;
 
-    #[inline]
     fn next(&mut self) -> Option<Quoted<'a>> {
         let mut rest = std::mem::take(&mut self.rest);
         loop {
@@ -52,7 +50,6 @@ impl<'a> Iterator for Strings<'a> {
 }
 
 /// The member `key` of the outermost object, if it is a string that is not empty. Nothing after it is looked at.
-#[inline]
 pub(super) fn member<'a>(data: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
     let mut strings = Strings::of(data);
     strings.find(|string| string.is_key && string.depth == 1 && string.text == key)?;

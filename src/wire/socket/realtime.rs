@@ -58,7 +58,6 @@ impl Realtime {
         }
     }
 
-    #[inline]
     pub(super) fn sending<O: Observer>(
         &mut self,
         data: &[u8],
@@ -89,24 +88,18 @@ impl Realtime {
         observer: &mut O,
     ) -> Result<(), O::Refusal> {
         let (mut request, content) = (self.history.request.clone(), observer.wants_content());
-        let (event_id, has_own_input) = parse(data, REALTIME.request_shape, content, |event, _| {
-            let settings = event.get("response");
-            (REALTIME.read_settings)(settings, &mut request);
-            if content {
-                (REALTIME.read_input)(settings, &mut request.input);
+        parse(data, REALTIME.request_shape, content, |event, _| {
+            REALTIME.read_request(event.get("response"), content, &mut request);
+            // A client that asks again has taken the error as a refusal.
+            open.confirm_errors(|_| true, observer);
+            open.add(observer.ask(request)?, open.key(event.get("event_id").bytes()), observer);
+            if !event.get("response").get("input").exists() {
+                self.history.forget_messages();
             }
-            (open.key(event.get("event_id").bytes()), settings.get("input").exists())
-        });
-        // A client that asks again has taken the error as a refusal.
-        open.confirm_errors(|_| true, observer);
-        open.add(observer.ask(request)?, event_id, observer);
-        if !has_own_input {
-            self.history.forget_messages();
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    #[inline]
     pub(super) fn received<O: Observer>(&mut self, data: &[u8], open: &mut OpenResponses<O::Call>, observer: &mut O) {
         let kind = peek::member(data, b"type").unwrap_or_default();
         self.unanswered -= usize::from(self.unanswered > 0 && ANSWERS.iter().any(|answer| kind.ends_with(answer)));
@@ -130,10 +123,7 @@ impl Realtime {
 
     fn read_session<C>(&mut self, session: Value<'_>, content: bool, open: &mut OpenResponses<C>) {
         let request = &mut self.history.request;
-        (REALTIME.read_settings)(session, request);
-        if content {
-            (REALTIME.read_input)(session, &mut request.input);
-        }
+        REALTIME.read_request(session, content, request);
         open.session_id = session.get("id").id().map(Into::into).or(open.session_id.take());
         open.model = session.get("model").label().or(open.model.take());
         if !self.has_model_in_url {
@@ -153,7 +143,7 @@ impl Realtime {
         let (id, total_seconds, has_usage, is_whole) = parse(data, REALTIME.reply_shape, false, |event, is_whole| {
             let (response, beside) = (event.get("response"), event.get("usage"));
             let total = beside.get("billable_audio_seconds").or(response.get("usage").get("billable_audio_seconds"));
-            let has_usage = beside.members().chain(response.get("usage").members()).next().is_some();
+            let has_usage = beside.has_members() || response.get("usage").has_members();
             (open.key(response.get("id").or(event.get("response_id")).bytes()), total.float(), has_usage, is_whole)
         });
         let waiting = || open.oldest(|response| !response.has_begun);
@@ -207,7 +197,6 @@ impl Realtime {
     }
 }
 
-#[inline]
 fn delta<O: Observer>(data: &[u8], is_audio: bool, open: &mut OpenResponses<O::Call>, observer: &mut O) {
     let position = match open.len() {
         0 => None,
@@ -229,12 +218,9 @@ fn reject<O: Observer>(data: &[u8], unanswered: &mut usize, open: &mut OpenRespo
         let error = event.get("error");
         let is_about =
             |subject: &&[u8]| ["code", "param"].iter().any(|key| error.get(key).bytes().starts_with(subject));
-        (
-            open.key(error.get("event_id").bytes()),
-            OTHER_SUBJECTS.iter().any(is_about) || error.get("param").bytes() == b"type",
-            OWN_SUBJECTS.iter().any(is_about),
-            error.get("type").bytes() == b"server_error",
-        )
+        let is_about_other = OTHER_SUBJECTS.iter().any(is_about) || error.get("param").bytes() == b"type";
+        let (is_own, is_servers) = (OWN_SUBJECTS.iter().any(is_about), error.get("type").bytes() == b"server_error");
+        (open.key(error.get("event_id").bytes()), is_about_other, is_own, is_servers)
     });
     let is_cause = |tag| if cause.is_some() { tag == cause } else { !is_about_other && (tag == cause || is_servers) };
     let position = open.oldest(|it| !it.has_begun && is_cause(it.tag));

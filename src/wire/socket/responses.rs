@@ -15,7 +15,7 @@ use crate::{
     wire::{Detail, formats::openai_responses::RESPONSES, json::Shape, read_request},
 };
 
-const ENVELOPE: &Shape = &Shape::Fields(&[("response", Shape::Fields(&[("usage", Shape::FLAT)]))]);
+const ENVELOPE: &Shape = &Shape::Fields(&[("response", Shape::FLAT)]);
 
 pub(super) fn sending<O: Observer>(
     data: &[u8],
@@ -95,7 +95,7 @@ fn advance<O: Observer>(
 ) {
     let (id, model, has_usage, is_whole) = parse(data, ENVELOPE, false, |event, is_whole| {
         let response = event.get("response");
-        let has_usage = response.get("usage").members().next().is_some();
+        let has_usage = response.get("usage").has_members();
         (open.key(response.get("id").bytes()), response.get("model").label(), has_usage, is_whole)
     });
     // A lane runs one response at a time.
@@ -136,7 +136,7 @@ fn fail<O: Observer>(
     observer: &mut O,
 ) {
     let (running, waiting) = (running(lane, open), waiting(lane, open));
-    let (status, subject) = parse(data, commands::ERROR, false, |event, _| {
+    let (status, subject) = parse(data, &Shape::FLAT, false, |event, _| {
         (commands::status(event), commands.take_error(event, lane, waiting.is_some()))
     });
     let position = if status.is_some_and(|status| status < 500) { waiting.or(running) } else { running.or(waiting) };

@@ -1,16 +1,9 @@
-//! Groq's compound systems, whose usage is the sum of several models' work.
+//! Counts that compatible hosts put beside OpenAI's `usage`.
 
-use super::openai_usage;
-use crate::{
-    model::Usage,
-    wire::{
-        json::{Shape, Value},
-        reply::{MAX_ENTRIES, Reply},
-    },
-};
+use super::{MAX_ENTRIES, Reply, Value, openai_usage};
+use crate::model::Usage;
 
-pub(super) const BREAKDOWN: (&str, Shape) = ("usage_breakdown", Shape::All);
-
+/// The usage of one of Groq's compound systems is the sum of several models' work.
 pub(super) fn read_breakdown(breakdown: Value<'_>, reply: &mut Reply) {
     let models = breakdown.get("models");
     if models.is_array() {
@@ -30,4 +23,15 @@ pub(super) fn settle(reply: &mut Reply) {
     if !(adds_up(|usage| usage.input_tokens) && adds_up(|usage| usage.output_tokens)) {
         response.breakdown.clear();
     }
+}
+
+/// llama.cpp's `timings` has the counts that its `usage` may lack.
+pub(super) fn read_timings(timings: Value<'_>, reply: &mut Reply) {
+    let Some(evaluated) = timings.get("prompt_n").count() else { return };
+    // `prompt_n` leaves out the tokens that were read from the cache.
+    let cached = timings.get("cache_n").count().unwrap_or(0);
+    let input = Some(evaluated + cached).filter(|&sum| i64::try_from(sum).is_ok());
+    let bill = reply.side_bill();
+    bill.spare_counts = [input, timings.get("predicted_n").count()];
+    bill.spare_cache_read = cached;
 }
