@@ -1,4 +1,5 @@
 //! Plain data about model calls: what a wire format yields, and what a client that is not HTTP supplies.
+//! See `docs/clients.md`.
 //!
 //! These structs gain fields over time, so start from `default()` and use the setters, which are named for the fields:
 //!

@@ -112,6 +112,7 @@ fn are_possible(usage: &Usage, units: &Units) -> bool {
         .map(|share| share.input.max(share.output).max(share.cache_read));
     let others =
         [units.web_searches, units.file_searches, units.images, units.characters, units.search_units, units.pages];
-    totals.into_iter().flatten().chain(shares).chain(others).all(|count| count <= MAX_COUNT)
+    let most = |counts: &[u64]| counts.iter().fold(0, |most, &count| count.max(most));
+    most(&totals.map(Option::unwrap_or_default)).max(most(&shares)).max(most(&others)) <= MAX_COUNT
         && [units.audio_seconds, units.video_seconds].iter().all(|seconds| (0.0..=MAX_COUNT as f64).contains(seconds))
 }

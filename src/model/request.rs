@@ -87,7 +87,14 @@ pub enum OutputType {
     Speech,
 }
 
-/// A request to a model. What the request does not say stays `None` or empty.
+/// A request to a model. What the request does not say stays `None` or empty. See `docs/clients.md`.
+///
+/// ```
+/// use tower_genai::model::{Input, Message, ModelRequest};
+///
+/// let input = Input::default().messages(vec![Message::text("user", "Hello")]);
+/// let request = ModelRequest::default().model("phi-4").max_tokens(256).input(input);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ModelRequest {

@@ -7,7 +7,8 @@ const AZURE_ROUTER: &str = "model-router";
 /// The families whose makers count reasoning apart. Gateways may pass it on in neither the output nor the total.
 const REASON_APART: [&str; 2] = ["gemini", "grok"];
 
-/// A model's reply. What the provider does not say stays `None` or empty.
+/// A model's reply. What the provider does not say stays `None` or empty. The [module](super) has an example.
+/// See `docs/clients.md`.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ModelResponse {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::setters;
 
 /// The tokens that a provider billed for one call. A count that it did not report is `None`.
+/// The [module](super) has an example. See `docs/billing.md`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Usage {

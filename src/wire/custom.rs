@@ -8,6 +8,7 @@ use crate::model::{ModelRequest, ModelResponse, Operation};
 /// such. It also reads failures, from the status or an `error` member. A format only copies fields. It may always
 /// fill in messages, which are dropped unless content capture is on; all else that it fills in is recorded.
 /// The documents that it gets have lost the payloads of `data:` URIs, and long base64 strings are cut short.
+/// See `docs/providers.md`.
 ///
 /// ```
 /// use serde_json::Value;

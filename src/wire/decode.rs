@@ -14,10 +14,9 @@ pub(super) enum Decoder {
 
 impl Decoder {
     pub(super) fn new(headers: &HeaderMap) -> Self {
-        if headers.keys().any(|name| name == CONTENT_ENCODING) { Self::for_encoded(headers) } else { Self::Identity }
-    }
-
-    fn for_encoded(headers: &HeaderMap) -> Self {
+        if !headers.keys().any(|name| name == CONTENT_ENCODING) {
+            return Self::Identity;
+        }
         let values = headers.get_all(CONTENT_ENCODING).into_iter();
         let mut codings = values
             .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))

@@ -23,7 +23,7 @@ const MAX_SETTING: usize = 256;
 const MAX_PROMPT: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum Section {
     /// In a file, an unwanted field or the preamble.
     Skipping,
     /// In a part's headers.
@@ -43,7 +43,7 @@ pub(super) struct Form {
 }
 
 struct Parts {
-    stage: Stage,
+    section: Section,
     /// The headers or the value of the current part.
     held: Vec<u8>,
     fields: Map<String, Value>,
@@ -58,7 +58,7 @@ impl Form {
         let boundary = parameter(after(label, b"multipart/")?, b"boundary=")?;
         (1..=MAX_BOUNDARY).contains(&boundary.len()).then(|| {
             let delimiter = Finder::new(&[b"\r\n--", boundary].concat()).into_owned();
-            let parts = Parts { stage: Stage::Skipping, held: Vec::new(), fields: Map::new(), content, gap: None };
+            let parts = Parts { section: Section::Skipping, held: Vec::new(), fields: Map::new(), content, gap: None };
             // The first delimiter needs no line end before it.
             Box::new(Self { delimiter, matched: 2, parts })
         })
@@ -89,11 +89,11 @@ impl Form {
         let begun = memchr::memrchr(b'\r', tail).map(|at| &tail[at..]).filter(|end| delimiter.starts_with(end));
         self.matched = begun.map_or(0, <[u8]>::len);
         self.parts.take(&input[..input.len() - self.matched]);
-        self.parts.stage != Stage::Closed
+        self.parts.section != Section::Closed
     }
 
     pub(super) fn gap(&self) -> Option<Gap> {
-        self.parts.gap.or((self.parts.stage != Stage::Closed).then_some(Gap::Malformed))
+        self.parts.gap.or((self.parts.section != Section::Closed).then_some(Gap::Malformed))
     }
 
     /// The fields that ended, as the JSON request that says the same. A value that was not kept is an empty object.
@@ -105,62 +105,62 @@ impl Form {
 impl Parts {
     /// Takes bytes that are not part of a delimiter.
     fn take(&mut self, mut bytes: &[u8]) {
-        while let (Stage::Head, Some((&byte, rest))) = (self.stage, bytes.split_first()) {
+        while let (Section::Head, Some((&byte, rest))) = (self.section, bytes.split_first()) {
             self.held.push(byte);
             bytes = rest;
             if self.held == b"--" {
-                self.stage = Stage::Closed;
+                self.section = Section::Closed;
             } else if self.held.ends_with(b"\r\n\r\n") {
-                self.stage = self.open();
+                self.section = self.open();
                 self.held.clear();
             } else if self.held.len() == MAX_HEAD {
                 self.give_up(Gap::SizeLimit);
             }
         }
-        match self.stage {
-            Stage::Value { limit, .. } if self.held.len() + bytes.len() > limit => self.give_up(Gap::SizeLimit),
-            Stage::Value { .. } => self.held.extend_from_slice(bytes),
+        match self.section {
+            Section::Value { limit, .. } if self.held.len() + bytes.len() > limit => self.give_up(Gap::SizeLimit),
+            Section::Value { .. } => self.held.extend_from_slice(bytes),
             _ => {}
         }
     }
 
     fn give_up(&mut self, gap: Gap) {
         self.gap.get_or_insert(gap);
-        self.stage = Stage::Skipping;
+        self.section = Section::Skipping;
     }
 
     /// What to do with the part whose headers are held.
-    fn open(&mut self) -> Stage {
+    fn open(&mut self) -> Section {
         let disposition = self.held.split(|&byte| byte == b'\n').find_map(|line| after(line, b"content-disposition:"));
         let Some((disposition, name)) = disposition.and_then(|line| Some((line, parameter(line, b"name=")?))) else {
             self.gap.get_or_insert(Gap::Malformed);
-            return Stage::Skipping;
+            return Section::Skipping;
         };
         let name = name.strip_suffix(b"[]").unwrap_or(name);
         let Some(name) = SETTINGS.into_iter().chain(OTHERS).find(|known| known.as_bytes() == name) else {
-            return Stage::Skipping;
+            return Section::Skipping;
         };
         self.fields.entry(name).or_insert_with(|| Map::new().into());
         match name {
-            _ if parameter(disposition, b"filename").is_some() => Stage::Skipping,
-            PROMPT if self.content => Stage::Value { name, limit: MAX_PROMPT },
-            _ if SETTINGS.contains(&name) => Stage::Value { name, limit: MAX_SETTING },
-            _ => Stage::Skipping,
+            _ if parameter(disposition, b"filename").is_some() => Section::Skipping,
+            PROMPT if self.content => Section::Value { name, limit: MAX_PROMPT },
+            _ if SETTINGS.contains(&name) => Section::Value { name, limit: MAX_SETTING },
+            _ => Section::Skipping,
         }
     }
 
     /// A delimiter has passed.
     fn next(&mut self) {
-        match mem::replace(&mut self.stage, Stage::Head) {
-            Stage::Value { name: "stream", .. } => {
+        match mem::replace(&mut self.section, Section::Head) {
+            Section::Value { name: "stream", .. } => {
                 self.fields.insert("stream".to_owned(), self.held.eq_ignore_ascii_case(b"true").into());
             }
-            Stage::Value { name, .. } => {
+            Section::Value { name, .. } => {
                 self.fields.insert(name.to_owned(), String::from_utf8_lossy(&self.held).into());
             }
-            Stage::Head => self.gap = self.gap.or(Some(Gap::Malformed)),
-            Stage::Closed => self.stage = Stage::Closed,
-            Stage::Skipping => {}
+            Section::Head => self.gap = self.gap.or(Some(Gap::Malformed)),
+            Section::Closed => self.section = Section::Closed,
+            Section::Skipping => {}
         }
         self.held.clear();
     }

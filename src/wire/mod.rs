@@ -2,7 +2,7 @@
 //!
 //! The chat layer knows the usual URLs of OpenAI, Anthropic, Gemini, Vertex AI, Bedrock, Cohere and Ollama on any
 //! host. A [`Route`] tells it about others: it names the provider behind a host, or gives a path a [`BuiltIn`] format
-//! or a [`Format`] of your own.
+//! or a [`Format`] of your own. See `docs/providers.md`.
 //!
 //! ```
 //! use tower_genai::wire::{BuiltIn, Route};
@@ -32,7 +32,6 @@ mod request_size;
 mod response;
 mod route;
 mod router;
-mod sniff;
 pub(crate) mod socket;
 mod stream_usage;
 

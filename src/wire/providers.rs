@@ -1,11 +1,9 @@
 //! `gen_ai.provider.name` by host.
 
-use super::Target;
-
 const OLLAMA_PORT: u16 = 11434;
 
-pub(super) fn of(target: &Target<'_>) -> Option<&'static str> {
-    let host = target.host.strip_suffix('.').unwrap_or(target.host).as_bytes();
+pub(super) fn of(host: &str, port: Option<u16>) -> Option<&'static str> {
+    let host = host.strip_suffix('.').unwrap_or(host).as_bytes();
     // Only capitals lack this bit among the characters of a host's name, but for `_` and brackets.
     let by_host = if host.iter().fold(0x20, |all, byte| all & byte) == 0 {
         let mut buffer = [0; 253];
@@ -16,7 +14,7 @@ pub(super) fn of(target: &Target<'_>) -> Option<&'static str> {
     } else {
         by_host(host)
     };
-    by_host.or((target.port == Some(OLLAMA_PORT)).then_some("ollama"))
+    by_host.or((port == Some(OLLAMA_PORT)).then_some("ollama"))
 }
 
 fn by_host(host: &[u8]) -> Option<&'static str> {

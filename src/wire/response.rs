@@ -6,12 +6,14 @@ use super::{
     Detail, Endpoint, Gap,
     decode::Decoder,
     formats::Replies,
-    framing::{EventStream, Lines, Sink},
+    framing::{EventStream, Lines, Sink, Word},
     json::Parser,
     reply::Interpreter,
-    sniff::Opening,
 };
 use crate::model::{ModelResponse, OutputSize};
+
+/// How many of its first bytes tell JSON from media. One is too few: raw audio and subtitles start with any.
+const OPENING: usize = 16;
 
 /// What one frame held.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,7 +73,7 @@ enum Framing {
     EventStream(Box<EventStream>),
     Unreadable,
     /// It may be media or plain text, which can start with any byte.
-    Undecided(Opening),
+    Undecided(Word<OPENING>),
     /// Media or plain text, with nothing to read.
     Opaque,
 }
@@ -116,7 +118,7 @@ impl ResponseReader {
             Replies::Unknown => Framing::Opaque,
             Replies::JsonOrMedia if label.is_stream() => Framing::Unknown,
             Replies::JsonOrMedia if label == Label::Media => Framing::Opaque,
-            Replies::JsonOrMedia => Framing::Undecided(Opening::default()),
+            Replies::JsonOrMedia => Framing::Undecided(Word::default()),
         };
         // Allocating first lets the state be built in place.
         let place = Box::new_uninit();
@@ -211,9 +213,11 @@ impl Body {
                 Framing::Unreadable => return false,
                 Framing::Opaque => {}
                 Framing::Undecided(opening) => {
-                    if let Some(rest) = opening.fill(input) {
+                    let padding =
+                        input.iter().take_while(|&&it| opening.get().is_empty() && Parser::is_padding(it)).count();
+                    input = opening.extend(&input[padding..]);
+                    if opening.get().len() == OPENING {
                         self.decide();
-                        input = rest;
                         continue;
                     }
                 }
@@ -232,8 +236,8 @@ impl Body {
     /// Tells media from JSON by the bytes that have come, and reads those.
     fn decide(&mut self) {
         let Framing::Undecided(opening) = self.framing else { return };
-        self.framing = if opening.is_readable() { Framing::Unknown } else { Framing::Opaque };
-        self.feed(opening.bytes());
+        self.framing = if is_readable(opening.get()) { Framing::Unknown } else { Framing::Opaque };
+        self.feed(opening.get());
     }
 
     /// Reads up to the next change of framing, or the end of a document. Returns what is left, if it got there.
@@ -300,4 +304,13 @@ impl Body {
             Framing::EventStream(stream) => midway_if(stream.is_midway()),
         }
     }
+}
+
+/// Whether these bytes start a JSON object, an event or a web page.
+fn is_readable(opening: &[u8]) -> bool {
+    let starts_with = |start: &[u8]| opening.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+    let document = opening.strip_prefix(b"data:").unwrap_or(opening).trim_ascii_start();
+    let is_object = matches!(document.strip_prefix(b"{").map(<[u8]>::trim_ascii_start), Some([] | [b'"' | b'}', ..]));
+    opening.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace())
+        && (is_object || opening.starts_with(b"event:") || starts_with(b"<!doctype") || starts_with(b"<html"))
 }

@@ -7,6 +7,7 @@ use crate::model::{ConfigError, Hosts};
 ///
 /// Routes are tried in the order given, before the built-in ones. The format and the name each come from the first
 /// matching route that has one. A route with a format makes a model call of every `POST` that it matches.
+/// See `docs/providers.md`.
 ///
 /// ```
 /// use tower_genai::wire::{BuiltIn, Route};

@@ -41,7 +41,7 @@ impl Router {
 
     /// The provider that a route names, or else that the host is known to be.
     pub(super) fn provider_of(&self, target: &Target<'_>) -> Option<Cow<'static, str>> {
-        self.named_by_route(target).or_else(|| providers::of(target).map(Cow::Borrowed))
+        self.named_by_route(target).or_else(|| providers::of(target.host, target.port).map(Cow::Borrowed))
     }
 
     fn named_by_route(&self, target: &Target<'_>) -> Option<Cow<'static, str>> {
@@ -71,7 +71,7 @@ impl Router {
             (None, Some((codec, facts))) => (Dialect::BuiltIn(codec), facts),
             (None, None) => return None,
         };
-        let (by_route, by_host) = (self.named_by_route(target), providers::of(target));
+        let (by_route, by_host) = (self.named_by_route(target), providers::of(target.host, target.port));
         let is_named_by_host = by_host.is_some() && by_route.as_deref().is_none_or(|name| Some(name) == by_host);
         Some(Endpoint { dialect, provider: by_route.or(by_host.map(Cow::Borrowed)), is_named_by_host, path })
     }

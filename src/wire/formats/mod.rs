@@ -187,7 +187,13 @@ macro_rules! built_in {
     ($($(#[$doc:meta])* $variant:ident => $codec:path,)*) => {
         /// A format that this crate reads, for [`Route::format`](super::Route::format).
         ///
-        /// It parses from, and displays as, the name given with each variant.
+        /// It parses from, and displays as, the name given with each variant. See `docs/providers.md`.
+        ///
+        /// ```
+        /// use tower_genai::wire::BuiltIn;
+        ///
+        /// assert_eq!("openai.chat".parse(), Ok(BuiltIn::OpenAiChat));
+        /// ```
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum BuiltIn {

@@ -30,8 +30,13 @@ pub(super) fn call(call: Value<'_>) -> Part {
 
 /// A message's thinking, under whichever name its provider uses.
 pub(super) fn reasoning(message: Value<'_>) -> Value<'_> {
-    let names = ["reasoning_content", "reasoning", "reasoning_text", "thinking", "tool_plan"];
-    names.into_iter().map(|name| message.get(name)).find(|text| !text.piece().is_empty()).unwrap_or(message.missing())
+    for name in ["reasoning_content", "reasoning", "reasoning_text", "thinking", "tool_plan"] {
+        let text = message.get(name);
+        if text.exists() && !text.piece().is_empty() {
+            return text;
+        }
+    }
+    message.missing()
 }
 
 /// A message's calls. Some servers send an empty list beside the older `function_call`, and some send both forms.

@@ -1,6 +1,6 @@
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::{MAX_HELD, Sink, release, sample::Sample};
+use super::{MAX_HELD, Sink, Word, release, sample::Sample};
 
 /// Frames server-sent events, or lines of JSON, which are events with no field names.
 #[derive(Default)]
@@ -45,31 +45,6 @@ struct Event {
     is_bare: bool,
     /// Its name came after its data, so the name may be the next event's.
     has_late_name: bool,
-}
-
-/// The first bytes of a short text.
-struct Word<const N: usize> {
-    bytes: [u8; N],
-    len: u8,
-}
-
-impl<const N: usize> Default for Word<N> {
-    fn default() -> Self {
-        Self { bytes: [0; N], len: 0 }
-    }
-}
-
-impl<const N: usize> Word<N> {
-    fn extend(&mut self, more: &[u8]) {
-        let free = &mut self.bytes[usize::from(self.len)..];
-        let len = free.len().min(more.len());
-        free[..len].copy_from_slice(&more[..len]);
-        self.len += len as u8;
-    }
-
-    fn get(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
-    }
 }
 
 impl Lines {

@@ -98,6 +98,9 @@ impl Sieve {
         while candidates != 0 {
             let (before, after) = text.split_at_checked(offset + candidates.trailing_zeros() as usize + ENDING)?;
             candidates &= candidates - 1;
+            if is_empty_member(after) {
+                continue;
+            }
             let end = match before.last_chunk() {
                 Some(bytes) => u128::from_le_bytes(*bytes),
                 None => before.iter().fold(0, |end, &byte| end >> 8 | u128::from(byte) << 120),
@@ -112,10 +115,9 @@ impl Sieve {
                 }
                 fitting &= fitting - 1;
             };
-            let Some(word) = word else { continue };
-            let start = before.len() - word.len;
-            if !is_empty_member(after) && !is_prose(before.split_at(start), after) {
-                return Some(start);
+            let start = word.map(|word| before.len() - word.len);
+            if start.is_some_and(|start| !is_prose(before.split_at(start), after)) {
+                return start;
             }
         }
         None

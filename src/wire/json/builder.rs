@@ -49,7 +49,7 @@ impl Extent {
 }
 
 /// A value. Its descendants follow it.
-pub(super) struct Node {
+pub(super) struct JsonNode {
     /// Without its quotes.
     pub(super) key: Extent,
     /// A scalar's text. A container has none, and keeps the index of its first descendant as the start.
@@ -60,7 +60,7 @@ pub(super) struct Node {
     pub(super) kind: Kind,
 }
 
-impl Node {
+impl JsonNode {
     pub(super) const MISSING: Self =
         Self { key: Extent::NONE, text: Extent::NONE, descendants: 0, summary: 0, kind: Kind::Missing };
 }
@@ -88,7 +88,7 @@ pub(super) enum Step {
 
 /// A container that has not ended.
 #[derive(Clone, Copy)]
-struct Level {
+struct Container {
     node: u32,
     summary: u64,
     kind: Kind,
@@ -98,12 +98,12 @@ struct Level {
 /// Each `at` is the length of the text that has been kept so far.
 pub(super) struct Builder {
     /// The first is the root.
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: Vec<JsonNode>,
     pub(super) gap: Option<Gap>,
     /// The key whose value has yet to be gathered.
     pub(super) pending_key: Extent,
-    level: Level,
-    outer: [Level; MAX_DEPTH + 1],
+    innermost: Container,
+    outer: [Container; MAX_DEPTH + 1],
     depth: usize,
     content: bool,
     /// Text that is held only because it was copied ahead is added to this, and so costs nothing.
@@ -112,15 +112,16 @@ pub(super) struct Builder {
 
 impl Builder {
     pub(super) fn new() -> Self {
-        let level = Level { node: 0, summary: 0, kind: Kind::Missing, shape: &Shape::All };
-        let (nodes, outer) = (Vec::with_capacity(64), [level; MAX_DEPTH + 1]);
-        Self { nodes, gap: None, pending_key: Extent::NONE, level, outer, depth: 0, content: false, budget: 0 }
+        let innermost = Container { node: 0, summary: 0, kind: Kind::Missing, shape: &Shape::All };
+        let (nodes, outer) = (Vec::with_capacity(64), [innermost; MAX_DEPTH + 1]);
+        Self { nodes, gap: None, pending_key: Extent::NONE, innermost, outer, depth: 0, content: false, budget: 0 }
     }
 
     pub(super) fn reset(&mut self, shape: &'static Shape, content: bool) {
         self.nodes.clear();
         (self.depth, self.content) = (0, content);
-        (self.level.kind, self.level.shape, self.gap, self.pending_key) = (Kind::Missing, shape, None, Extent::NONE);
+        (self.innermost.kind, self.innermost.shape, self.gap, self.pending_key) =
+            (Kind::Missing, shape, None, Extent::NONE);
         self.budget = if content { CONTENT_BUDGET } else { BUDGET };
     }
 
@@ -134,7 +135,7 @@ impl Builder {
     }
 
     pub(super) fn is_in_object(&self) -> bool {
-        self.level.kind == Kind::Object
+        self.innermost.kind == Kind::Object
     }
 
     pub(super) fn fail(&mut self, gap: Gap) -> Step {
@@ -144,7 +145,7 @@ impl Builder {
 
     /// Whether `more` bytes of text are sure to fit the budget, even if each is a value.
     pub(super) fn has_room(&self, at: usize, more: usize) -> bool {
-        self.size(at) + more * (1 + size_of::<Node>()) < self.budget
+        self.size(at) + more * (1 + size_of::<JsonNode>()) < self.budget
     }
 
     /// Takes any `mark`, and the text before it, which is at `piece` and has no white space around it.
@@ -185,27 +186,27 @@ impl Builder {
     }
 
     pub(super) fn key(&mut self, start: usize, len: usize, first: u8) -> Extent {
-        self.level.summary |= key_bit(len, first);
+        self.innermost.summary |= key_bit(len, first);
         Extent::new(start, len)
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, key: Extent, kind: Kind, text: Extent) {
-        self.nodes.push(Node { key, text, descendants: 0, summary: 0, kind });
+        self.nodes.push(JsonNode { key, text, descendants: 0, summary: 0, kind });
     }
 
     #[inline(always)]
     pub(super) fn open(&mut self, at: usize, text: &[u8], key: Extent, bracket: u8) -> Step {
-        let shape = match self.level.shape {
+        let shape = match self.innermost.shape {
             shape if key.is_key() => shape.member(&text[key.range()]),
             Shape::List => None,
             shape => Some(shape),
         };
         let (node, kind) = (self.nodes.len(), if bracket == b'{' { Kind::Object } else { Kind::Array });
         self.push(key, kind, Extent::new(node + 1, 0));
-        self.outer[self.depth] = self.level;
+        self.outer[self.depth] = self.innermost;
         self.depth += 1;
-        self.level = Level { node: node as u32, summary: 0, kind, shape: shape.unwrap_or(&Shape::FLAT) };
+        self.innermost = Container { node: node as u32, summary: 0, kind, shape: shape.unwrap_or(&Shape::FLAT) };
         match shape {
             Some(Shape::Skip) => Step::Skip,
             None if !self.wants_content(at) => Step::Skip,
@@ -219,17 +220,17 @@ impl Builder {
 
     #[inline(always)]
     pub(super) fn comma(&mut self) -> Step {
-        if self.is_in_object() || !matches!(self.level.shape, Shape::First) {
+        if self.is_in_object() || !matches!(self.innermost.shape, Shape::First) {
             return Step::Read;
         }
-        let has_scalars = self.nodes.get(self.level.node as usize + 1).is_some_and(|first| first.text.len > 0);
-        self.level.summary = if has_scalars { 2 } else { 0 };
+        let has_scalars = self.nodes.get(self.innermost.node as usize + 1).is_some_and(|first| first.text.len > 0);
+        self.innermost.summary = if has_scalars { 2 } else { 0 };
         if has_scalars { Step::Count } else { Step::Skip }
     }
 
     /// Adds to the length of the array whose commas are being counted.
     pub(super) fn count(&mut self, commas: usize) {
-        self.level.summary += commas as u64;
+        self.innermost.summary += commas as u64;
     }
 
     #[inline(always)]
@@ -243,11 +244,11 @@ impl Builder {
 
     #[inline(always)]
     fn leave(&mut self) {
-        let (position, last) = (self.level.node as usize, self.nodes.len() - 1);
+        let (position, last) = (self.innermost.node as usize, self.nodes.len() - 1);
         let node = &mut self.nodes[position];
-        (node.descendants, node.summary) = ((last - position) as u32, self.level.summary);
+        (node.descendants, node.summary) = ((last - position) as u32, self.innermost.summary);
         self.depth -= 1;
-        self.level = self.outer[self.depth];
+        self.innermost = self.outer[self.depth];
     }
 
     /// Ends the containers that are still open, so that a broken document gives what it had.

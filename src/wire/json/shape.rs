@@ -29,6 +29,7 @@ impl Shape {
     const ERROR: Self = Self::Fields(&[("details", Self::FLAT)]);
 
     /// The shape of the member `key`, unless it is content.
+    #[inline]
     pub(super) fn member(&'static self, key: &[u8]) -> Option<&'static Self> {
         match self {
             Self::MaybeWrapped(inner) if key == b"data" => Some(inner),

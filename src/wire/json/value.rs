@@ -2,7 +2,7 @@ use std::{borrow::Cow, iter, str};
 
 use super::{
     Parser,
-    builder::{Extent, Kind, Node, key_bit},
+    builder::{Extent, JsonNode, Kind, key_bit},
     string::{OMITTED, to_text},
 };
 use crate::model::{Text, shared_name, without_uri_secrets};
@@ -22,17 +22,17 @@ const MAX_SEARCH: usize = 256;
 #[derive(Clone, Copy)]
 pub(in crate::wire) struct Value<'a> {
     parser: &'a Parser,
-    node: &'a Node,
+    node: &'a JsonNode,
 }
 
 impl<'a> Value<'a> {
     pub(super) fn root(parser: &'a Parser) -> Self {
-        Self { parser, node: parser.builder.nodes.first().unwrap_or(&Node::MISSING) }
+        Self { parser, node: parser.builder.nodes.first().unwrap_or(&JsonNode::MISSING) }
     }
 
     /// A value that is not there.
     pub(in crate::wire) fn missing(self) -> Self {
-        Self { node: &Node::MISSING, ..self }
+        Self { node: &JsonNode::MISSING, ..self }
     }
 
     /// A scalar as it was written; empty for anything else.
@@ -44,7 +44,7 @@ impl<'a> Value<'a> {
         self.parser.text.get(extent.range()).unwrap_or_default()
     }
 
-    fn descendants(self) -> &'a [Node] {
+    fn descendants(self) -> &'a [JsonNode] {
         let nodes = Extent { len: self.node.descendants, ..self.node.text };
         self.parser.builder.nodes.get(nodes.range()).unwrap_or_default()
     }
@@ -117,7 +117,7 @@ impl<'a> Value<'a> {
 
     /// About how many bytes a copy of it would take.
     pub(in crate::wire) fn size(self) -> usize {
-        let size = |node: &Node| (node.key.len + node.text.len) as usize + size_of::<Node>();
+        let size = |node: &JsonNode| (node.key.len + node.text.len) as usize + size_of::<JsonNode>();
         if self.node.kind == Kind::Missing { 0 } else { self.descendants().iter().chain([self.node]).map(size).sum() }
     }
 

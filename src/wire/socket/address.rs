@@ -1,11 +1,9 @@
 //! What a connection's URL tells.
 
-use http::Method;
 use percent_encoding::percent_decode_str;
 
 use crate::wire::{
-    Target,
-    formats::{Codec, gemini_live::LIVE, openai_realtime::REALTIME, openai_responses::RESPONSES},
+    formats::{gemini_live::LIVE, openai_realtime::REALTIME},
     providers,
 };
 
@@ -22,17 +20,9 @@ pub enum SocketApi {
 }
 
 impl SocketApi {
-    pub(super) fn codec(self) -> &'static Codec {
-        match self {
-            Self::OpenAiRealtime => &REALTIME,
-            Self::OpenAiResponses => &RESPONSES,
-            Self::GeminiLive => &LIVE,
-        }
-    }
-
     /// The provider whose API this is.
     pub(crate) fn provider(self) -> &'static str {
-        self.codec().provider
+        if self == Self::GeminiLive { LIVE.provider } else { REALTIME.provider }
     }
 }
 
@@ -60,7 +50,7 @@ impl Address<'_> {
 
     /// The provider that the host is known to be.
     pub(crate) fn provider(&self) -> Option<&'static str> {
-        providers::of(&Target { method: &Method::GET, host: self.host, port: self.port, path: self.path })
+        providers::of(self.host, self.port)
     }
 
     /// Azure's older URLs name a deployment instead.

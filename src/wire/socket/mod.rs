@@ -15,7 +15,7 @@ pub(crate) use address::Address;
 pub use address::SocketApi;
 pub(crate) use open::{Ended, Ending, Key, MAX_ENDED};
 
-use self::{commands::Commands, live::Live, open::OpenResponses, realtime::Realtime};
+use self::{live::Live, open::OpenResponses, realtime::Realtime, responses::Responses};
 use super::json::parse;
 use crate::model::ModelRequest;
 
@@ -49,51 +49,55 @@ pub(crate) trait Observer {
 }
 
 /// Reads the messages of one connection, in both directions.
-pub(crate) struct SocketReader<C> {
-    protocol: Protocol,
-    open: OpenResponses<C>,
-}
+pub(crate) struct SocketReader<C>(Protocol<C>);
 
-enum Protocol {
-    Realtime(Box<Realtime>),
-    Responses(Commands),
-    Live(Box<Live>),
+enum Protocol<C> {
+    Realtime(Box<Realtime<C>>),
+    Responses(Box<Responses<C>>),
+    Live(Box<Live<C>>),
 }
 
 impl<C> SocketReader<C> {
     pub(crate) fn new(api: SocketApi, address: &Address<'_>) -> Self {
-        let protocol = match api {
+        Self(match api {
             SocketApi::OpenAiRealtime => Protocol::Realtime(Box::new(Realtime::new(address))),
-            SocketApi::OpenAiResponses => Protocol::Responses(Commands::default()),
-            SocketApi::GeminiLive => Protocol::Live(Box::default()),
-        };
-        Self { protocol, open: OpenResponses::new(api.codec()) }
+            SocketApi::OpenAiResponses => Protocol::Responses(Box::new(Responses::new())),
+            SocketApi::GeminiLive => Protocol::Live(Box::new(Live::new())),
+        })
     }
 
     /// Reads a message that the client is about to send. After a refusal it must not be sent.
     pub(crate) fn sending<O: Observer<Call = C>>(&mut self, data: &[u8], observer: &mut O) -> Result<(), O::Refusal> {
-        match &mut self.protocol {
-            Protocol::Realtime(realtime) => realtime.sending(data, &mut self.open, observer),
-            Protocol::Responses(commands) => responses::sending(data, commands, &mut self.open, observer),
-            Protocol::Live(live) => live.sending(data, &mut self.open, observer),
+        match &mut self.0 {
+            Protocol::Realtime(realtime) => realtime.sending(data, observer),
+            Protocol::Responses(responses) => responses.sending(data, observer),
+            Protocol::Live(live) => live.sending(data, observer),
         }
     }
 
     pub(crate) fn received(&mut self, data: &[u8], observer: &mut impl Observer<Call = C>) {
-        match &mut self.protocol {
-            Protocol::Realtime(realtime) => realtime.received(data, &mut self.open, observer),
-            Protocol::Responses(commands) => responses::received(data, commands, &mut self.open, observer),
-            Protocol::Live(live) => live.received(data, &mut self.open, observer),
+        match &mut self.0 {
+            Protocol::Realtime(realtime) => realtime.received(data, observer),
+            Protocol::Responses(responses) => responses.received(data, observer),
+            Protocol::Live(live) => live.received(data, observer),
         }
     }
 
     /// Takes every response that is still open.
     pub(crate) fn abandon_all(&mut self) -> Vec<Ended<C>> {
-        self.open.abandon(|_| true)
+        self.open().abandon(|_| true)
     }
 
     /// Takes the responses that were asked for and that the server has not begun.
     pub(crate) fn abandon_waiting(&mut self) -> Vec<Ended<C>> {
-        self.open.abandon(|response| !response.has_begun)
+        self.open().abandon(|response| !response.has_begun)
+    }
+
+    fn open(&mut self) -> &mut OpenResponses<C> {
+        match &mut self.0 {
+            Protocol::Realtime(realtime) => &mut realtime.open,
+            Protocol::Responses(responses) => &mut responses.open,
+            Protocol::Live(live) => &mut live.open,
+        }
     }
 }
