@@ -18,6 +18,8 @@ mod context;
 mod conventions;
 mod cost;
 #[cfg(feature = "prices")]
+mod cost_arithmetic;
+#[cfg(feature = "prices")]
 mod cost_data;
 #[cfg(feature = "prices")]
 mod cost_rates;

@@ -1,15 +1,14 @@
-use std::{
-    borrow::Cow,
-    fmt,
-    sync::OnceLock,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{borrow::Cow, fmt, sync::OnceLock};
 
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::{
+    ToSpan,
+    civil::{Date, date},
+};
 
 use crate::model::{debug_as_text, serialize_as_text};
 
-const SECONDS_A_DAY: u64 = 86_400;
+pub(super) const DAY_MS: i64 = 86_400_000;
+const EPOCH: Date = date(1970, 1, 1);
 
 /// The day of a price table. It is displayed and serialised as `2026-12-28`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,19 +22,20 @@ serialize_as_text!(PriceDate);
 
 #[cfg_attr(not(feature = "prices"), allow(dead_code, reason = "only the price table makes dates"))]
 impl PriceDate {
-    /// The day of `time` in UTC.
-    pub(super) fn of(time: SystemTime) -> Self {
-        Self { days: (time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / SECONDS_A_DAY) as u32 }
+    /// The day in UTC of a time in milliseconds since 1970.
+    pub(super) fn of(time: i64) -> Self {
+        Self { days: (time.max(0) / DAY_MS) as u32 }
     }
 
-    pub(super) fn start(self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_secs(u64::from(self.days) * SECONDS_A_DAY)
+    /// The first day of 1970 was a Thursday.
+    pub(super) fn is_weekend(self) -> bool {
+        matches!(self.days % 7, 2 | 3)
     }
 
     /// Reads `YYYY-MM-DD`.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let midnight = TimeZone::UTC.to_timestamp(text.parse::<Date>().ok()?.into()).ok()?;
-        Some(Self::of(midnight.try_into().ok()?)).filter(|date| date.to_string() == text)
+        let days = (text.parse::<Date>().ok()? - EPOCH).get_days().try_into().ok()?;
+        Some(Self { days }).filter(|date| date.to_string() == text)
     }
 
     /// Every priced span has this text, and a process has few tables, so the first dates are written only once.
@@ -48,6 +48,6 @@ impl PriceDate {
 
 impl fmt::Display for PriceDate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        TimeZone::UTC.to_datetime(Timestamp::try_from(self.start()).unwrap_or(Timestamp::MAX)).date().fmt(f)
+        EPOCH.saturating_add(i64::from(self.days).days()).fmt(f)
     }
 }

@@ -122,9 +122,10 @@ impl Pricing<'_> {
         });
         let (response, tier) = (ModelResponse::default(), request.service_tier.as_deref().filter(|&it| it != "auto"));
         let billed = Billed { usage: &usage, units: &units, service_tier: tier, ..Billed::of(facts, &response) };
-        let known = self.price(&billed, facts, &response).map(|cost| cost.usd);
-        let usd = known.map_or_else(|| [0.0, self.at_fallback(&usage, &Units::default())], |usd| [usd, 0.0]);
-        let [picodollars, estimated_picodollars] = usd.map(to_picodollars);
+        let (picodollars, estimated_picodollars) = match self.price(&billed, facts, &response) {
+            Some(cost) => (to_picodollars(cost.usd), 0),
+            None => (0, to_picodollars(self.at_fallback(&usage, &Units::default()))),
+        };
         let tokens = (usage.input_tokens.unwrap_or(0) + usage.output_tokens.unwrap_or(0)).into();
         Amounts { picodollars, estimated_picodollars, tokens, calls: 1, calls_in_flight: 1, ..Amounts::default() }
     }

@@ -5,7 +5,7 @@ use crate::model::ConfigError;
 /// The price table: the crate's snapshot, overridden by any prices that you load. Clones share the loaded prices.
 ///
 /// Give it to [`Config::prices`](crate::Config::prices), and load into it at any time. It never downloads anything.
-/// The manual's page on metrics and cost describes the file.
+/// See `docs/billing.md` for the file.
 ///
 /// ```
 /// use tower_genai::{Config, usage::Prices};

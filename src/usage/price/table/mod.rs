@@ -1,36 +1,31 @@
 //! Prices from the snapshot of list prices, and from the user's data in the same form.
 
+mod card;
 mod catalog;
-mod file;
 mod names;
 mod rates;
-mod rules;
-mod text_rates;
 
-use std::{
-    sync::{Arc, LazyLock, PoisonError, RwLock},
-    time::SystemTime,
-};
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use self::{catalog::Catalog, names::Seller, rates::Rates};
 use super::{Billed, Cost, PriceDate};
 use crate::{
     model::{CallFacts, Memo, MemoKey, ModelResponse, Warnings},
-    usage::CostSource,
+    usage::{CostSource, period::now_ms},
 };
 
 const MAX_REMEMBERED: usize = 1024;
 
 pub(super) static SNAPSHOT: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
-    Arc::new(file::read(include_str!("snapshot.json"), None).expect("every test of a price reads the snapshot"))
+    Arc::new(catalog::read(include_str!("snapshot.json"), None).expect("every test of a price reads the snapshot"))
 });
 
 /// The loaded prices, and the rates of the models that were called lately.
 #[derive(Default)]
-pub(super) struct Table(RwLock<State>);
+pub(super) struct Table(RwLock<Lookups>);
 
 #[derive(Default)]
-struct State {
+struct Lookups {
     loaded: Option<Arc<Catalog>>,
     /// By seller, model and day, since a model's prices can change on a date. A model with no price is remembered too.
     remembered: Memo<Option<Arc<Rates>>, MAX_REMEMBERED>,
@@ -38,9 +33,9 @@ struct State {
 
 impl Table {
     pub(super) fn load(&self, json: &[u8]) -> Result<(), String> {
-        let loaded = file::read(&encoding_rs::UTF_8.decode(json).0, Some(&SNAPSHOT))?;
+        let loaded = catalog::read(&encoding_rs::UTF_8.decode(json).0, Some(&SNAPSHOT))?;
         *self.0.write().unwrap_or_else(PoisonError::into_inner) =
-            State { loaded: Some(Arc::new(loaded)), ..State::default() };
+            Lookups { loaded: Some(Arc::new(loaded)), ..Lookups::default() };
         Ok(())
     }
 
@@ -52,7 +47,7 @@ impl Table {
         response: &ModelResponse,
         warnings: &Warnings,
     ) -> Option<Cost> {
-        let now = SystemTime::now();
+        let now = now_ms();
         let today = PriceDate::of(now);
         let rates_of = |model: &str| self.rates(Seller::of(facts), model, today, warnings);
         let asked_for = || billed.requested_model.filter(|asked_for| names::is_same_model(asked_for, billed.model));
@@ -64,23 +59,23 @@ impl Table {
 
     fn rates(&self, seller: Seller<'_>, model: &str, day: PriceDate, warnings: &Warnings) -> Option<Arc<Rates>> {
         let key = MemoKey::of(&(seller, model, day));
-        let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = state.remembered.get(&key) {
+        let lookups = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = lookups.remembered.get(&key) {
             return known.clone();
         }
-        let loaded = state.loaded.clone();
-        drop(state);
+        let loaded = lookups.loaded.clone();
+        drop(lookups);
 
         let catalogs: Vec<_> = loaded.iter().chain([&*SNAPSHOT]).collect();
         let rates = seller.id(&catalogs).and_then(|provider| look_up(&catalogs, provider, model, day, warnings));
 
-        let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut lookups = self.0.write().unwrap_or_else(PoisonError::into_inner);
         // Other prices may have been loaded while no lock was held.
-        if state.loaded.as_ref().map(Arc::as_ptr) == loaded.as_ref().map(Arc::as_ptr) {
-            if !state.remembered.has_room() {
-                state.remembered = Memo::default();
+        if lookups.loaded.as_ref().map(Arc::as_ptr) == loaded.as_ref().map(Arc::as_ptr) {
+            if !lookups.remembered.has_room() {
+                lookups.remembered = Memo::default();
             }
-            state.remembered.insert(&key, rates.clone());
+            lookups.remembered.insert(&key, rates.clone());
         }
         rates
     }
@@ -108,6 +103,5 @@ fn look_up(
     {
         return None;
     }
-    let multipliers: Vec<_> = providers().flat_map(|it| it.multipliers.clone()).collect();
-    Rates::new(catalog, seller, entry, &multipliers, day).map(Arc::new)
+    Rates::new(catalog, &seller, entry, providers().flat_map(|it| it.multipliers.clone()), day).map(Arc::new)
 }

@@ -1,327 +1,232 @@
-//! One model's rates on one day, and the cost of an item at them.
-//!
-//! The library does the arithmetic, except for plain text. It charges nothing for a unit that has no price, and takes the
-//! standard rates for a context that it does not know, so this file first checks that the rates cover the item.
+//! One model's rates on one day: which of them hold for an item, and whether they cover all of it.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use foldhash::HashSet;
-use genai_prices::{Calculator, PriceRequest, UsageKey};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    catalog::{Catalog, Entry, calculator_of},
-    file::list,
-    rules::{self, Condition, Multiplier},
-    text_rates::{ExtraRates, Price, TextRates},
+    card::{Rate, RateCard},
+    catalog::{Catalog, Entry, list},
 };
 use crate::{
-    model::{CallFacts, Charge, ModelResponse, Operation, Units, Usage},
-    usage::{PriceDate, price::Billed},
+    model::{CallFacts, Charge, ModelResponse, Operation},
+    usage::{
+        PriceDate,
+        price::{Billed, date::DAY_MS},
+    },
 };
+
+/// The tiers, speeds and completion windows that have the standard rates.
+const STANDARD: [&str; 6] = ["default", "standard", "auto", "on_demand", "standard_only", "soonest"];
+
+/// Something that changes a call's rates, as a key and a value of the table's `price_variants`.
+type Condition<'a> = (&'static str, &'a str);
 
 pub(super) struct Rates {
     pub(super) catalog: Arc<Catalog>,
-    provider: String,
-    calculator: Calculator,
-    standard: Variant,
+    /// The rates from each millisecond of the day on. Most models have the same all day.
+    schedule: Vec<(i64, Tariff)>,
     multipliers: Vec<Multiplier>,
     /// Whether audio always has a rate of its own, so that the rate of text cannot stand in for it.
     prices_audio_apart: bool,
-    /// The names of the prices that it has, such as `input_mtok`.
-    keys: HashSet<String>,
-    variants: Vec<Variant>,
+    least_audio_seconds: f64,
+    is_resold: bool,
+}
+
+struct Tariff {
+    standard: Option<RateCard>,
+    /// The rates under other conditions, such as a batch's.
+    variants: Vec<(BTreeMap<String, String>, Option<RateCard>)>,
     /// The input above which a rate changes.
     long_context: Option<u64>,
 }
 
-/// A set of rates that is in force, such as a batch's.
-struct Variant {
-    when: Vec<(String, String)>,
-    text: Option<TextRates>,
-    extra: ExtraRates,
+/// A factor on token rates. Its conditions and models are the starts of values and ids, and no models means all.
+#[derive(Clone, Deserialize)]
+pub(super) struct Multiplier {
+    when: BTreeMap<String, String>,
+    #[serde(default)]
+    models: Vec<String>,
+    /// `None` is a condition whose rates are not published as a factor.
+    factor: Option<f64>,
+    #[serde(default)]
+    excludes_cache_reads: bool,
 }
 
 impl Rates {
     pub(super) fn new(
         catalog: &Arc<Catalog>,
-        provider: String,
-        mut entry: Entry,
-        of_provider: &[Multiplier],
+        provider: &str,
+        Entry { model, is_resold }: Entry,
+        of_provider: impl Iterator<Item = Multiplier>,
         day: PriceDate,
     ) -> Option<Self> {
-        let model = entry.model["id"].as_str()?.to_lowercase();
-        let own = Vec::<Multiplier>::deserialize(&entry.model["multipliers"]).unwrap_or_default();
-        // The first day of 1970 was a Thursday.
-        if let (2 | 3, Some(periods)) = (day.days % 7, entry.model["prices"].as_array_mut()) {
-            periods.retain(|period| period["weekdays_only"] != true);
-        }
-        let has_begun =
-            |dated: &&Value| dated["constraint"]["start_date"].as_str().and_then(PriceDate::parse) <= Some(day);
-        let holder = list(&entry.model["prices"]).iter().rfind(has_begun).unwrap_or(&entry.model);
-        let prices = holder["prices"].as_object()?;
-        let tiers = prices.values().flat_map(|price| list(&price["tiers"]));
-        let variants = list(&entry.model["price_variants"]).iter().filter(|it| !entry.is_resold && has_begun(it));
-        let variants: Vec<_> =
-            variants.filter_map(|it| Some((conditions_of(it)?, it["prices"].as_object()?))).collect();
-        let calculator = calculator_of(&provider, entry.model.clone()).ok()?;
-        let no_usage = genai_prices::Usage::new();
-        let under = |when: &[(String, String)]| {
-            let mut prices = prices.clone();
-            // Each price is that of the first variant that holds and has one.
-            for (_, own) in variants.iter().rev().filter(|(own, _)| own.iter().all(|it| when.contains(it))) {
-                prices.extend(own.iter().filter(|(_, price)| !price.is_null()).map(|(k, v)| (k.clone(), v.clone())));
-            }
-            let request = request(&provider, &no_usage, when, day.start());
-            let text = TextRates::new(&entry.model, &prices, &calculator, &request);
-            Variant { when: when.to_vec(), text, extra: ExtraRates::new(&prices) }
+        let id = model["id"].as_str()?.to_lowercase();
+        let applies_today = |it: &&Value| {
+            it["constraint"]["start_date"].as_str().and_then(PriceDate::parse) <= Some(day)
+                && !(day.is_weekend() && it["weekdays_only"] == true)
         };
+        let periods = model["prices"].as_array().map_or(vec![&model], |all| all.iter().filter(applies_today).collect());
+        let variants =
+            Vec::from_iter(list(&model["price_variants"]).iter().filter(applies_today).filter(|_| !is_resold));
+        let changes = periods.iter().chain(&variants).filter_map(|it| hours(it)).flatten();
+        let tariff = |time| Some((time, Tariff::at(time, &periods, &variants)?));
+        let own = Vec::<Multiplier>::deserialize(&model["multipliers"]).unwrap_or_default();
+        let is_for_model = |row: &Multiplier| row.models.is_empty() || row.models.iter().any(|it| id.starts_with(it));
+        let has_minimum = provider == "groq" && matches!(&*id, "whisper-large-v3" | "whisper-large-v3-turbo");
         Some(Self {
             catalog: Arc::clone(catalog),
-            standard: under(&[]),
-            variants: variants.iter().map(|(when, _)| under(when)).collect(),
-            multipliers: own.iter().chain(of_provider).filter(|row| row.is_for(&model)).cloned().collect(),
-            prices_audio_apart: matches!(&*provider, "openai" | "azure") && model.contains("audio"),
-            calculator,
-            keys: prices.keys().filter(|key| !(entry.is_resold && key.contains("searches"))).cloned().collect(),
-            long_context: tiers.filter_map(|tier| tier["start"].as_u64()).min(),
-            provider,
+            schedule: BTreeSet::from_iter(changes.chain([0])).into_iter().map(tariff).collect::<Option<_>>()?,
+            multipliers: own.into_iter().chain(of_provider).filter(is_for_model).collect(),
+            prices_audio_apart: matches!(provider, "openai" | "azure") && id.contains("audio"),
+            least_audio_seconds: if has_minimum { 10.0 } else { 0.0 },
+            is_resold,
         })
     }
 
-    pub(super) fn cost(
-        &self,
-        billed: &Billed<'_>,
-        facts: &CallFacts,
-        response: &ModelResponse,
-        time: SystemTime,
-    ) -> Option<f64> {
-        let operation = facts.request.operation;
+    /// `now` is in milliseconds since 1970.
+    pub(super) fn cost(&self, billed: &Billed<'_>, facts: &CallFacts, reply: &ModelResponse, now: i64) -> Option<f64> {
+        let (_, tariff) = self.schedule.iter().rfind(|(start, _)| *start <= now % DAY_MS)?;
+        let (standard, operation, mut units) = (tariff.standard.as_ref()?, facts.request.operation, *billed.units);
+        // The input of several steps is a sum, which can pass the threshold for a long context although no step did.
+        let has_steps = reply.has_steps || units.web_searches > 0 || units.file_searches > 0;
         // Azure's router and Bedrock's guardrails have fees of their own.
-        if (billed.has_unmeasured_charge || response.was_routed || facts.request.guardrail_id.is_some())
-            || !self.covers_tokens(billed, operation)
-            || !self.covers_units(billed, operation, response)
-            || self.hides_long_context(billed, response)
+        if (billed.has_unmeasured_charge || reply.was_routed || facts.request.guardrail_id.is_some())
+            || (has_steps && tariff.long_context.is_some() && billed.usage.input_tokens > tariff.long_context)
+            || !self.covers_tokens(standard, billed, operation)
+            || !(units.is_empty() || self.covers_units(standard, billed, operation, reply))
         {
             return None;
         }
-        let conditions = rules::conditions(billed, facts)?;
-        let Variant { when, text, extra } = self.variant(&conditions).unwrap_or(&self.standard);
-        let mut factor = 1.0;
-        for condition in conditions.into_iter().flatten().filter(|it| when.iter().all(|(key, _)| key != it.0)) {
-            factor *= rules::factor(&self.multipliers, condition, billed)?;
+        let conditions = conditions(billed, facts)?;
+        let (variant, mut factor) = (tariff.variant(&conditions), 1.0);
+        let lacks_rates = |(key, _): &Condition<'_>| variant.is_none_or(|(when, _)| !when.contains_key(*key));
+        for (key, value) in conditions.into_iter().flatten().filter(lacks_rates) {
+            let row = self.multipliers.iter().find(|row| row.when.get(key).is_some_and(|it| value.starts_with(it)))?;
+            factor *= row.factor.filter(|_| !(row.excludes_cache_reads && billed.usage.cache_read_tokens > Some(0)))?;
         }
-        let price = text.as_ref().and_then(|text| text.price(billed.usage, billed.units));
-        let price = price.or_else(|| self.library_price(billed.usage, billed.units, when, time))?;
-        let price = extra.add_to(price, billed.usage, billed.units)?;
-        Some(price.total + (factor - 1.0) * price.of_tokens)
-    }
-
-    fn library_price(
-        &self,
-        usage: &Usage,
-        units: &Units,
-        when: &[(String, String)],
-        time: SystemTime,
-    ) -> Option<Price> {
-        let usage = library_usage(usage, units);
-        let request = request(&self.provider, &usage, when, time);
-        // A warning means a kind of price that the library left out.
-        let price = self.calculator.calculate(&request).ok().filter(|price| price.warnings.is_empty())?;
-        Some(Price { total: price.total_price, of_tokens: price.input_price + price.output_price })
-    }
-
-    /// The variant that accounts for the most conditions. The rates of two variants cannot be combined.
-    fn variant(&self, conditions: &[Option<Condition<'_>>]) -> Option<&Variant> {
-        if conditions.iter().all(Option::is_none) {
-            return None;
+        if units.audio_seconds > 0.0 {
+            units.audio_seconds = units.audio_seconds.max(self.least_audio_seconds);
         }
-        let holds =
-            |(key, value): &(String, String)| conditions.iter().flatten().any(|it| it.0 == key && it.1 == value);
-        self.variants.iter().filter(|variant| variant.when.iter().all(holds)).max_by_key(|variant| variant.when.len())
-    }
-
-    /// Whether a count is zero or has its price.
-    fn covers(&self, count: impl Into<Option<u64>>, key: &str) -> bool {
-        count.into().unwrap_or(0) == 0 || self.keys.contains(key)
-    }
-
-    fn is_priced_by_tokens(&self) -> bool {
-        self.keys.contains("input_mtok") || self.keys.contains("output_mtok")
+        variant.map_or(Some(standard), |(_, card)| card.as_ref())?.cost(billed.usage, &units, factor)
     }
 
     /// A share with no rate of its own is billed with the rest, except for those that always cost more.
-    fn covers_tokens(&self, billed: &Billed<'_>, operation: Operation) -> bool {
-        let usage = billed.usage;
-        if !self.is_priced_by_tokens() {
+    fn covers_tokens(&self, card: &RateCard, Billed { usage, units, .. }: &Billed<'_>, operation: Operation) -> bool {
+        if !is_priced_by_tokens(card) {
             // The tokens of a model that is billed by time or by length are only for information.
-            return !billed.units.is_empty();
+            return !units.is_empty();
         }
         let is_embedding = operation == Operation::Embeddings;
-        let audio_is_apart = is_embedding || self.prices_audio_apart;
         // A decision's output is free, so rates that charge for it are those of the model's other API.
-        let covers_output = match operation {
-            Operation::Decide => usage.output_tokens.unwrap_or(0) == 0 || !self.keys.contains("output_mtok"),
-            _ => self.covers(usage.output_tokens, "output_mtok"),
-        };
+        let has_output_rate = card.output_mtok.is_some() != (operation == Operation::Decide);
         usage.is_reported()
-            && self.covers(usage.input_tokens, "input_mtok")
-            && covers_output
-            && self.covers(usage.cache_write_1h_tokens, "cache_write_1h_mtok")
-            && (!audio_is_apart
-                || self.covers(usage.audio.input, "input_audio_mtok")
-                    && self.covers(usage.audio.output, "output_audio_mtok"))
+            && covers(usage.input_tokens, &card.input_mtok)
+            && (usage.output_tokens <= Some(0) || has_output_rate)
+            && covers(usage.cache_write_1h_tokens, &card.cache_write_1h_mtok)
+            && (!(is_embedding || self.prices_audio_apart)
+                || covers(usage.audio.input, &card.input_audio_mtok)
+                    && covers(usage.audio.output, &card.output_audio_mtok))
             && (!is_embedding
-                || self.covers(usage.image.input, "input_image_mtok")
-                    && self.covers(usage.video.input, "input_video_mtok"))
+                || covers(usage.image.input, &card.input_image_mtok)
+                    && covers(usage.video.input, &card.input_video_mtok))
     }
 
     /// A unit needs a price, unless the model bills the same work as tokens.
-    fn covers_units(&self, billed: &Billed<'_>, operation: Operation, response: &ModelResponse) -> bool {
+    fn covers_units(&self, card: &RateCard, billed: &Billed<'_>, operation: Operation, reply: &ModelResponse) -> bool {
         let Billed { usage, units, .. } = billed;
-        if units.is_empty() {
-            return true;
-        }
-        let is_billed = |tokens: Option<u64>| self.is_priced_by_tokens() && tokens > Some(0);
+        let is_billed = |tokens: Option<u64>| is_priced_by_tokens(card) && tokens > Some(0);
+        let covers_searches = |count, rate| covers(count, if self.is_resold { &None } else { rate });
         let images_are_tokens = is_billed(Some(usage.image.output))
-            && (self.keys.contains("output_image_mtok") || usage.output_tokens == Some(usage.image.output));
-        let images_are_a_charge = response.charges.iter().any(|charge| charge.kind == Charge::IMAGE_TOOL);
+            && (card.output_image_mtok.is_some() || usage.output_tokens == Some(usage.image.output));
+        let images_are_a_charge = reply.charges.iter().any(|charge| charge.kind == Charge::IMAGE_TOOL);
         // A medium that is reported both ways, for a model that has both rates, would be charged twice.
-        let covers_seconds = if self.keys.contains("audio_hours") {
+        let covers_seconds = if card.audio_hours.is_some() {
             !is_billed(Some(usage.audio.input))
         } else {
             is_billed(usage.input_tokens)
         };
-        self.covers(units.web_searches, "web_searches_kcount")
-            && self.covers(units.file_searches, "storage_searches_kcount")
-            && self.covers(units.pages, "input_document_kpages")
-            && (units.video_seconds == 0.0
-                || is_billed(Some(usage.video.output)) != self.keys.contains("output_video_hours"))
-            && (units.images == 0
-                || (images_are_tokens || images_are_a_charge) != self.keys.contains("output_images_kcount"))
+        covers_searches(units.web_searches, &card.web_searches_kcount)
+            && covers_searches(units.file_searches, &card.storage_searches_kcount)
+            && covers(units.pages, &card.input_document_kpages)
+            && (units.video_seconds == 0.0 || is_billed(Some(usage.video.output)) != card.output_video_hours.is_some())
+            && (units.images == 0 || (images_are_tokens || images_are_a_charge) != card.output_images_kcount.is_some())
             && (units.audio_seconds == 0.0 || covers_seconds)
-            && (self.covers(units.characters, "input_mchars") || is_billed(usage.output_tokens))
-            && (self.covers(units.search_units, "rerank_searches_kcount")
+            && (covers(units.characters, &card.input_mchars) || is_billed(usage.output_tokens))
+            && (covers_searches(units.search_units, &card.rerank_searches_kcount)
                 || (operation == Operation::Rerank && is_billed(usage.input_tokens)))
     }
+}
 
-    /// The input of several steps is a sum, which can pass the threshold for a long context although no step did.
-    fn hides_long_context(&self, billed: &Billed<'_>, response: &ModelResponse) -> bool {
-        let has_steps = response.has_steps || billed.units.web_searches > 0 || billed.units.file_searches > 0;
-        has_steps && self.long_context.is_some() && billed.usage.input_tokens > self.long_context
+impl Tariff {
+    fn at(time: i64, periods: &[&Value], variants: &[&Value]) -> Option<Self> {
+        let is_in_force = |it: &Value| {
+            hours(it).is_none_or(|[start, end]| (time - start).rem_euclid(DAY_MS) < (end - start).rem_euclid(DAY_MS))
+        };
+        let standard = periods.iter().rfind(|it| is_in_force(it)).or(periods.first())?;
+        let variants = variants.iter().filter_map(|&it| Some((BTreeMap::deserialize(&it["when"]).ok()?, it)));
+        let card = |when: &BTreeMap<String, String>| {
+            // Each price is that of the first variant that holds and has one.
+            let holds = |own: &BTreeMap<_, _>| own.iter().all(|(key, value)| when.get(key) == Some(value));
+            let holding = variants.clone().rev().filter(|(own, it)| holds(own) && is_in_force(it)).map(|(_, it)| it);
+            let prices = [*standard].into_iter().chain(holding).filter_map(|it| it["prices"].as_object().cloned());
+            RateCard::new(prices.flatten().filter(|(_, price)| !price.is_null()).collect())
+        };
+        let tiers = standard["prices"].as_object()?.values().flat_map(|price| list(&price["tiers"]));
+        Some(Self {
+            standard: card(&BTreeMap::new()),
+            variants: variants.clone().map(|(when, _)| (when.clone(), card(&when))).collect(),
+            long_context: tiers.filter_map(|tier| tier["start"].as_u64()).min(),
+        })
+    }
+
+    /// The variant that accounts for the most conditions. The rates of two variants cannot be combined.
+    fn variant(&self, conditions: &[Option<Condition<'_>>]) -> Option<&(BTreeMap<String, String>, Option<RateCard>)> {
+        conditions.iter().flatten().next()?;
+        let holds =
+            |(key, value): (&String, &String)| conditions.iter().flatten().any(|it| it.0 == key && it.1 == value);
+        self.variants.iter().filter(|(when, _)| when.iter().all(holds)).max_by_key(|(when, _)| when.len())
     }
 }
 
-fn conditions_of(variant: &Value) -> Option<Vec<(String, String)>> {
-    let when = variant["when"].as_object()?;
-    when.iter().map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+/// The milliseconds of the day in UTC at which some prices start and end, unless they hold all day.
+fn hours(prices: &Value) -> Option<[i64; 2]> {
+    let time = |key| format!("1970-01-02T{}", prices["constraint"][key].as_str()?).parse::<Timestamp>().ok();
+    Some([time("start_time")?, time("end_time")?].map(|time| time.as_millisecond() % DAY_MS))
 }
 
-fn request<'a>(
-    provider: &'a str,
-    usage: &'a genai_prices::Usage,
-    when: &'a [(String, String)],
-    time: SystemTime,
-) -> PriceRequest<'a> {
-    let mut request = PriceRequest::new("any", usage).with_provider_id(provider).with_timestamp(time);
-    request.price_context = when.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-    request
+/// Whether a count is zero or has its price.
+fn covers(count: impl Into<Option<u64>>, rate: &Option<Rate>) -> bool {
+    count.into() <= Some(0) || rate.is_some()
 }
 
-fn library_usage(usage: &Usage, units: &Units) -> genai_prices::Usage {
-    let Usage { audio, image, video, .. } = usage;
-    let counts = [
-        (UsageKey::INPUT_TOKENS, usage.input_tokens.unwrap_or(0)),
-        (UsageKey::OUTPUT_TOKENS, usage.output_tokens.unwrap_or(0)),
-        (UsageKey::CACHE_READ_TOKENS, usage.cache_read_tokens.unwrap_or(0)),
-        (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write_tokens.unwrap_or(0)),
-        (UsageKey::CACHE_WRITE_1H_TOKENS, usage.cache_write_1h_tokens.unwrap_or(0)),
-        (UsageKey::OUTPUT_REASONING_TOKENS, usage.reasoning_tokens.min(usage.output_tokens).unwrap_or(0)),
-        (UsageKey::INPUT_AUDIO_TOKENS, audio.input),
-        (UsageKey::OUTPUT_AUDIO_TOKENS, audio.output),
-        (UsageKey::INPUT_IMAGE_TOKENS, image.input),
-        (UsageKey::OUTPUT_IMAGE_TOKENS, image.output),
-        (UsageKey::INPUT_VIDEO_TOKENS, video.input),
-        (UsageKey::OUTPUT_VIDEO_TOKENS, video.output),
-        (UsageKey::WEB_SEARCHES, units.web_searches),
-        (UsageKey::STORAGE_SEARCHES, units.file_searches),
-        (UsageKey::INPUT_CHARACTERS, units.characters),
-        (UsageKey::RERANK_SEARCHES, units.search_units),
-        (UsageKey::INPUT_DOCUMENT_PAGES, units.pages),
-    ];
-    let counts = counts.into_iter().filter(|&(_, count)| count > 0);
-    let mut all: genai_prices::Usage = counts.map(|(key, count)| (key, count as f64)).collect();
-    // The library wants the cached share of each modality that is in the input, even when that share is zero.
-    for (key, share) in [
-        (UsageKey::CACHE_AUDIO_READ_TOKENS, audio),
-        (UsageKey::CACHE_IMAGE_READ_TOKENS, image),
-        (UsageKey::CACHE_VIDEO_READ_TOKENS, video),
-    ] {
-        if share.input > 0 && usage.cache_read_tokens > Some(0) {
-            all.insert(key, share.cache_read as f64);
-        }
-    }
-    if units.audio_seconds > 0.0 {
-        all.insert(UsageKey::AUDIO_SECONDS, units.audio_seconds);
-        all.insert(UsageKey::INPUT_AUDIO_SECONDS, units.audio_seconds);
-    }
-    all
+fn is_priced_by_tokens(card: &RateCard) -> bool {
+    card.input_mtok.is_some() || card.output_mtok.is_some()
 }
 
-#[cfg(test)]
-mod tests {
-    use std::{collections::BTreeSet, time::Duration};
-
-    use fastrand::Rng;
-
-    use super::{super::SNAPSHOT, *};
-
-    /// Counts of every size, often at a threshold for long contexts, and with shares that may exceed their whole.
-    fn usage(rng: &mut Rng, threshold: Option<u64>) -> Usage {
-        let input = threshold.filter(|_| rng.bool()).map(|start| start + rng.u64(..2));
-        let input = input.unwrap_or_else(|| rng.u64(..4_000_000) >> rng.u8(..23));
-        let mut share = |whole: u64| rng.bool().then(|| rng.u64(..=whole + 1) >> rng.u8(..3));
-        let (output_tokens, cache_write_tokens) = (share(100_000), share(input));
-        Usage {
-            input_tokens: Some(input),
-            output_tokens,
-            cache_read_tokens: share(input),
-            cache_write_tokens,
-            cache_write_1h_tokens: share(cache_write_tokens.unwrap_or(0)),
-            reasoning_tokens: share(output_tokens.unwrap_or(0)),
-            ..Usage::default()
-        }
+/// What sets a call's rates apart from the standard ones. `None` if the reply does not say what it was served as.
+fn conditions<'a>(billed: &Billed<'a>, facts: &CallFacts) -> Option<[Option<Condition<'a>>; 4]> {
+    let is_special = |word: &&str| !STANDARD.iter().any(|known| word.eq_ignore_ascii_case(known));
+    let asked_tier = facts.request.service_tier.as_deref().filter(is_special);
+    let tier = billed.service_tier.filter(|&tier| is_special(&tier) && tier != "batch");
+    let (speed, window) = (billed.speed.filter(is_special), billed.completion_window.filter(is_special));
+    // A provider may serve another tier than was asked for. A speed or a window is that of the answering model alone,
+    // and a window's discount is off the standard rates only.
+    if (asked_tier.is_some() && billed.service_tier.is_none())
+        || (speed.or(window).is_some() && billed.charge.is_some())
+        || (window.is_some() && (tier.is_some() || billed.is_batch))
+    {
+        return None;
     }
-
-    #[test]
-    fn text_costs_exactly_what_the_library_says_for_every_model() {
-        let (mut models, mut compared, mut of_variants) = (0, 0, 0);
-        for (provider, id) in
-            SNAPSHOT.providers.iter().flat_map(|(name, it)| it.models.keys().map(move |id| (name, id)))
-        {
-            let entry = SNAPSHOT.entry(provider, id).unwrap();
-            let dated = ["prices", "price_variants"].into_iter().flat_map(|key| list(&entry.model[key]));
-            let changes: BTreeSet<_> = dated.filter_map(|it| it["constraint"]["start_date"].as_str()).collect();
-            let mut rng = Rng::with_seed(id.bytes().map(u64::from).sum());
-            models += 1;
-            for day in changes.into_iter().chain(["2024-01-01"]).map(|day| PriceDate::parse(day).unwrap()) {
-                let rates = Rates::new(&SNAPSHOT, provider.clone(), SNAPSHOT.entry(provider, id).unwrap(), &[], day);
-                let rates = rates.unwrap_or_else(|| panic!("the library rejects the rates of {provider} {id}"));
-                for Variant { when, text, .. } in rates.variants.iter().chain([&rates.standard]) {
-                    for _ in 0..40 {
-                        let (usage, units) = (usage(&mut rng, rates.long_context), Units::default());
-                        let Some(price) = text.as_ref().and_then(|text| text.price(&usage, &units)) else { continue };
-                        let time = day.start() + Duration::from_secs(rng.u64(..86_400));
-                        let expected = rates.library_price(&usage, &units, when, time);
-                        assert_eq!(Some(price), expected, "{provider} {id} {when:?} on {day}: {usage:?}");
-                        compared += 1;
-                        of_variants += usize::from(!when.is_empty());
-                    }
-                }
-            }
-        }
-        assert!(of_variants > 2_000, "only {of_variants} items were priced at special rates");
-        assert!(compared > models * 20, "only {compared} items of {models} models were priced as text");
-    }
+    Some([
+        tier.map(|tier| ("service_tier", tier)).or(window.map(|window| ("completion_window", window))),
+        speed.map(|speed| ("speed", speed)),
+        billed.region.map(|region| ("region", region)),
+        billed.is_batch.then_some(("processing", "batch")),
+    ])
 }
