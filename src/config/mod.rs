@@ -8,17 +8,11 @@ mod masks;
 mod providers;
 mod settings;
 
-use std::{
-    any::Any,
-    error::Error,
-    fmt,
-    ops::Deref,
-    sync::{Arc, LazyLock, OnceLock},
-};
+use std::{any::Any, error::Error, fmt, sync::Arc};
 
 pub use content::{ContentKind, ContentMode};
 pub use conventions::Conventions;
-pub(crate) use inherit::{note_level_listens, some_level_captures, some_level_listens};
+pub(crate) use inherit::{SharedSettings, note_level_listens, some_level_captures, some_level_listens};
 pub(crate) use masks::Masks;
 use opentelemetry::{
     Key,
@@ -30,7 +24,7 @@ use opentelemetry::{
 #[cfg(feature = "sdk")]
 pub(crate) use providers::INSTRUMENTATION_NAME;
 pub(crate) use providers::{EventLogger, SharedMeterProvider, instrumentation_scope};
-use settings::{Causes, Chosen};
+use settings::{Causes, Choices};
 pub(crate) use settings::{INTERNAL_HOSTS, Settings};
 
 use crate::{
@@ -41,27 +35,12 @@ use crate::{
 /// Each key multiplies the number of series.
 pub(crate) const MAX_METRIC_ATTRIBUTES: usize = 4;
 
-static INSTALLED: OnceLock<Installed> = OnceLock::new();
-static FROM_ENV: LazyLock<Settings> = LazyLock::new(|| {
-    let (settings, errors) = Settings::from_env();
-    for error in errors {
-        settings.warn(&format!("{error}; its safest value is used"));
-    }
-    settings
-});
-
-struct Installed {
-    /// With the choices that were made in code.
-    given: Settings,
-    /// With none, so that they yield to those of any level.
-    of_process: Settings,
-}
-
 /// Settings for the layers. Cloning is cheap.
 ///
 /// Each setting comes from the first of these that sets it: the layer's own `config`, that of the innermost level or
 /// scope around the call, the settings [installed](Self::install) for the process, and the environment. One thing
 /// overrides that order: where a level or a scope sets [`ContentMode::NoContent`], nothing beneath it captures.
+/// See `docs/reference.md`.
 ///
 /// ```
 /// use tower_genai::{Config, ContentMode};
@@ -76,42 +55,11 @@ struct Installed {
 #[derive(Clone, Default)]
 pub struct Config(SharedSettings);
 
-/// `None` follows the process, so that the common case touches no reference count.
-#[derive(Clone, Default)]
-pub(crate) struct SharedSettings(Option<Arc<Settings>>);
-
-impl SharedSettings {
-    pub(crate) const PROCESS: Self = Self(None);
-
-    pub(crate) fn follows_process(&self) -> bool {
-        self.0.is_none()
-    }
-}
-
-/// Returns `$config` with one setting changed and marked as chosen.
+/// Returns `$config` with one more setting chosen.
 macro_rules! choose {
-    ($config:expr, $field:ident = $value:expr) => {{
-        let mut settings = Settings::clone(&$config.0);
-        settings.$field = $value;
-        settings.chosen.$field = true;
-        Config(SharedSettings(Some(Arc::new(settings))))
-    }};
-}
-
-impl Deref for SharedSettings {
-    type Target = Settings;
-
-    #[inline]
-    fn deref(&self) -> &Settings {
-        match (self.0.as_deref(), INSTALLED.get()) {
-            (Some(own @ Settings { after_install: Some(later), .. }), Some(installed)) => {
-                later.get_or_init(|| Box::new(own.beneath_installed(&installed.given)))
-            }
-            (Some(own), _) => own,
-            (None, Some(installed)) => &installed.of_process,
-            (None, None) => &FROM_ENV,
-        }
-    }
+    ($config:expr, $field:ident = $value:expr) => {
+        Config($config.0.with(|choices| choices.$field = Some($value)))
+    };
 }
 
 impl Config {
@@ -127,7 +75,7 @@ impl Config {
     /// Names the first variable whose value cannot be used.
     pub fn from_env() -> Result<Self, ConfigError> {
         let (settings, errors) = Settings::from_env();
-        errors.into_iter().next().map_or_else(|| Ok(Self(SharedSettings(Some(Arc::new(settings))))), Err)
+        errors.into_iter().next().map_or(Ok(Self(SharedSettings::new(Choices::default(), Some(settings.into())))), Err)
     }
 
     /// Makes these the settings of every layer, as far as it has none of its own, even if it is built already.
@@ -136,9 +84,8 @@ impl Config {
     ///
     /// Settings were installed before.
     pub fn install(self) -> Result<(), ConfigError> {
-        let given = Settings { after_install: None, ..Settings::clone(&self.0) };
-        INSTALLED
-            .set(Installed { of_process: Settings { chosen: Chosen::default(), ..given.clone() }, given })
+        inherit::INSTALLED
+            .set((self.0.choices().cloned().unwrap_or_default(), Settings::clone(&self.0)))
             .map_err(|_| ConfigError::new("Config::install", "the process has its settings already"))
     }
 
@@ -209,8 +156,7 @@ impl Config {
         let namer = move |error: &dyn Any, mut causes: &mut Causes<'_>| {
             error.downcast_ref().or_else(|| (&mut causes).find_map(|error| error.downcast_ref())).map(&name)
         };
-        let namers = self.0.error_namers.iter().cloned().chain([Arc::new(namer) as _]).collect();
-        choose!(self, error_namers = namers)
+        Self(self.0.with(|choices| choices.error_namers.get_or_insert_default().push(Arc::new(namer))))
     }
 
     /// Your own services. They alone get baggage, and may report a call's usage in this process's place.
@@ -361,11 +307,6 @@ impl Config {
     #[cfg(feature = "testing")]
     pub(crate) fn observe_usage(self, observer: Arc<crate::usage::UsageHook>) -> Self {
         choose!(self, usage_observer = Some(observer))
-    }
-
-    /// These settings, with the chosen ones of `other` where they have no choice of their own.
-    pub(crate) fn or(&self, other: &Self) -> Self {
-        Self(self.beneath(&other.0))
     }
 
     pub(crate) fn settings(&self) -> &SharedSettings {

@@ -1,7 +1,7 @@
 use std::{
     any::Any,
     error::Error,
-    sync::{Arc, LazyLock, Once, OnceLock},
+    sync::{Arc, LazyLock, Once},
 };
 
 use opentelemetry::{Key, global::BoxedTracer};
@@ -21,38 +21,34 @@ type Redactor = dyn Fn(ContentKind, &mut String) + Send + Sync;
 pub(super) type Causes<'a> = dyn Iterator<Item = &'a (dyn Error + 'static)> + 'a;
 type ErrorNamer = dyn Fn(&dyn Any, &mut Causes<'_>) -> Option<&'static str> + Send + Sync;
 
-/// Defines the settings, and how they pass from a level or a scope to the layers beneath it.
+/// Defines the settings, and the choices that code can make of them.
 macro_rules! settings {
     ($($field:ident: $type:ty,)*) => {
-        /// What a [`Config`](super::Config) holds.
-        #[derive(Clone)]
+        /// What applies to one call.
+        #[derive(Clone, Default)]
         pub(crate) struct Settings {
             $(pub(crate) $field: $type,)*
             pub(crate) masks: Masks,
-            /// Whether a level or a scope above has switched content off, which nothing beneath can undo.
-            pub(super) forbids_content: bool,
-            pub(super) chosen: Chosen,
-            /// Set if these come from the environment. It gets them with the installed settings filled in, once there are any.
-            pub(super) after_install: Option<OnceLock<Box<Settings>>>,
         }
 
-        /// The settings that were set in code for a layer, a level or a scope, and are not merely the process's.
-        #[derive(Clone, Copy, Default, PartialEq)]
-        pub(super) struct Chosen {
-            $(pub(super) $field: bool,)*
+        /// The settings that were set in code.
+        #[derive(Clone, Default)]
+        pub(super) struct Choices {
+            $(pub(super) $field: Option<$type>,)*
         }
 
-        impl Settings {
-            /// Whether `other` has a chosen setting that these settings have not chosen.
-            pub(super) fn lacks_choice_of(&self, other: &Self) -> bool {
-                $((other.chosen.$field && !self.chosen.$field))||*
+        impl Choices {
+            /// Whether these leave nothing for `other` to choose.
+            pub(super) fn cover(&self, other: &Self) -> bool {
+                $((self.$field.is_some() || other.$field.is_none()))&&*
             }
 
-            /// Takes each chosen setting of `other` that these settings have not chosen.
-            pub(super) fn fill_from(&mut self, other: &Self) {
-                $(if other.chosen.$field && !self.chosen.$field {
-                    (self.$field, self.chosen.$field) = (other.$field.clone(), true);
-                })*
+            pub(super) fn or(&self, other: &Self) -> Self {
+                Self { $($field: self.$field.as_ref().or(other.$field.as_ref()).cloned(),)* }
+            }
+
+            pub(super) fn over(&self, usual: &Settings) -> Settings {
+                Settings { $($field: self.$field.as_ref().unwrap_or(&usual.$field).clone(),)* masks: usual.masks }
             }
         }
     };
@@ -94,33 +90,18 @@ impl Settings {
         let settings = Self {
             enabled: disabled != Ok(Some(true)),
             count_usage: errors.or(env::flag("TOWER_GENAI_COUNT_USAGE"), false),
-            on_usage: None,
-            usage_observer: None,
             content: errors.or(content_mode(), ContentMode::NoContent),
             max_content_bytes: 64 * 1024,
-            redact: None,
             error_details: errors.or(env::flag("TOWER_GENAI_CAPTURE_ERROR_DETAILS"), false),
-            error_namers: Vec::new(),
             internal_hosts: errors.or(env::parsed(INTERNAL_HOSTS), Hosts::default()).into(),
             report_usage: errors.or(env::flag("TOWER_GENAI_REPORT_USAGE"), true),
             conventions: errors.or(env::parsed("TOWER_GENAI_CONVENTIONS"), Conventions::default()),
             masks: Masks::new(|name| errors.or_strictest(env::flag(name))),
             time_per_output_chunk: errors.or(env::flag("TOWER_GENAI_TIME_PER_OUTPUT_CHUNK"), false),
-            metric_attributes: Arc::default(),
-            price: None,
             prices: errors.or(env::parsed("TOWER_GENAI_PRICES"), Prices::new()),
             fallback_price: (15.0, 75.0),
-            estimator: None,
             require_budget: errors.or_strictest(env::flag("TOWER_GENAI_REQUIRE_BUDGET")),
-            memory: None,
-            tracer: None,
-            same_provider_as_tracing: None,
-            meter_provider: None,
-            logger: None,
-            warnings: Arc::default(),
-            forbids_content: false,
-            chosen: Chosen::default(),
-            after_install: Some(OnceLock::new()),
+            ..Self::default()
         };
         // The OpenTelemetry specification says to warn of any other value, and to go on.
         if let Err(error) = disabled {
@@ -128,13 +109,6 @@ impl Settings {
             WARNED.call_once(|| settings.warn(&format!("{error}, so telemetry stays on")));
         }
         (settings, errors.0)
-    }
-
-    /// These settings, with the installed ones wherever they have no choice of their own.
-    pub(super) fn beneath_installed(&self, installed: &Self) -> Self {
-        let mut settings = self.clone();
-        settings.fill_from(installed);
-        Self { chosen: self.chosen, after_install: None, ..settings }
     }
 
     pub(crate) fn has_usage_reader(&self) -> bool {
@@ -146,16 +120,10 @@ impl Settings {
         self.memory.as_deref().unwrap_or(&OF_PROCESS)
     }
 
-    #[inline]
     pub(crate) fn with_pricing<T>(&self, price: impl FnOnce(&Pricing<'_>) -> T) -> T {
-        let (pricer, estimator) = (self.price.as_deref(), self.estimator.as_deref());
-        price(&Pricing {
-            pricer,
-            prices: &self.prices,
-            fallback: self.fallback_price,
-            estimator,
-            warnings: &self.warnings,
-        })
+        let Self { price: pricer, prices, fallback_price: fallback, estimator, warnings, .. } = self;
+        let (pricer, estimator) = (pricer.as_deref(), estimator.as_deref());
+        price(&Pricing { pricer, prices, fallback: *fallback, estimator, warnings })
     }
 
     /// Whether the application has asked for usage to be counted, whatever telemetry there is.

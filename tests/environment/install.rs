@@ -26,3 +26,16 @@ fn an_installed_opt_out_covers_a_config_whose_setter_ran_earlier() {
     });
     assert_eq!(result, (json!([true, false, false, false]), vec![]));
 }
+
+#[test]
+fn installed_names_of_errors_apply_beside_those_of_an_earlier_config() {
+    let result = child::run::<&str>(&[], async || {
+        let recorder = Recorder::new();
+        let early = recorder.config().error_type(|_: &std::fmt::Error| "format");
+        Config::new().error_type(|_: &std::num::ParseIntError| "number").install().unwrap();
+        Agent::new("a").config(early.clone()).run_sync(|| "x".parse::<u8>()).unwrap_err();
+        Agent::new("a").config(early).run_sync(|| Err::<(), _>(std::fmt::Error)).unwrap_err();
+        json!(Vec::from_iter(recorder.spans().iter().map(Span::error_type)))
+    });
+    assert_eq!(result, (json!(["number", "format"]), vec![]));
+}

@@ -179,7 +179,7 @@ where
         async move {
             let written = write.await;
             if let (Some(session), Err(error)) = (session, &written) {
-                lock(&session).fail(describe_error(error, &SharedSettings::PROCESS).error_type);
+                lock(&session).fail(describe_error(error, &SharedSettings::default()).error_type);
             }
             let unsent = awaits_reply.filter(|_| written.is_err()).and_then(|(sent, id)| lock(&sent).take(&id));
             match ends_with_write.or(unsent) {
