@@ -32,6 +32,7 @@ type BoxError = Box<dyn Error + Send + Sync>;
 ///
 /// A custom service replaces async-openai's retries, so this layer puts them back. Each attempt gets a span. A call
 /// waits for room in its budgets, and a refusal is an error, as with a [`BudgetLayer`](crate::BudgetLayer).
+/// See `docs/clients.md`.
 ///
 /// ```
 /// use tower::ServiceBuilder;

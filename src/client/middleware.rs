@@ -2,13 +2,10 @@ use std::future::poll_fn;
 
 use http::Extensions;
 use opentelemetry::Context;
-use reqwest::{Request, Response};
+use reqwest::{Request, Response, redirect::Policy};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware, Next, Result};
 
-use super::{
-    redirect::{default_unless, redirect_policy},
-    version::Reqwest013Builder,
-};
+use super::reqwest::{default_unless, redirect_policy};
 use crate::{
     config::Config,
     layer::{
@@ -32,6 +29,7 @@ use crate::{
 ///
 /// Beside other middleware, register it after a retry, for one span an attempt, and give the client the
 /// [`redirect_policy`]. An `opentelemetry::Context` given to `with_extension` is the parent; otherwise the current one is.
+/// See `docs/clients.md`.
 #[derive(Clone, Debug)]
 pub struct GenAiMiddleware {
     dedup: UsageDedupLayer,
@@ -90,16 +88,20 @@ impl GenAiMiddleware {
     /// Those of `reqwest::ClientBuilder::build`.
     pub fn wrap(mut self, client: impl Reqwest013Builder) -> reqwest::Result<ClientWithMiddleware> {
         let (client, config) = (client.into_builder(), self.config.clone().unwrap_or_default());
-        // A builder shows its policy only in its `Debug` form, and only if that is not the default.
-        let described = format!("{client:?}");
-        let client = match described.rsplit_once("redirect_policy: ") {
-            None => client.redirect(redirect_policy(config)),
-            Some((_, policy)) if policy.starts_with("Policy(None)") => client,
-            Some(_) if config.settings().internal_hosts.is_empty() => {
+        // A builder shows its policy only in its `Debug` form. Should that ever not tell policies apart, each is taken
+        // for one of the user's own, which leaks nothing.
+        let shown_by = |policy| shown_policy(&reqwest::Client::builder().redirect(policy));
+        let [default, none, limited, custom] =
+            [Policy::default(), Policy::none(), Policy::limited(1), Policy::custom(|it| it.stop())].map(shown_by);
+        let is_told_apart = default != none && [limited, custom].iter().all(|own| *own != default && *own != none);
+        let client = match shown_policy(&client) {
+            policy if is_told_apart && policy == default => client.redirect(redirect_policy(config)),
+            policy if is_told_apart && policy == none => client,
+            _ if config.settings().internal_hosts.is_empty() => {
                 self.propagate = self.propagate.config(config.internal_hosts(Hosts::default()));
                 client
             }
-            Some(_) => client.redirect(default_unless(|first, next| first.origin() != next.origin())),
+            _ => client.redirect(default_unless(|first, next| first.origin() != next.origin())),
         };
         Ok(ClientBuilder::new(client.build()?).with(self).build())
     }
@@ -112,6 +114,27 @@ impl GenAiMiddleware {
             propagate: self.propagate.config(config),
             ..self
         }
+    }
+}
+
+/// The value of the builder's field `redirect_policy`, if it shows one.
+fn shown_policy(client: &reqwest::ClientBuilder) -> Option<String> {
+    Some(format!("{client:?}").rsplit_once("redirect_policy: ")?.1.split([',', '}']).next()?.trim().to_owned())
+}
+
+/// The `ClientBuilder` of the reqwest that this crate is built with. The trait is there for its error message.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the `ClientBuilder` of reqwest 0.13",
+    note = "pass `reqwest::Client::builder()`, and check that your Cargo.toml has `reqwest = \"0.13\"`: 0.12 is another crate to the compiler",
+    note = "`cargo tree --invert reqwest@0.12` shows what brings in the older one"
+)]
+pub trait Reqwest013Builder {
+    fn into_builder(self) -> reqwest::ClientBuilder;
+}
+
+impl Reqwest013Builder for reqwest::ClientBuilder {
+    fn into_builder(self) -> Self {
+        self
     }
 }
 
@@ -146,7 +169,6 @@ impl Middleware for GenAiMiddleware {
     }
 }
 
-#[inline]
 fn with_known_caller<T>(work: impl FnOnce() -> T) -> T {
     let _known = CallerKnown::new();
     work()
@@ -161,7 +183,6 @@ struct Sending {
 }
 
 impl InFlight for Sending {
-    #[inline]
     fn context(&self) -> Option<&Context> {
         self.plain.context().or(self.chat.context()).or(Some(&self.caller))
     }
@@ -175,7 +196,6 @@ impl InFlight for Sending {
 impl Complete<Result<Response>> for Sending {
     type Output = Result<Response>;
 
-    #[inline]
     fn complete(self, result: Self::Output) -> Self::Output {
         self.chat.complete(self.plain.complete(self.propagate.complete(result)))
     }

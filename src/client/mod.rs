@@ -9,19 +9,15 @@ mod middleware;
 #[cfg(any(feature = "async-openai", feature = "aws"))]
 mod patience;
 #[cfg(feature = "reqwest")]
-mod redirect;
-#[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "rmcp")]
 mod rmcp;
-#[cfg(feature = "reqwest-middleware")]
-mod version;
 
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::redirect_policy;
 #[cfg(feature = "async-openai")]
 pub use async_openai::{AsyncOpenAi, AsyncOpenAiLayer};
 #[cfg(feature = "aws")]
 pub use aws::AwsHttpClient;
 #[cfg(feature = "reqwest-middleware")]
 pub use middleware::GenAiMiddleware;
-#[cfg(feature = "reqwest")]
-pub use redirect::redirect_policy;

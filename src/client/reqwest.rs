@@ -1,15 +1,17 @@
-//! reqwest's request and response, so that the layers wrap a `reqwest::Client` directly.
+//! reqwest's request and response, so that the layers wrap a `reqwest::Client` directly, and its redirects.
 
 use std::mem;
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use opentelemetry::Context;
-use reqwest::{Body, Request, Response, ResponseBuilderExt};
+use reqwest::{Body, Request, Response, ResponseBuilderExt, redirect::Policy};
 
 use crate::{
+    config::Config,
     http::{HttpRequest, Inspect, Inspector, RequestBody, RequestHead, ResponseHead, Url, Witness},
     layer::chat::{ChatCall, HttpResponse, ResponseBody},
+    span::{Enclosing, current_context},
 };
 
 impl RequestHead for Request {
@@ -112,4 +114,37 @@ impl HttpResponse for Response {
     fn from_layer(response: http::Response<Bytes>) -> Self {
         response.into()
     }
+}
+
+/// reqwest's default redirect policy, except that it does not lead from an internal host to an outside one.
+///
+/// reqwest follows redirects below any layer and keeps the request's headers, so baggage meant for an
+/// [internal host](Config::internal_hosts) would go along. The caller gets such a redirect as the response.
+///
+/// ```
+/// use tower_genai::{Config, redirect_policy};
+///
+/// let client = reqwest::Client::builder().redirect(redirect_policy(Config::new())).build()?;
+/// # Ok::<(), reqwest::Error>(())
+/// ```
+pub fn redirect_policy(config: Config) -> Policy {
+    default_unless(move |first, next| {
+        // reqwest asks while the call is polled, so the settings of the levels and scopes around it are at hand.
+        let hosts = &config.beneath(&Enclosing::of(&current_context()).settings).internal_hosts;
+        let is_internal =
+            |url: &reqwest::Url| hosts.contains(url.host_str().unwrap_or_default(), url.port_or_known_default());
+        is_internal(first) && !is_internal(next)
+    })
+}
+
+/// reqwest's default policy, except that it stops where `stops` says so of the first URL and the next.
+pub(super) fn default_unless(stops: impl Fn(&reqwest::Url, &reqwest::Url) -> bool + Send + Sync + 'static) -> Policy {
+    let default = Policy::default();
+    Policy::custom(move |attempt| {
+        if attempt.previous().first().is_some_and(|first| stops(first, attempt.url())) {
+            attempt.stop()
+        } else {
+            default.redirect(attempt)
+        }
+    })
 }

@@ -34,6 +34,7 @@ use crate::usage::BudgetExceeded;
 ///
 /// The layers run once an attempt, after signing, and leave the body and the signed headers alone. A call waits
 /// for room in its budgets, and a refusal is an error, as with a [`BudgetLayer`](crate::BudgetLayer).
+/// See `docs/clients.md`.
 ///
 /// ```
 /// use aws_smithy_runtime_api::client::http::{HttpClient, SharedHttpClient};
