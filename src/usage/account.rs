@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use super::{Spend, Sums};
+use super::{CallCounts, Spend, Sums};
 use crate::unwind::lock;
 
 const LONG_CHAIN: usize = 64;
@@ -100,17 +100,32 @@ impl Account {
         lock(&self.tally).sums
     }
 
-    pub(crate) fn add(&self, change: &Sums, mut event: Option<CallEvent>) {
+    pub(crate) fn add(&self, change: &Sums, event: Option<CallEvent>) {
         let mut tally = lock(&self.tally);
         tally.sums = tally.sums + *change;
+        let event = self.hear(&mut tally, event);
+        if let Some(parent) = self.parent.get() {
+            parent.add(&self.seen_from_above(*change, tally.is_discarded), event);
+        }
+    }
+
+    /// As [`add`](Self::add), for a change to the counts of calls alone. That is a tenth of the size of all the sums.
+    pub(crate) fn count(&self, calls: CallCounts, is_delegated: bool, event: Option<CallEvent>) {
+        let mut tally = lock(&self.tally);
+        tally.sums.calls = tally.sums.calls + calls;
+        is_delegated.then(|| tally.sums.delegated_calls = tally.sums.delegated_calls + calls);
+        let event = self.hear(&mut tally, event);
+        self.parent.get().inspect(|parent| parent.count(calls, is_delegated || self.agent.is_some(), event));
+    }
+
+    /// Returns the event if it is for an agent further up.
+    fn hear(&self, tally: &mut Tally, mut event: Option<CallEvent>) -> Option<CallEvent> {
         match event.take_if(|_| self.agent.is_some()) {
             Some(CallEvent::Ended(failed)) => tally.retries += u64::from(replace(&mut tally.last_call_failed, failed)),
             Some(event) => tally.last_call_refused = matches!(event, CallEvent::Refused),
             None => {}
         }
-        if let Some(parent) = self.parent.get() {
-            parent.add(&self.seen_from_above(*change, tally.is_discarded), event);
-        }
+        event
     }
 
     fn seen_from_above(&self, mut sums: Sums, is_discarded: bool) -> Sums {

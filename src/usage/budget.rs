@@ -13,12 +13,14 @@ use super::{
     Amounts, Limit, Period, Spent, ThresholdReached,
     books::Books,
     period::time_of,
-    rules::Measures,
-    store::{BudgetStore, Change, StoreError},
-    threshold::{Alert, MILLION, Threshold},
+    rules::{Alert, CALLS, DOLLARS, MILLION, Measures, TOKENS, Threshold},
+    store::{BudgetStore, Change, Figures, StoreError},
     totals::to_picodollars,
 };
 use crate::{model::ConfigError, unwind::lock};
+
+const LIMIT_USD: &str = "Budget::usd";
+const SPENT_USD: &str = "Budget::spent_usd";
 
 /// A limit on the dollars, tokens and model calls of everything beneath a scope or a level.
 ///
@@ -29,6 +31,7 @@ use crate::{model::ConfigError, unwind::lock};
 ///
 /// Budgets nest, and every enclosing one applies. They need no OpenTelemetry provider, and do not depend on sampling.
 /// One from [`Budget::new`] lives in this process, and one from a [`BudgetStore`] is shared by all that use the store.
+/// See `docs/budgets.md`.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -49,7 +52,7 @@ use crate::{model::ConfigError, unwind::lock};
 #[must_use]
 pub struct Budget {
     books: Arc<Mutex<Books>>,
-    store: Option<BudgetStore>,
+    pub(super) store: Option<BudgetStore>,
 }
 
 impl Budget {
@@ -64,25 +67,28 @@ impl Budget {
     /// A negative or NaN limit refuses every call, and the error names it. [`set_usd`](Self::set_usd) returns that
     /// error at once.
     pub fn usd(self, limit: f64) -> Self {
-        let limit = amount("Budget::usd", limit);
-        self.with(|books| (books.rules.limits.picodollars, books.rules.bad_limit) = (limit.clone().ok(), limit.err()))
+        self.with(|books| {
+            let limit = amount(LIMIT_USD, limit);
+            books.rules.forget_problem(LIMIT_USD);
+            books.rules.limits[DOLLARS] = limit.map_err(|problem| books.rules.problems.push(problem)).ok();
+        })
     }
 
     /// Limits the input and output tokens together.
     pub fn tokens(self, limit: u64) -> Self {
-        self.with(|books| books.rules.limits.tokens = Some(limit))
+        self.with(|books| books.rules.limits[TOKENS] = Some(limit.into()))
     }
 
     /// Limits the model calls, embeddings and reranks included. Each retry is a call.
     pub fn calls(self, limit: u64) -> Self {
-        self.with(|books| books.rules.limits.calls = Some(limit))
+        self.with(|books| books.rules.limits[CALLS] = Some(limit.into()))
     }
 
     /// Starts again in each period, with no reset for anyone to run. A call is charged to the period in which it ends.
     ///
     /// With [`Period::Minute`], the limits on tokens and calls are rates. They refill steadily, and calls wait their turn.
     pub fn per(self, period: Period) -> Self {
-        self.with(|books| (books.calendar.period, books.clock.period_end) = (Some(period), None))
+        self.with(|books| (books.calendar.period, books.period_end) = (Some(period), None))
     }
 
     /// Has periods follow this IANA time zone, such as `Europe/Oslo`, in place of UTC.
@@ -90,8 +96,8 @@ impl Budget {
     /// A zone that the system does not have makes the budget refuse every call, and the error names it.
     pub fn time_zone(self, name: impl AsRef<str>) -> Self {
         self.with(|books| match TimeZone::get(name.as_ref().trim()) {
-            Ok(zone) => (books.calendar.zone, books.clock.period_end) = (zone, None),
-            Err(error) => books.rules.bad_setting = Some(ConfigError::new("Budget::time_zone", error.to_string())),
+            Ok(zone) => (books.calendar.zone, books.period_end) = (zone, None),
+            Err(error) => books.rules.problems.push(ConfigError::new("Budget::time_zone", error.to_string())),
         })
     }
 
@@ -108,7 +114,7 @@ impl Budget {
         let problem =
             || ConfigError::new("Budget::on_threshold", format!("{share} is not a share above 0, such as 0.8"));
         self.with(|books| match (share * MILLION).round() as u32 {
-            0 => books.rules.bad_setting = Some(problem()),
+            0 => books.rules.problems.push(problem()),
             millionths => books.rules.thresholds.push(Threshold { millionths, hook: Arc::new(hook) }),
         })
     }
@@ -132,19 +138,17 @@ impl Budget {
     ///
     /// A stored budget starts from what its store has, so it refuses every call after this or the two like it.
     pub fn spent_usd(self, spent: f64) -> Self {
-        self.starting(
-            amount("Budget::spent_usd", spent).map(|it| Measures { picodollars: Some(it), ..Measures::default() }),
-        )
+        self.starting(DOLLARS, amount(SPENT_USD, spent))
     }
 
     /// Starts from this many tokens spent.
     pub fn spent_tokens(self, spent: u64) -> Self {
-        self.starting(Ok(Measures { tokens: Some(spent), ..Measures::default() }))
+        self.starting(TOKENS, Ok(spent.into()))
     }
 
     /// Starts from this many calls made.
     pub fn spent_calls(self, spent: u64) -> Self {
-        self.starting(Ok(Measures { calls: Some(spent), ..Measures::default() }))
+        self.starting(CALLS, Ok(spent.into()))
     }
 
     /// Raises or lowers the dollar limit.
@@ -156,20 +160,17 @@ impl Budget {
     ///
     /// `limit` is negative or NaN. The limit then stays as it was.
     pub fn set_usd(&self, limit: f64) -> Result<(), ConfigError> {
-        let limit = amount("Budget::usd", limit)?;
-        self.lock().rules.bad_limit = None;
-        self.set_limits(Measures { picodollars: Some(limit), ..Measures::default() });
-        Ok(())
+        amount(LIMIT_USD, limit).map(|limit| self.set_limit(DOLLARS, limit))
     }
 
     /// Raises or lowers the limit on tokens.
     pub fn set_tokens(&self, limit: u64) {
-        self.set_limits(Measures { tokens: Some(limit), ..Measures::default() });
+        self.set_limit(TOKENS, limit.into());
     }
 
     /// Raises or lowers the limit on calls.
     pub fn set_calls(&self, limit: u64) {
-        self.set_limits(Measures { calls: Some(limit), ..Measures::default() });
+        self.set_limit(CALLS, limit.into());
     }
 
     /// Returns a stored budget to the limits in each process's code.
@@ -194,19 +195,17 @@ impl Budget {
     ///
     /// `spent` is negative or NaN. The budget then stays as it was.
     pub fn set_spent_usd(&self, spent: f64) -> Result<(), ConfigError> {
-        let spent = amount("Budget::spent_usd", spent)?;
-        self.set_spent(Measures { picodollars: Some(spent), ..Measures::default() });
-        Ok(())
+        amount(SPENT_USD, spent).map(|spent| self.set_spent(DOLLARS, spent))
     }
 
     /// Replaces the tokens spent, estimates included, with your own figure.
     pub fn set_spent_tokens(&self, spent: u64) {
-        self.set_spent(Measures { tokens: Some(spent), ..Measures::default() });
+        self.set_spent(TOKENS, spent.into());
     }
 
     /// Replaces the calls made, those in flight included, with your own figure.
     pub fn set_spent_calls(&self, spent: u64) {
-        self.set_spent(Measures { calls: Some(spent), ..Measures::default() });
+        self.set_spent(CALLS, spent.into());
     }
 
     /// What has been spent so far, and what is held. A stored budget has what it last heard from its store, and nothing
@@ -229,16 +228,14 @@ impl Budget {
 
     /// When the budget starts again, if it has a [period](Self::per).
     pub fn period_end(&self) -> Option<SystemTime> {
-        self.lock().clock.period_end.map(time_of)
+        self.lock().period_end.map(time_of)
     }
 
     /// The limit that would refuse a call now, other than by holds or a rate, for turning a request away before any work starts.
     pub fn reached(&self) -> Option<Limit> {
-        let obstacle =
-            self.lock().obstacle(Amounts { picodollars: 1, ..Amounts::default() }, Amounts::default(), false);
-        obstacle
-            .filter(|obstacle| obstacle.retry_after.is_none() || matches!(obstacle.limit, Limit::CallsInFlight(_)))
-            .map(|obstacle| obstacle.limit)
+        let paid = Amounts { picodollars: 1, ..Amounts::default() };
+        let obstacle = self.lock().obstacle(paid, Amounts::default(), false)?;
+        Some(obstacle.limit).filter(|limit| obstacle.retry_after.is_none() || matches!(limit, Limit::CallsInFlight(_)))
     }
 
     /// Starts again from nothing spent, and returns what [`spent`](Self::spent) gave. A call in flight counts afterwards.
@@ -246,7 +243,8 @@ impl Budget {
         self.change_everywhere(Change::Reset, |books| {
             let spent = books.spent();
             books.restart();
-            (books.spent.calls, books.owed, books.rules.bad_spend) = (-books.held.calls, [0; 2], None);
+            books.rules.forget_problem(SPENT_USD);
+            (books.spent.calls, books.owed) = (-books.held.calls, [0; 3]);
             spent
         })
     }
@@ -255,20 +253,15 @@ impl Budget {
         Self { books: Arc::default(), store: Some(store) }
     }
 
-    pub(super) fn store(&self) -> Option<&BudgetStore> {
-        self.store.as_ref()
-    }
-
     pub(super) fn address(&self) -> usize {
         Arc::as_ptr(&self.books).addr()
     }
 
     /// Whether both are handles of one budget.
     pub(super) fn is_same(&self, other: &Self) -> bool {
+        let has_same_store = self.store.as_ref().zip(other.store.as_ref()).is_some_and(|(own, its)| own.is(its));
         let (name, label) = (|it: &Self| it.lock().name.clone(), |it: &Self| it.lock().calendar.label());
-        let has_same_store = self.store().zip(other.store()).is_some_and(|(own, its)| own.is(its));
-        self.address() == other.address()
-            || (has_same_store && name(self) == name(other) && label(self) == label(other))
+        self.address() == other.address() || has_same_store && name(self) == name(other) && label(self) == label(other)
     }
 
     /// Whether this is `other`, or a handle of the same budget whose rules are at least as strict.
@@ -281,8 +274,8 @@ impl Budget {
     pub(super) fn merged_with(&self, other: &Self) -> Self {
         let rules = other.lock().rules.clone();
         let own = self.lock();
-        let mut books = Books::default();
-        (books.name, books.calendar, books.rules) = (own.name.clone(), own.calendar.clone(), own.rules.and(&rules));
+        let (name, calendar, rules) = (own.name.clone(), own.calendar.clone(), own.rules.and(&rules));
+        let books = Books { name, calendar, rules, ..Books::default() };
         Self { books: Arc::new(Mutex::new(books)), store: self.store.clone() }
     }
 
@@ -298,7 +291,7 @@ impl Budget {
             books.held = if self.store.is_some() { books.held } else { books.held + held };
             books.charge(charge, replaced);
         });
-        self.store().inspect(|store| store.settle(self, held, charge, replaced));
+        self.store.as_ref().inspect(|store| store.settle(self, held, charge, replaced));
     }
 
     /// Any change may make room or end all hope of it, so the first waiting call looks again.
@@ -314,31 +307,30 @@ impl Budget {
 
     fn change_everywhere<T>(&self, in_store: Change, change: impl FnOnce(&mut Books) -> T) -> T {
         let result = self.change(change);
-        self.store().inspect(|store| store.tell(self, Some(in_store)));
+        self.store.as_ref().inspect(|store| store.tell(self, Some(in_store)));
         result
     }
 
-    fn set_limits(&self, limits: Measures) {
-        self.change_everywhere(Change::SetLimits(limits.into()), |books| {
-            let old = if self.store.is_some() { &mut books.stored_limits } else { &mut books.rules.limits };
-            *old = limits.or(*old);
+    fn set_limit(&self, measure: usize, limit: i128) {
+        self.change_everywhere(Change::SetLimits(Figures::one(measure, limit)), |books| {
+            (measure == DOLLARS).then(|| books.rules.forget_problem(LIMIT_USD));
+            let limits = if self.store.is_some() { &mut books.stored_limits } else { &mut books.rules.limits };
+            limits[measure] = Some(limit);
         });
     }
 
-    fn set_spent(&self, spent: Measures) {
-        self.change_everywhere(Change::SetSpent(spent.into()), |books| {
-            books.rules.bad_spend.take_if(|_| spent.picodollars.is_some());
-            spent.picodollars.inspect(|&picodollars| books.set_picodollars(picodollars));
-            spent.tokens.inspect(|&tokens| books.set_tokens(tokens));
-            spent.calls.inspect(|&calls| books.spent.calls = i128::from(calls) - books.held.calls);
+    fn set_spent(&self, measure: usize, spent: i128) {
+        self.change_everywhere(Change::SetSpent(Figures::one(measure, spent)), |books| {
+            (measure == DOLLARS).then(|| books.rules.forget_problem(SPENT_USD));
+            books.set_spent(measure, spent);
         });
     }
 
-    fn starting(self, spent: Result<Measures, ConfigError>) -> Self {
+    fn starting(self, measure: usize, spent: Result<i128, ConfigError>) -> Self {
         let stored = || Err(ConfigError::new("Budget", "a stored budget starts from what its store has"));
         match if self.store.is_some() { stored() } else { spent } {
-            Ok(spent) => self.set_spent(spent),
-            Err(problem) => self.lock().rules.bad_spend = Some(problem),
+            Ok(spent) => self.set_spent(measure, spent),
+            Err(problem) => self.lock().rules.problems.push(problem),
         }
         self
     }

@@ -1,12 +1,19 @@
 //! The budgets around a call, and the room that the call holds in them while it runs.
 
-use std::{mem::take, sync::Arc, time::Instant};
+use std::{
+    mem::take,
+    sync::{Arc, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use smallvec::SmallVec;
 
 use super::{
     Amounts, Budget, BudgetExceeded, Limit,
-    books::Obstacle,
-    reservation::Reservation,
-    turn::{Blocker, Cause, Place, TurnNumber},
+    books::{Books, Obstacle, PAUSE},
+    period::time_of,
+    refusal::Details,
+    turn::{Blocker, Cause, Place, Reservation, TurnNumber},
 };
 use crate::model::ConfigError;
 
@@ -32,6 +39,12 @@ pub(crate) struct Denial {
     pub(crate) refusal: BudgetExceeded,
     /// What to wait for, if the call has a turn and only other calls, a rate or a store's answer are in its way.
     pub(crate) blocker: Option<Blocker>,
+}
+
+impl Denial {
+    fn new(refusal: BudgetExceeded, cause: Option<Cause>) -> Box<Self> {
+        Box::new(Self { refusal, blocker: cause.map(|cause| Blocker { cause, meter: None }) })
+    }
 }
 
 impl Budgets {
@@ -68,17 +81,18 @@ impl Budgets {
 
     /// Two handles of one stored budget become one, so that a call is charged once and meets the limits of both.
     fn and(&self, added: Placed) -> Self {
-        if let Some(twin) = self.iter().find(|own| own.is_same(&added.budget) && !own.includes(&added.budget)) {
-            let others = self.only(|own| own.address() != twin.address());
-            return others.and(Placed { budget: twin.merged_with(&added.budget), ..added });
+        match self.iter().find(|own| own.is_same(&added.budget)) {
+            Some(twin) if twin.includes(&added.budget) => self.clone(),
+            Some(twin) => {
+                let others = self.only(|own| own.address() != twin.address());
+                others.and(Placed { budget: twin.merged_with(&added.budget), ..added })
+            }
+            None => {
+                let position = self.placed().partition_point(|own| own.budget.address() < added.budget.address());
+                let (before, after) = self.placed().split_at(position);
+                Self(Some(before.iter().cloned().chain([added]).chain(after.iter().cloned()).collect()))
+            }
         }
-        let (Err(position), false) = (self.search(&added.budget), self.has(&added.budget)) else { return self.clone() };
-        let (before, after) = self.placed().split_at(position);
-        Self(Some(before.iter().cloned().chain([added]).chain(after.iter().cloned()).collect()))
-    }
-
-    fn search(&self, budget: &Budget) -> Result<usize, usize> {
-        self.placed().binary_search_by_key(&budget.address(), |placed| placed.budget.address())
     }
 
     /// Whether these budgets include all of `other`.
@@ -101,36 +115,42 @@ impl Budgets {
         named.flat_map(|(name, shares)| shares.map(move |(limit, share)| (Arc::clone(&name), limit, share)))
     }
 
-    /// The refusal of the innermost budget that is spent. Nothing is held, and calls in flight do not matter.
-    pub(crate) fn exhausted(&self) -> Option<BudgetExceeded> {
-        let refusals = self.placed().iter().filter_map(|placed| {
-            let books = placed.budget.lock();
-            Some((placed.depth, books.refusal(books.lasting_obstacle(false, books.held)?, placed.level_name())))
-        });
-        refusals.max_by_key(|&(depth, _)| depth).map(|(_, refusal)| refusal)
+    /// Locks every budget, and keeps them locked if nothing is in the way. A lasting refusal outranks a wait, and an
+    /// inner budget an outer. A call that gives what it `wanted` can wait.
+    fn judge(
+        &self,
+        wanted: Option<Amounts>,
+        obstacle: impl Fn(&Budget, &Books) -> Option<Obstacle>,
+    ) -> Result<SmallVec<[MutexGuard<'_, Books>; 4]>, Box<Denial>> {
+        let locked: SmallVec<[_; 4]> = self.iter().map(Budget::lock).collect();
+        let found = self.placed().iter().zip(&locked).filter_map(|it| Some((obstacle(&it.0.budget, it.1)?, it)));
+        let strongest = found.max_by_key(|(it, (placed, _))| (it.retry_after.is_none(), !it.can_wait, placed.depth));
+        let Some((Obstacle { limit, retry_after, can_wait }, (placed, books))) = strongest else { return Ok(locked) };
+        let cause = wanted.filter(|_| can_wait).map(|wanted| Cause::Room(placed.budget.clone(), wanted));
+        Err(Denial::new(placed.refusal(books, limit, retry_after), cause))
     }
 
-    /// Why a store has turned a call away, by what it said of these budgets, and whether the call can wait. If nothing
-    /// else is in the way, the call is behind others in `blocking`.
-    pub(super) fn explain(&self, wanted: Amounts, blocking: &Budget) -> Option<(BudgetExceeded, bool)> {
-        let refusals = self.placed().iter().filter_map(|placed| {
-            let (books, is_blocking) = (placed.budget.lock(), placed.budget.address() == blocking.address());
-            let obstacle = books.obstacle(wanted, Amounts::default(), is_blocking)?;
-            Some((placed.rank(&obstacle), obstacle.can_wait, books.refusal(obstacle, placed.level_name())))
-        });
-        refusals.max_by_key(|&(rank, ..)| rank).map(|(_, can_wait, refusal)| (refusal, can_wait))
+    /// The refusal of the innermost budget that is spent. Nothing is held, and calls in flight do not matter.
+    pub(crate) fn exhausted(&self) -> Option<BudgetExceeded> {
+        Some(self.judge(None, |_, books| books.lasting_obstacle(false, books.held.calls)).err()?.refusal)
+    }
+
+    /// Why a store has turned a call away, by what it said of these budgets. If nothing else is in the way, the call is
+    /// behind others in `full`.
+    pub(super) fn explain(&self, wanted: Amounts, full: &Budget) -> Option<Box<Denial>> {
+        let is_full = |budget: &Budget| budget.address() == full.address();
+        self.judge(Some(wanted), |budget, books| books.obstacle(wanted, Amounts::default(), is_full(budget))).err()
     }
 
     /// Holds `wanted` in every budget, or in none. The hold `replaced` is about to be given up, so it is not in the way.
     pub(super) fn hold(&self, wanted: Amounts, replaced: Hold, place: Option<&Place>) -> Result<Hold, Box<Denial>> {
-        if self.iter().all(|budget| budget.store().is_none()) {
+        if self.iter().all(|budget| budget.store.is_none()) {
             return self.hold_here(wanted, &replaced, place.and_then(|place| place.number));
         }
-        let refuse = |refusal| Box::new(Denial { refusal, blocker: None });
         match place.and_then(|place| place.reservation.as_ref()?.take()) {
             Some(Ok(hold)) if hold.budgets.cover(self) => Ok(hold),
+            Some(Err(refusal)) => Err(Denial::new(refusal, None)),
             Some(Ok(hold)) => self.hold_with_store(wanted, hold, place),
-            Some(Err(refusal)) => Err(refuse(refusal)),
             None => self.hold_with_store(wanted, replaced, place),
         }
     }
@@ -140,97 +160,59 @@ impl Budgets {
         // The layer above has asked for this very call, or for one whose attempts beneath it cannot ask.
         let is_same_call = replaced.amounts.calls > 0 && replaced.amounts.at_least(wanted) == replaced.amounts;
         let inherits = is_same_call || (place.is_none() && replaced.amounts != Amounts::default());
-        let is_settled = |budget: &Budget| budget.store().is_none() || (inherits && replaced.budgets.has(budget));
+        let is_settled = |budget: &Budget| budget.store.is_none() || (inherits && replaced.budgets.has(budget));
         let (to_ask, number) = (self.only(|budget| !is_settled(budget)), place.and_then(|place| place.number));
-        let Some((first, store)) = to_ask.placed().first().and_then(|first| Some((first, first.budget.store()?)))
-        else {
+        let Some(first @ Placed { budget: Budget { store: Some(store), .. }, .. }) = to_ask.placed().first() else {
             return self.hold_here(wanted, &replaced, number);
         };
-        let refusal = |limit| {
-            first.budget.lock().refusal(Obstacle { limit, retry_after: None, can_wait: false }, first.level_name())
-        };
-        let invalid = |problem| refusal(Limit::Invalid(ConfigError::new("BudgetStore", problem)));
-        let problem = match place {
-            _ if !to_ask.iter().filter_map(Budget::store).all(|other| other.is(store)) => {
-                Some(invalid("the budgets around a call are in two stores"))
-            }
-            None => Some(invalid(CANNOT_ASK)),
-            _ => to_ask.exhausted().filter(|refusal| matches!(refusal.limit, Limit::Invalid(_))),
-        };
-        problem.map_or(Ok(()), |refusal| Err(Box::new(Denial { refusal, blocker: None })))?;
-        if let Some((error, allowance)) = store.outage() {
-            let allowance = Self::default().with(allowance, "outage", None);
-            let hold = self.hold_here(wanted, &replaced, number)?;
-            return allowance
-                .hold_here(wanted, &replaced, number)
-                .map(|more| hold.joined(more))
-                .map_err(|denial| Box::new(Denial { refusal: refusal(Limit::NoBudget).for_outage(error), ..*denial }));
+        let refusal = |limit, retry_after| first.refusal(&first.budget.lock(), limit, retry_after);
+        let invalid = |problem| refusal(Limit::Invalid(ConfigError::new("BudgetStore", problem)), None);
+        if to_ask.iter().flat_map(|budget| &budget.store).any(|other| !other.is(store)) {
+            return Err(Denial::new(invalid("the budgets around a call are in two stores"), None));
         }
-        let local = self.only(is_settled).hold_here(wanted, &replaced, number)?;
-        let (reservation, caller) = Reservation::new(local);
+        place.ok_or_else(|| Denial::new(invalid(CANNOT_ASK), None))?;
+        drop(to_ask.judge(None, |_, books| books.problem())?);
+        if let Some((error, allowance)) = store.outage() {
+            let hold = self.hold_here(wanted, &replaced, number)?;
+            let more = Self::default().with(allowance, "outage", None).hold_here(wanted, &replaced, number);
+            let down = |it: Box<Denial>| Denial { refusal: refusal(Limit::StoreDown(error), Some(PAUSE)), ..*it };
+            return Ok(hold.joined(more.map_err(down)?));
+        }
+        let reservation = Reservation::new(self.only(is_settled).hold_here(wanted, &replaced, number)?);
         drop(replaced);
-        store.ask(to_ask.clone(), wanted, number.is_some(), caller);
-        Err(Box::new(Denial {
-            refusal: invalid(CANNOT_ASK),
-            blocker: Some(Blocker { cause: Cause::Store(reservation), meter: None }),
-        }))
+        store.ask(to_ask.clone(), wanted, number.is_some(), Arc::downgrade(&reservation));
+        Err(Denial::new(invalid(CANNOT_ASK), Some(Cause::Store(reservation))))
     }
 
     /// Holds without asking any store. A stored budget refuses only if it was spent when the store last spoke of it.
     fn hold_here(&self, wanted: Amounts, replaced: &Hold, turn: Option<TurnNumber>) -> Result<Hold, Box<Denial>> {
-        hold_in_each(self.placed(), None, wanted, replaced, turn).map_or(Ok(()), Err)?;
-        self.iter()
-            .filter(|it| it.store().is_some())
-            .for_each(|budget| budget.settle(wanted, Amounts::default(), None));
+        let locked = self.judge(turn.map(|_| wanted), |budget, books| {
+            if budget.store.is_some() {
+                return books.lasting_obstacle(wanted.is_free(), 0);
+            }
+            let has_hold = replaced.budgets.iter().any(|own| own.address() == budget.address());
+            let own = if has_hold { replaced.amounts } else { Amounts::default() };
+            books.obstacle(wanted, own, books.has_earlier_turn(turn) && own == Amounts::default())
+        })?;
+        for (_, mut books) in self.iter().zip(locked).filter(|(budget, _)| budget.store.is_none()) {
+            books.held = books.held + wanted;
+        }
+        self.iter().filter(|it| it.store.is_some()).for_each(|it| it.settle(wanted, Amounts::default(), None));
         Ok(Hold { budgets: self.clone(), amounts: wanted })
     }
 
-    /// Adds `charge` to what is spent, in place of an estimate that was charged at the given time.
-    pub(super) fn charge(&self, charge: Amounts, replaced: Option<(Amounts, Instant)>) {
-        self.iter().for_each(|budget| budget.settle(Amounts::default(), charge, replaced));
+    /// Changes what is held and what is spent in each budget. See [`Budget::settle`].
+    pub(super) fn settle(&self, held: Amounts, charge: Amounts, replaced: Option<(Amounts, Instant)>) {
+        self.iter().for_each(|budget| budget.settle(held, charge, replaced));
     }
-}
-
-/// Each budget stays locked until all have answered.
-fn hold_in_each(
-    budgets: &[Placed],
-    mut strongest: Option<((bool, bool, usize), Box<Denial>)>,
-    wanted: Amounts,
-    replaced: &Hold,
-    turn: Option<TurnNumber>,
-) -> Option<Box<Denial>> {
-    let Some((placed, rest)) = budgets.split_first() else { return strongest.map(|(_, denial)| denial) };
-    let mut books = placed.budget.lock();
-    let own = if replaced.budgets.search(&placed.budget).is_ok() { replaced.amounts } else { Amounts::default() };
-    let is_local = placed.budget.store().is_none();
-    let obstacle = match is_local {
-        true => books.obstacle(wanted, own, own == Amounts::default() && books.has_earlier_turn(turn)),
-        false => books.lasting_obstacle(wanted.is_free(), Amounts::default()),
-    };
-    if let Some(obstacle) = obstacle
-        && strongest.as_ref().is_none_or(|(other, _)| placed.rank(&obstacle) > *other)
-    {
-        let blocker = turn.filter(|_| obstacle.can_wait).map(|_| Cause::Room(placed.budget.clone(), wanted));
-        let blocker = blocker.map(|cause| Blocker { cause, meter: None });
-        let (rank, refusal) = (placed.rank(&obstacle), books.refusal(obstacle, placed.level_name()));
-        strongest = Some((rank, Box::new(Denial { refusal, blocker })));
-    }
-    let denial = hold_in_each(rest, strongest, wanted, replaced, turn);
-    if denial.is_none() && is_local {
-        books.held = books.held + wanted;
-    }
-    denial
 }
 
 impl Placed {
-    /// A lasting refusal outranks a wait, and an inner budget an outer.
-    fn rank(&self, obstacle: &Obstacle) -> (bool, bool, usize) {
-        (obstacle.retry_after.is_none(), !obstacle.can_wait, self.depth)
-    }
-
-    fn level_name(&self) -> Arc<str> {
+    fn refusal(&self, books: &Books, limit: Limit, retry_after: Option<Duration>) -> BudgetExceeded {
         let (kind, name) = (self.level.0.to_lowercase(), &self.level.1);
-        name.as_ref().map(|name| format!("{kind} {name}")).unwrap_or(kind).into()
+        let level = name.as_ref().map(|name| format!("{kind} {name}")).unwrap_or(kind).into();
+        let details = Details { name: books.name.clone(), retry_after, period_end: books.period_end.map(time_of) };
+        BudgetExceeded { limit, spent: books.spent(), level, details: Box::new(details) }
     }
 }
 
@@ -257,19 +239,16 @@ impl Hold {
     /// Takes up more room, without asking.
     pub(super) fn grow(&mut self, more: Amounts) {
         self.amounts = self.amounts + more;
-        self.budgets.iter().for_each(|budget| budget.settle(more, Amounts::default(), None));
+        self.budgets.settle(more, Amounts::default(), None);
     }
 
     /// Puts `charge` in the hold's place in one step, so that no other call is let through between the two.
     pub(super) fn settle(&mut self, charge: Amounts) {
-        take(&mut self.budgets)
-            .iter()
-            .for_each(|budget| budget.settle(Amounts::default() - self.amounts, charge, None));
+        take(&mut self.budgets).settle(Amounts::default() - self.amounts, charge, None);
     }
 }
 
 impl Drop for Hold {
-    #[inline]
     fn drop(&mut self) {
         if !self.budgets.is_empty() {
             self.settle(Amounts::default());

@@ -152,7 +152,7 @@ impl Claim {
         let wanted = wanted.filter(|_| !running.hold.budgets.cover(payer.budgets));
         let result = wanted.map_or(Ok(()), |wanted| self.hold(&mut running, payer.budgets, wanted, place));
         if let Some((previous, shown)) = running.shown.take() {
-            previous.add(&Sums::of_calls(CallCounts::default() - shown), None);
+            previous.count(CallCounts::default() - shown, false, None);
         }
         running.shown = payer.account.map(|account| (Arc::clone(account), CallCounts::default()));
         self.show(&mut running, wanted.filter(|_| result.is_ok()).map(|_| CallEvent::Admitted));
@@ -191,7 +191,7 @@ impl Claim {
             llm_requests: (self.is_llm_request && beneath.is_none()).into(),
             ..CallCounts::default()
         };
-        account.add(&Sums::of_calls(counts - replace(shown, counts)), event);
+        account.count(counts - replace(shown, counts), false, event);
     }
 
     /// Edits what `outer` knows of the calls beneath it, if it could be tracing this one.
@@ -285,7 +285,7 @@ impl Claim {
         }
         if let Some((account, budgets, estimate)) = entry.charged.take_if(|_| settled.duties.intersects(Duties::TOTALS))
         {
-            budgets.charge(Amounts::of(sums), Some((Amounts::of(&estimate), entry.at)));
+            budgets.settle(Amounts::default(), Amounts::of(sums), Some((Amounts::of(&estimate), entry.at)));
             account.inspect(|account| account.add(&(*sums - estimate), None));
             *sums = Sums::default();
         }
@@ -302,7 +302,7 @@ impl Claim {
             self.tell(&outer, |beneath| beneath.open -= 1);
         }
         if running.hold.budgets.is_empty() {
-            budgets.charge(charge, None);
+            budgets.settle(Amounts::default(), charge, None);
         }
         running.hold.settle(charge);
         running.shown.take().map(|(_, shown)| shown).unwrap_or_default()
@@ -311,7 +311,7 @@ impl Claim {
     /// Ends what proved not to be a model call.
     pub(crate) fn withdraw(&self, payer: Payer<'_>) {
         let shown = self.close(&mut lock(&self.running), payer.budgets, Amounts::default());
-        payer.account.inspect(|account| account.add(&(Sums::default() - Sums::of_calls(shown)), None));
+        payer.account.inspect(|account| account.count(CallCounts::default() - shown, false, None));
     }
 
     /// The provider has finished, so the call is no longer in flight. One that it rejected need hold nothing either.
@@ -322,7 +322,6 @@ impl Claim {
     }
 
     /// Only the request that queues a response names its window, so the line keeps it for the view that has the bill.
-    #[inline]
     pub(crate) fn share_window(&self, window: &mut Option<Cow<'static, str>>) {
         match window {
             Some(window) => _ = self.completion_window.set(window.clone()),

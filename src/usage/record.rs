@@ -19,6 +19,8 @@ use crate::{
 pub(crate) type UsageHook = dyn Fn(&UsageRecord) + Send + Sync;
 
 /// What one response was billed. It never holds content. See [`Config::on_usage`](crate::Config::on_usage).
+///
+/// The [module](super) has an example. See `docs/billing.md`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct UsageRecord {

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{books::PAUSE, store::StoreError};
+use super::store::StoreError;
 use crate::model::ConfigError;
 
 /// What has been spent against a [`Budget`](crate::Budget).
@@ -65,7 +65,15 @@ pub enum Limit {
 
 /// The error of a model call that a [`Budget`](crate::Budget) refused.
 ///
-/// Clients wrap it in their own errors, so look for it with [`find`](Self::find).
+/// Clients wrap it in their own errors, so look for it with [`find`](Self::find). See `docs/budgets.md`.
+///
+/// ```
+/// use tower_genai::{Agent, Budget, BudgetExceeded, ModelCall, usage::Limit};
+///
+/// let call = || ModelCall::chat("candle", "phi-4").run_sync(|| Ok::<_, tower::BoxError>("Hello"));
+/// let error = Agent::new("support").budget(Budget::new().calls(0)).run_sync(call).unwrap_err();
+/// assert_eq!(BudgetExceeded::find(error.as_ref()).unwrap().limit, Limit::Calls(0));
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct BudgetExceeded {
@@ -107,12 +115,6 @@ impl BudgetExceeded {
 
     pub(crate) fn for_lack_of_budget() -> Self {
         Self { limit: Limit::NoBudget, spent: Spent::default(), level: "".into(), details: Box::default() }
-    }
-
-    /// The same refusal, put down to the outage of a store.
-    pub(super) fn for_outage(mut self, error: StoreError) -> Self {
-        (self.limit, self.details.retry_after) = (Limit::StoreDown(error), Some(PAUSE));
-        self
     }
 }
 

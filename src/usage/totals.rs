@@ -20,7 +20,7 @@ pub(super) fn from_picodollars(picodollars: i128) -> f64 {
 
 /// What the model calls in a level have been billed so far. See [`Handle::usage`](crate::Handle::usage).
 ///
-/// It covers sub-agents, and attempts that were discarded.
+/// It covers sub-agents, and attempts that were discarded. The [module](super) has an example. See `docs/billing.md`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Totals {
@@ -177,18 +177,16 @@ impl Amounts {
         self.picodollars + self.estimated_picodollars == 0
     }
 
-    pub(super) fn dollars(self) -> Self {
-        let Self { picodollars, estimated_picodollars, unpriced_calls, .. } = self;
-        Self { picodollars, estimated_picodollars, unpriced_calls, ..Self::default() }
+    /// The part that is about one of a budget's measures.
+    pub(super) fn only(self, measure: usize) -> Self {
+        let Self { picodollars, estimated_picodollars, unpriced_calls, calls, .. } = self;
+        let dollars = Self { picodollars, estimated_picodollars, unpriced_calls, ..Self::default() };
+        [dollars, self.spending() - dollars, Self { calls, ..Self::default() }][measure]
     }
 
     /// The dollars and the tokens, without the calls.
     pub(crate) fn spending(self) -> Self {
         Self { calls: 0, calls_in_flight: 0, ..self }
-    }
-
-    pub(super) fn only_tokens(self) -> Self {
-        self.spending() - self.dollars()
     }
 
     /// A hold that is also large enough for the call that `other` is held for.

@@ -18,7 +18,6 @@ pub(crate) fn bound(attribute: &mut KeyValue) {
     bound_value(&mut attribute.value);
 }
 
-#[inline(always)]
 pub(crate) fn bound_value(value: &mut Value) {
     match value {
         Value::String(text) if text.as_str().len() > MAX_VALUE_BYTES => {

@@ -1,24 +1,22 @@
 //! What this process has to say to its store, and the calls that wait for room there. Nothing here does I/O.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
-    sync::Arc,
+    collections::{HashMap, VecDeque},
+    mem::{replace, take},
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use super::{
     StoreError,
-    ask::Ask,
-    journal::Journal,
     protocol::{Balance, Change},
-    units::Key,
 };
 use crate::usage::{
-    Amounts, Budget,
-    period::now_ms,
-    reservation::{Answer, Caller, Notice},
-    threshold::Alert,
-    turn::QueueName,
+    Amounts, Budget, Budgets,
+    books::Books,
+    period::{Calendar, now_ms},
+    rules::Alert,
+    turn::{Notice, Reservation},
 };
 
 /// A store charges the holds of a process that has been silent for three times this long.
@@ -37,35 +35,44 @@ pub(super) struct Desk {
     /// The calls that have yet to be shown to the store.
     pub(super) fresh: VecDeque<Ask>,
     pub(super) lines: HashMap<Arc<str>, Line>,
-    /// The lines that have something to say, and how many have left this list for good.
-    pub(super) due: VecDeque<Key>,
-    pub(super) reported: usize,
-    pub(super) journal: Journal,
-    /// That of the latest request.
+    /// The lines that have something to say, each with the latest request when it got that.
+    pub(super) due: VecDeque<(u64, Key)>,
+    /// The changes that the store may not have, oldest first.
+    pub(super) journal: VecDeque<JournalEntry>,
+    /// The latest request, and the last that the store is known to have applied.
     pub(super) number: u64,
-    /// The hooks that run if the store gives this process their threshold.
-    pub(super) claims: Vec<(Arc<str>, Alert)>,
+    pub(super) acknowledged: u64,
+    /// The store has all that was noted before this request began.
+    pub(super) settled: u64,
     /// What the store's clock showed, and when.
     pub(super) clock: Option<(i64, Instant)>,
     /// What is to be done once the desk is unlocked, since it drops holds and runs hooks.
-    pub(super) notices: Vec<(Caller, Notice)>,
+    pub(super) notices: Vec<(Weak<Reservation>, Notice)>,
     pub(super) alerts: Vec<Alert>,
     /// The calls that were granted their holds after a wait, and when.
-    pub(super) granted: Vec<(Caller, Instant)>,
+    pub(super) granted: Vec<(Weak<Reservation>, Instant)>,
     /// When the store was last down.
     pub(super) failed_at: Option<Instant>,
-    queued: u64,
+}
+
+/// Which budget of a store this is.
+#[derive(Clone)]
+pub(super) struct Key {
+    pub(super) text: Arc<str>,
+    pub(super) calendar: Calendar,
 }
 
 /// This process's part in one budget. It exists only while there is something to say of it.
 pub(super) struct Line {
-    pub(super) key: Key,
+    key: Key,
     pub(super) held: Amounts,
     pub(super) changes: Vec<(Change, Instant)>,
     /// The handles to bring up to date with the next balance.
     pub(super) readers: Vec<Budget>,
-    /// The calls that wait for room here, by arrival, each with the index of its part in this budget.
-    pub(super) queue: BTreeMap<(Instant, u64), (Ask, usize)>,
+    /// The hooks that run if the store gives this process their threshold.
+    pub(super) claims: Vec<Alert>,
+    /// The calls that wait for room here, by arrival.
+    pub(super) queue: VecDeque<Ask>,
     /// The store's last word, and its clock then.
     pub(super) balance: Option<(Balance, i64)>,
     pub(super) is_due: bool,
@@ -74,25 +81,70 @@ pub(super) struct Line {
     pub(super) moved: Instant,
 }
 
+pub(super) struct JournalEntry {
+    pub(super) key: Key,
+    /// The request that first had it, and when that began.
+    pub(super) number: u64,
+    pub(super) sent: Instant,
+    pub(super) change: (Change, Instant),
+}
+
+/// A call that has asked for room, and has yet to be answered.
+pub(super) struct Ask {
+    pub(super) budgets: Budgets,
+    /// The key of each budget, and what the call would hold there.
+    pub(super) parts: Vec<(Key, Budget, Amounts)>,
+    pub(super) wanted: Amounts,
+    pub(super) arrived: Instant,
+    pub(super) caller: Weak<Reservation>,
+    /// The part that had no room when the call last asked.
+    pub(super) waits_in: Option<usize>,
+    may_wait: bool,
+}
+
+impl Books {
+    /// No label has a colon, so no name can pass for another budget's.
+    pub(super) fn key(&self) -> Key {
+        let text = format!("{}:{}", self.calendar.label(), self.name.as_deref().unwrap_or_default());
+        Key { text: text.into(), calendar: self.calendar.clone() }
+    }
+}
+
+impl Ask {
+    pub(super) fn new(budgets: Budgets, wanted: Amounts, may_wait: bool, caller: Weak<Reservation>) -> Self {
+        let locked = budgets.iter().map(|budget| (budget, budget.lock()));
+        let parts = locked.map(|(budget, books)| (books.key(), budget.clone(), books.counted(wanted))).collect();
+        Self { budgets, parts, wanted, arrived: Instant::now(), caller, waits_in: None, may_wait }
+    }
+
+    pub(super) fn has_time_for(&self, part: usize) -> bool {
+        self.may_wait && self.arrived.elapsed() < self.parts[part].1.lock().longest_wait()
+    }
+}
+
 impl Desk {
     pub(super) fn line(&mut self, key: &Key) -> &mut Line {
         self.lines.entry(Arc::clone(&key.text)).or_insert_with(|| {
-            let ((held, changes, readers, queue, balance, is_due), now) = (Default::default(), Instant::now());
-            Line { key: key.clone(), held, changes, readers, queue, balance, is_due, renewed: now, moved: now }
+            let ((held, changes, readers, claims, queue, balance, is_due), now) = (Default::default(), Instant::now());
+            Line { key: key.clone(), held, changes, readers, claims, queue, balance, is_due, renewed: now, moved: now }
         })
     }
 
     pub(super) fn make_due(&mut self, key: &Key) {
-        if !std::mem::replace(&mut self.line(key).is_due, true) {
-            self.due.push_back(key.clone());
+        if !replace(&mut self.line(key).is_due, true) {
+            self.due.push_back((self.number, key.clone()));
         }
     }
 
     /// The store's clock at some moment. Until the store has answered, it is this machine's.
     pub(super) fn time(&self, moment: Instant) -> i64 {
         let (time, then) = self.clock.unwrap_or_else(|| (now_ms(), Instant::now()));
-        let (later, earlier) = (moment.saturating_duration_since(then), then.saturating_duration_since(moment));
-        time + later.as_millis() as i64 - earlier.as_millis() as i64
+        time + (moment - then).as_millis() as i64 - (then - moment).as_millis() as i64
+    }
+
+    pub(super) fn ask(&mut self, ask: Ask) {
+        self.fresh.push_back(ask);
+        self.trouble.clone().into_iter().for_each(|error| self.fail(error));
     }
 
     pub(super) fn note(
@@ -121,66 +173,68 @@ impl Desk {
         self.make_due(key);
     }
 
+    /// Every request has all of these, so a store need remember only the number of the last that it applied.
+    pub(super) fn unacknowledged(&self) -> impl Iterator<Item = &JournalEntry> {
+        self.journal.range(self.journal.partition_point(|entry| entry.number <= self.acknowledged)..)
+    }
+
     pub(super) fn has_work(&self) -> bool {
         // A quiet store is asked now and then whether it still has what it was given.
         let wants_proof = || !self.journal.is_empty() && self.clock.is_some_and(|(_, then)| then.elapsed() > RENEWAL);
-        !self.fresh.is_empty()
-            || !self.due.is_empty()
-            || self.journal.unacknowledged().next().is_some()
-            || wants_proof()
+        let has_news = !self.fresh.is_empty() || !self.due.is_empty() || self.unacknowledged().next().is_some();
+        has_news || self.trouble.is_some() || wants_proof()
     }
 
     /// Renews holds, has waiting calls ask again, and ends those that are dropped or late.
     pub(super) fn tick(&mut self) {
-        let (mut due, mut late) = (Vec::new(), Vec::new());
+        let (mut due, mut late) = (Vec::new(), VecDeque::new());
         for line in self.lines.values_mut().filter(|line| !line.queue.is_empty() || line.renewed.elapsed() > RENEWAL) {
             let length = line.queue.len();
-            line.queue.retain(|_, (ask, _)| !ask.caller.is_gone());
-            let places = line.queue.iter().filter(|(_, (ask, part))| !ask.has_time_for(*part)).map(|(&place, _)| place);
-            late.extend(Vec::from_iter(places).iter().filter_map(|place| line.queue.remove(place)));
+            for ask in take(&mut line.queue).into_iter().filter(|ask| ask.caller.strong_count() > 0) {
+                let has_time = ask.waits_in.is_some_and(|part| ask.has_time_for(part));
+                if has_time { &mut line.queue } else { &mut late }.push_back(ask);
+            }
             // The longer a queue has stood still, the less often it asks.
-            let has_moved = line.queue.len() < length;
-            if has_moved || line.renewed.elapsed() >= LONGEST_SILENCE.min(line.moved.elapsed() / 4) {
+            if line.queue.len() < length || line.renewed.elapsed() >= LONGEST_SILENCE.min(line.moved.elapsed() / 4) {
                 due.push(line.key.clone());
             }
         }
+        // Nobody may be polling a call, so a grant that it has not collected is taken back.
         let lapsed = self.granted.extract_if(.., |(_, at)| at.elapsed() > TIME_TO_COLLECT);
-        self.notices.extend(lapsed.map(|(caller, _)| (caller, Notice::Lapsed)));
-        late.into_iter().for_each(|(ask, part)| _ = self.turn_away(ask, part));
+        self.notices.extend(lapsed.map(|(caller, _)| (caller, Notice::AskAgain)));
+        late.into_iter().for_each(|ask| _ = self.turn_away(ask.waits_in.unwrap_or_default(), ask));
         due.iter().for_each(|key| self.make_due(key));
     }
 
-    /// Lets a call wait in the queue of the budget that has no room, or refuses it.
-    /// Returns whether it waits.
-    pub(super) fn turn_away(&mut self, mut ask: Ask, part: usize) -> bool {
-        for part in &ask.parts {
-            let balance = self.lines.get(&part.key.text).and_then(|line| line.balance.as_ref());
-            balance.inspect(|(balance, now)| part.budget.lock().load(balance, *now));
+    /// Shows a call's handles the store's last word on their budgets.
+    pub(super) fn inform(&self, ask: &Ask) {
+        for (key, budget, _) in &ask.parts {
+            let balance = self.lines.get(&key.text).and_then(|line| line.balance.as_ref());
+            balance.inspect(|(balance, now)| balance.show(&mut budget.lock(), *now));
         }
-        match ask.budgets.explain(ask.wanted, &ask.parts[part].budget) {
-            Some((refusal, can_wait)) if !can_wait || !ask.has_time_for(part) => {
-                self.notices.push((ask.caller, Notice::Answer(Answer::Refused(refusal))));
-                false
-            }
-            _ => {
-                let (key, place) = (ask.parts[part].key.clone(), (ask.arrived, self.queued));
-                self.queued += 1;
-                let is_new = !std::mem::replace(&mut ask.has_queued, true);
-                let name = || QueueName(ask.parts[part].budget.lock().name.clone());
-                self.notices.extend(is_new.then(|| (ask.caller.clone(), Notice::Queued(name()))));
-                let line = self.line(&key);
-                (is_new && line.queue.is_empty()).then(|| line.moved = Instant::now());
-                line.queue.insert(place, (ask, part));
-                true
-            }
+    }
+
+    /// Lets a call wait in the queue of the part that has no room, or refuses it. Returns whether it waits.
+    pub(super) fn turn_away(&mut self, part: usize, mut ask: Ask) -> bool {
+        self.inform(&ask);
+        let ((key, budget, _), is_new) = (&ask.parts[part], ask.waits_in.replace(part).is_none());
+        if let Some(denial) = ask.budgets.explain(ask.wanted, budget)
+            && (denial.blocker.is_none() || !ask.has_time_for(part))
+        {
+            self.notices.push((ask.caller, Notice::Refused(denial.refusal)));
+            return false;
         }
+        self.notices.extend(is_new.then(|| (ask.caller.clone(), Notice::Queued(budget.clone()))));
+        let line = self.line(key);
+        (is_new && line.queue.is_empty()).then(|| line.moved = Instant::now());
+        line.queue.insert(line.queue.partition_point(|other| other.arrived <= ask.arrived), ask);
+        true
     }
 
     /// No call waits for a store that is down.
     pub(super) fn fail(&mut self, error: StoreError) {
         (self.trouble, self.failed_at) = (Some(error), Some(Instant::now()));
-        let waiting = self.lines.values_mut().flat_map(|line| std::mem::take(&mut line.queue).into_values());
-        let asks = waiting.map(|(ask, _)| ask).chain(self.fresh.drain(..));
-        self.notices.extend(asks.map(|ask| (ask.caller, Notice::Answer(Answer::AskAgain))));
+        let asks = self.lines.values_mut().flat_map(|line| take(&mut line.queue)).chain(self.fresh.drain(..));
+        self.notices.extend(asks.map(|ask| (ask.caller, Notice::AskAgain)));
     }
 }

@@ -2,14 +2,11 @@
 //!
 //! Start with [`BudgetStore`]. The rest is for putting another database behind it.
 
-mod ask;
 mod desk;
-mod journal;
 mod protocol;
 #[cfg(feature = "redis")]
 mod redis;
 mod round;
-mod units;
 mod worker;
 
 use std::{
@@ -21,8 +18,8 @@ use std::{
 pub use self::protocol::{Backend, Balance, Call, Change, Entry, Figures, Presence, Request, Response, Sums, Want};
 #[cfg(feature = "redis")]
 pub use self::redis::Redis;
-use self::{ask::Ask, worker::Worker};
-use super::{Amounts, Budget, Budgets, reservation::Caller};
+use self::{desk::Ask, worker::Worker};
+use super::{Amounts, Budget, Budgets, turn::Reservation};
 use crate::unwind::lock;
 
 /// What each process may spend while its store is down.
@@ -52,7 +49,7 @@ static STORES: Mutex<Vec<(Weak<Worker>, Weak<()>)>> = Mutex::new(Vec::new());
 /// ```
 ///
 /// A call asks the store once, for all of its budgets together, and is settled off the caller's path. The store has
-/// two threads of its own, and works on any runtime. Clones share them.
+/// two threads of its own, and works on any runtime. Clones share them. See `docs/budgets.md`.
 #[derive(Clone)]
 pub struct BudgetStore {
     worker: Arc<Worker>,
@@ -111,7 +108,7 @@ impl BudgetStore {
     /// If `allowance` is itself kept in a store.
     #[must_use]
     pub fn while_down(self, allowance: Budget) -> Self {
-        assert!(allowance.store().is_none(), "the allowance for an outage must be a local budget");
+        assert!(allowance.store.is_none(), "the allowance for an outage must be a local budget");
         self.worker.change(|desk| desk.allowance = allowance);
         self
     }
@@ -153,24 +150,21 @@ impl BudgetStore {
     }
 
     /// Asks for a hold in all of `budgets`.
-    pub(super) fn ask(&self, budgets: Budgets, wanted: Amounts, may_wait: bool, caller: Caller) {
+    pub(super) fn ask(&self, budgets: Budgets, wanted: Amounts, may_wait: bool, caller: Weak<Reservation>) {
         let ask = Ask::new(budgets, wanted, may_wait, caller);
-        self.worker.change(|desk| {
-            desk.fresh.push_back(ask);
-            desk.trouble.clone().into_iter().for_each(|error| desk.fail(error));
-        });
+        self.worker.change(|desk| desk.ask(ask));
     }
 
     /// Notes a change in what calls hold, what they have spent, and an estimate that no longer counts.
     pub(super) fn settle(&self, budget: &Budget, held: Amounts, charge: Amounts, replaced: Option<(Amounts, Instant)>) {
-        let (key, held, changes) = {
-            let books = budget.lock();
-            let refund = replaced.map(|(estimate, at)| (Change::Refund(books.for_store(estimate).into()), at));
-            let charge = (charge != Amounts::default())
-                .then(|| (Change::Charge(books.for_store(charge).into()), Instant::now()));
-            (books.key(), books.for_store(held), [refund, charge])
-        };
-        self.worker.change(|desk| desk.note(&key, budget, held, changes.into_iter().flatten()));
+        // A store counts all that it is given, so it is given no estimate that this budget leaves out.
+        let books = budget.lock();
+        let refund = replaced.map(|(estimate, at)| (Change::Refund(books.counted(estimate).into()), at));
+        let charge =
+            (charge != Amounts::default()).then(|| (Change::Charge(books.counted(charge).into()), Instant::now()));
+        let (key, held) = (books.key(), books.counted(held));
+        drop(books);
+        self.worker.change(|desk| desk.note(&key, budget, held, refund.into_iter().chain(charge)));
     }
 
     /// Has the budget read back from the store, after any change.

@@ -4,6 +4,12 @@ use std::{error::Error, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use crate::usage::{Amounts, books::Books, period::now_ms, rules::Measures};
+
+const PICO_IN_NANO: i128 = 1_000;
+/// The largest integer that Lua and JavaScript hold exactly. It is nine million dollars.
+const LARGEST: i128 = 1 << 53;
+
 /// A database that keeps budgets for a [`BudgetStore`](crate::BudgetStore).
 ///
 /// `src/usage/store/exchange.lua` is a whole implementation, and `docs/budgets.md` says what it stores.
@@ -175,4 +181,65 @@ pub struct Figures {
     pub nanodollars: Option<i64>,
     pub tokens: Option<i64>,
     pub calls: Option<i64>,
+}
+
+pub(super) fn small(number: impl Into<i128>) -> i64 {
+    number.into().clamp(-LARGEST, LARGEST) as i64
+}
+
+fn nanodollars(picodollars: i128) -> i64 {
+    small((picodollars + picodollars.signum() * PICO_IN_NANO / 2) / PICO_IN_NANO)
+}
+
+impl From<Amounts> for Sums {
+    fn from(amounts: Amounts) -> Self {
+        Self {
+            nanodollars: nanodollars(amounts.picodollars),
+            estimated_nanodollars: nanodollars(amounts.estimated_picodollars),
+            tokens: small(amounts.tokens),
+            estimated_tokens: small(amounts.estimated_tokens),
+            calls: small(amounts.calls),
+            calls_in_flight: amounts.calls_in_flight,
+            unpriced_calls: amounts.unpriced_calls,
+            uncounted_calls: amounts.uncounted_calls,
+        }
+    }
+}
+
+impl From<Sums> for Amounts {
+    fn from(sums: Sums) -> Self {
+        Self {
+            picodollars: i128::from(sums.nanodollars) * PICO_IN_NANO,
+            estimated_picodollars: i128::from(sums.estimated_nanodollars) * PICO_IN_NANO,
+            tokens: sums.tokens.into(),
+            estimated_tokens: sums.estimated_tokens.into(),
+            calls: sums.calls.into(),
+            calls_in_flight: sums.calls_in_flight,
+            unpriced_calls: sums.unpriced_calls,
+            uncounted_calls: sums.uncounted_calls,
+        }
+    }
+}
+
+impl Figures {
+    pub(super) fn of([picodollars, tokens, calls]: Measures) -> Self {
+        Self { nanodollars: picodollars.map(nanodollars), tokens: tokens.map(small), calls: calls.map(small) }
+    }
+
+    pub(in crate::usage) fn one(measure: usize, amount: i128) -> Self {
+        Self::of(std::array::from_fn(|it| (it == measure).then_some(amount)))
+    }
+}
+
+impl Balance {
+    /// Has a handle take on what the store said when its clock showed `now`.
+    pub(super) fn show(&self, books: &mut Books, now: i64) {
+        let [nanodollars, tokens, calls] =
+            [self.limits.nanodollars, self.limits.tokens, self.limits.calls].map(|limit| limit.map(i128::from));
+        books.stored_limits = [nanodollars.map(|limit| limit * PICO_IN_NANO), tokens, calls];
+        (books.spent, books.held) = (self.spent.into(), self.held.into());
+        books.owed = [0, self.owed[0].into(), self.owed[1].into()];
+        books.passed = self.passed.iter().map(|&(millionths, _)| millionths).collect();
+        (books.skew, books.refilled_at, books.period_end) = (now - now_ms(), now, self.period_end);
+    }
 }

@@ -8,17 +8,10 @@ use std::{
 };
 
 use super::{
-    ask::{Ask, Part},
-    desk::Desk,
-    journal::Record,
-    protocol::{Balance, Call, Change, Entry, Presence, Request, Response, Want},
-    units::Key,
+    desk::{Ask, Desk, JournalEntry, Key},
+    protocol::{Balance, Call, Change, Entry, Figures, Presence, Request, Response, Want, small},
 };
-use crate::usage::{
-    Amounts, Budget,
-    hold::Hold,
-    reservation::{Answer, Notice},
-};
+use crate::usage::{Amounts, Budget, hold::Hold, turn::Notice};
 
 /// The most budgets that are due, and the most new calls, in one request. It keeps other clients from waiting long.
 const MAX_BATCH: usize = 128;
@@ -26,171 +19,164 @@ const MAX_BATCH: usize = 128;
 const GRACE: Duration = Duration::from_secs(10);
 /// How many of a budget's waiting calls ask at once.
 const HEADS: usize = 8;
+/// A store that restarts from an older file, or fails over, gets this much of the journal again.
+const KEPT: (usize, Duration) = (16_384, Duration::from_secs(600));
 
 pub(super) struct Round {
     pub(super) started: Instant,
     asks: Vec<Ask>,
-    /// In the order of the request's budgets, of which the first `due` came from the desk's list.
-    lines: Vec<Included>,
-    pub(super) due: usize,
+    /// In the order of the request's budgets, each with its readers.
+    lines: Vec<(Key, Vec<Budget>)>,
     indices: HashMap<Arc<str>, usize>,
-}
-
-struct Included {
-    key: Key,
-    readers: Vec<Budget>,
-    has_queue: bool,
 }
 
 impl Round {
     pub(super) fn start(desk: &mut Desk) -> (Self, Request) {
         desk.number += 1;
-        let (process, number, acknowledged) = (Arc::clone(&desk.process), desk.number, desk.journal.acknowledged);
-        let judged_at = desk.failed_at.is_none_or(|at| at.elapsed() > GRACE).then(|| desk.time(Instant::now()));
+        let (process, number, acknowledged) = (Arc::clone(&desk.process), desk.number, desk.acknowledged);
+        let mut round = Self { started: Instant::now(), asks: Vec::new(), lines: Vec::new(), indices: HashMap::new() };
+        let judged_at = desk.failed_at.is_none_or(|at| at.elapsed() > GRACE).then(|| desk.time(round.started));
         let mut request = Request { process, number, acknowledged, judged_at, ..Request::default() };
-        // Requests to a store that is down take nothing new, so that they stay small however long it is away.
-        let due = if desk.trouble.is_some() { 0 } else { desk.due.len().min(MAX_BATCH) };
-        let (asks, lines, indices) = Default::default();
-        let mut round = Self { started: Instant::now(), asks, lines, due, indices };
+        let mut asks = Vec::new();
         for ask in Vec::from_iter(desk.fresh.drain(..desk.fresh.len().min(MAX_BATCH))) {
-            let has_queue = |part: &Part| desk.lines.get(&part.key.text).is_some_and(|line| !line.queue.is_empty());
-            let is_limited = |part: &Part| part.budget.lock().obstacle(ask.wanted, Amounts::default(), true).is_some();
-            match ask.parts.iter().position(|part| has_queue(part) && is_limited(part)) {
-                Some(part) if ask.has_time_for(part) => _ = desk.turn_away(ask, part),
-                _ => round.asks.push(ask),
+            let has_queue = |key: &Key| desk.lines.get(&key.text).is_some_and(|line| !line.queue.is_empty());
+            let is_limited = |budget: &Budget| budget.lock().obstacle(ask.wanted, Amounts::default(), true).is_some();
+            match ask.parts.iter().position(|(key, budget, _)| has_queue(key) && is_limited(budget)) {
+                Some(part) if ask.has_time_for(part) => _ = desk.turn_away(part, ask),
+                _ => asks.push(ask),
             }
         }
-        for key in Vec::from_iter(desk.due.drain(..round.due)) {
+        // Requests to a store that is down take nothing new, so that they stay small however long it is away.
+        let due = if desk.trouble.is_some() { 0 } else { desk.due.len().min(MAX_BATCH) };
+        for (_, key) in Vec::from_iter(desk.due.drain(..due)) {
             round.include(&key, desk, &mut request);
             let line = desk.line(&key);
             line.is_due = false;
-            round.asks.extend((0..HEADS).map_while(|_| line.queue.pop_first()).map(|(_, (ask, _))| ask));
+            asks.extend(line.queue.drain(..line.queue.len().min(HEADS)));
         }
-        let mut asks = take(&mut round.asks);
-        asks.retain(|ask| !ask.caller.is_gone());
+        asks.retain(|ask| ask.caller.strong_count() > 0);
         asks.sort_by_key(|ask| ask.arrived);
         for ask in &asks {
-            let want = |Part { key, budget, hold }: &Part| {
-                let (index, books) = (round.include(key, desk, &mut request), budget.lock());
-                let (limits, max_calls_in_flight) = (books.rules.limits.into(), books.stored_calls_in_flight());
-                let (is_free, counts_estimates) = (ask.wanted.is_free(), !books.rules.allows_unpriced);
-                Want { budget: index, hold: (*hold).into(), limits, max_calls_in_flight, is_free, counts_estimates }
+            let want = |(key, handle, hold): &(Key, Budget, Amounts)| {
+                let (budget, rules) = (round.include(key, desk, &mut request), &handle.lock().rules);
+                let (limits, max_calls_in_flight) = (Figures::of(rules.limits), rules.max_calls_in_flight.map(small));
+                let (is_free, counts_estimates) = (ask.wanted.is_free(), !rules.allows_unpriced);
+                Want { budget, hold: (*hold).into(), limits, max_calls_in_flight, is_free, counts_estimates }
             };
             let wants = ask.parts.iter().map(want).collect();
             request.calls.push(Call { arrived: desk.time(ask.arrived), wants });
         }
-        for key in Vec::from_iter(desk.journal.unacknowledged().map(|record| record.key.clone())) {
+        for key in Vec::from_iter(desk.unacknowledged().map(|entry| entry.key.clone())) {
             round.include(&key, desk, &mut request);
         }
-        request.changes.extend(desk.journal.unacknowledged().map(|&Record { ref key, number, change, at }| Entry {
-            budget: round.indices[&key.text],
-            number,
-            time: desk.time(at),
-            change,
-        }));
+        for &JournalEntry { ref key, number, change: (change, at), .. } in desk.unacknowledged() {
+            request.changes.push(Entry { budget: round.indices[&key.text], number, time: desk.time(at), change });
+        }
         (Self { asks, ..round }, request)
     }
 
     /// The index of a budget in the request. Its holds and its changes go together, so that no charge is in neither.
     fn include(&mut self, key: &Key, desk: &mut Desk, request: &mut Request) -> usize {
         *self.indices.entry(Arc::clone(&key.text)).or_insert_with(|| {
-            let (number, is_up, line) = (desk.number, desk.trouble.is_none(), desk.line(key));
-            line.renewed = self.started;
-            let head = line.queue.values().next().map(|(ask, part)| (ask.arrived, ask.parts[*part].hold));
+            let (number, sent, is_up, line) = (desk.number, self.started, desk.trouble.is_none(), desk.line(key));
+            line.renewed = sent;
             let held = line.held.into();
+            let head = line.queue.front().and_then(|ask| Some((ask.arrived, ask.parts[ask.waits_in?].2)));
             let (changes, readers) =
                 if is_up { (take(&mut line.changes), take(&mut line.readers)) } else { Default::default() };
-            for (change, at) in changes {
-                desk.journal.push(Record { key: key.clone(), number, change, at });
-            }
+            desk.journal.extend(changes.into_iter().map(|change| JournalEntry {
+                key: key.clone(),
+                number,
+                sent,
+                change,
+            }));
             let waiting = head.map(|(arrived, hold)| (desk.time(arrived), hold.into()));
-            let (period, is_rate) = (key.calendar.bounds(desk.time(self.started)), key.calendar.is_rate());
+            let (period, is_rate) = (key.calendar.bounds(desk.time(sent)), key.calendar.is_rate());
             request.budgets.push(Presence { key: Arc::clone(&key.text), period, is_rate, held, waiting });
-            self.lines.push(Included { key: key.clone(), readers, has_queue: head.is_some() });
+            self.lines.push((key.clone(), readers));
             self.lines.len() - 1
         })
     }
 
     /// Returns whether the store applied the request.
-    pub(super) fn finish(mut self, response: Response, desk: &mut Desk) -> bool {
+    pub(super) fn finish(self, request: &Request, response: Response, desk: &mut Desk) -> bool {
         let Response { now, applied, blocked_by, budgets } = response;
-        desk.clock = Some((now, Instant::now()));
-        desk.journal.acknowledge(applied);
+        // A store that has lost data names an earlier request than it did before.
+        (desk.clock, desk.acknowledged) = (Some((now, Instant::now())), applied);
+        while let Some(oldest) = desk.journal.front().filter(|oldest| oldest.number <= applied)
+            && (desk.journal.len() > KEPT.0 || oldest.sent.elapsed() > KEPT.1)
+        {
+            desk.journal.pop_front();
+        }
         if applied != desk.number || (blocked_by.len(), budgets.len()) != (self.asks.len(), self.lines.len()) {
             self.undo(desk);
             return false;
         }
-        desk.reported += self.due;
-        for (line, balance) in self.lines.iter().zip(budgets) {
-            line.readers.iter().for_each(|reader| reader.lock().load(&balance, now));
-            desk.trouble.is_none().then(|| decide_claims(&line.key, &balance, desk));
-            line.readers.iter().for_each(|reader| claim_thresholds(&line.key, reader, desk));
-            desk.line(&line.key).balance = Some((balance, now));
+        for ((key, readers), balance) in self.lines.iter().zip(budgets) {
+            readers.iter().for_each(|reader| balance.show(&mut reader.lock(), now));
+            claim_thresholds(key, readers, &balance, desk);
+            desk.line(key).balance = Some((balance, now));
         }
-        for (ask, blocked_by) in take(&mut self.asks).into_iter().zip(blocked_by) {
-            let keys = Vec::from_iter(ask.parts.iter().map(|part| part.key.clone()));
-            let mut waits = false;
+        for ((ask, call), blocked_by) in self.asks.into_iter().zip(&request.calls).zip(blocked_by) {
             match blocked_by.filter(|&part| part < ask.parts.len()) {
-                Some(part) => waits = desk.turn_away(ask, part),
                 None => grant(ask, desk),
+                Some(part) => {
+                    if desk.turn_away(part, ask) {
+                        continue;
+                    }
+                }
             }
             // The next in line asks at once, and other processes stop leaving room for this call.
-            for key in keys.iter().filter(|key| !waits && self.lines[self.indices[&key.text]].has_queue) {
+            for want in call.wants.iter().filter(|want| request.budgets[want.budget].waiting.is_some()) {
+                let (key, _) = &self.lines[want.budget];
                 desk.line(key).moved = Instant::now();
                 desk.make_due(key);
             }
         }
-        for Included { key, .. } in &self.lines {
+        for (key, _) in &self.lines {
             let line = desk.line(key);
             if !line.is_due && line.queue.is_empty() && line.held == Amounts::default() {
                 desk.lines.remove(&key.text);
             }
         }
+        desk.settled = desk.due.front().map_or(applied, |&(since, _)| since);
         true
     }
 
     /// Puts everything back, first in line. The store may have granted holds, which the next word on each line undoes.
     pub(super) fn undo(self, desk: &mut Desk) {
         self.asks.into_iter().rev().for_each(|ask| desk.fresh.push_front(ask));
-        for (index, Included { key, mut readers, .. }) in self.lines.into_iter().enumerate().rev() {
+        desk.due.retain(|(_, key)| !self.indices.contains_key(&key.text));
+        for (key, readers) in self.lines.into_iter().rev() {
             let line = desk.line(&key);
-            readers.append(&mut line.readers);
-            line.readers = readers;
-            match std::mem::replace(&mut line.is_due, true) {
-                true => desk.reported += usize::from(index < self.due),
-                false if index < self.due => desk.due.push_front(key),
-                false => desk.due.push_back(key),
-            }
+            line.readers.splice(..0, readers);
+            line.is_due = true;
+            desk.due.push_front((0, key));
         }
     }
 }
 
-fn grant(Ask { budgets, parts, wanted, caller, has_queued, .. }: Ask, desk: &mut Desk) {
-    for Part { key, budget, hold } in &parts {
+fn grant(ask: Ask, desk: &mut Desk) {
+    desk.inform(&ask);
+    for (key, _, hold) in &ask.parts {
         let line = desk.line(key);
         line.held = line.held + *hold;
-        line.balance.as_ref().inspect(|(balance, now)| budget.lock().load(balance, *now));
     }
-    desk.granted.extend(has_queued.then(|| (caller.clone(), Instant::now())));
-    desk.notices.push((caller, Notice::Answer(Answer::Granted(Hold { budgets, amounts: wanted }))));
+    desk.granted.extend(ask.waits_in.map(|_| (ask.caller.clone(), Instant::now())));
+    desk.notices.push((ask.caller, Notice::Granted(Hold { budgets: ask.budgets, amounts: ask.wanted })));
 }
 
-/// The store has seen each claim by now, since a budget's changes go with every word on it while it is up.
-fn decide_claims(key: &Key, balance: &Balance, desk: &mut Desk) {
-    let is_ours =
-        |millionths: u32| balance.passed.iter().any(|(it, process)| *it == millionths && **process == *desk.process);
-    let decided = desk.claims.extract_if(.., |(claimed, _)| *claimed == key.text).map(|(_, alert)| alert);
-    desk.alerts.extend(decided.filter(|alert| is_ours(alert.millionths)));
-}
-
-fn claim_thresholds(key: &Key, reader: &Budget, desk: &mut Desk) {
-    let mut alerts = reader.lock().take_alerts();
-    alerts.retain(|new| {
-        !desk.claims.iter().any(|(claimed, old)| *claimed == key.text && old.millionths == new.millionths)
-    });
-    for alert in alerts {
-        desk.line(key).changes.push((Change::Pass(alert.millionths), Instant::now()));
+/// Runs the hooks of the thresholds that the store has given this process, and claims those that are newly reached.
+fn claim_thresholds(key: &Key, readers: &[Budget], balance: &Balance, desk: &mut Desk) {
+    // The store has seen each claim by now, since a budget's changes go with every word on it while it is up.
+    let decided = if desk.trouble.is_none() { take(&mut desk.line(key).claims) } else { Vec::new() };
+    let is_ours = |share: u32| balance.passed.iter().any(|(it, process)| *it == share && **process == *desk.process);
+    desk.alerts.extend(decided.into_iter().filter(|alert| is_ours(alert.0.millionths)));
+    for mut alerts in readers.iter().map(|reader| reader.lock().take_alerts()).filter(|it| !it.is_empty()) {
+        let line = desk.line(key);
+        alerts.retain(|new| line.claims.iter().all(|old| old.0 != new.0));
+        line.changes.extend(alerts.iter().map(|alert| (Change::Pass(alert.0.millionths), Instant::now())));
+        line.claims.append(&mut alerts);
         desk.make_due(key);
-        desk.claims.push((Arc::clone(&key.text), alert));
     }
 }

@@ -29,13 +29,13 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(10);
 
 pub(super) struct Worker {
     pub(super) name: String,
-    state: Mutex<State>,
+    agenda: Mutex<Agenda>,
     work: Condvar,
     in_use: Weak<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct Agenda {
     desk: Desk,
     /// The request that is under way, until it is answered or given up.
     round: Option<Round>,
@@ -45,9 +45,8 @@ struct State {
 }
 
 struct Flush {
-    /// It is done once a later request than this one has been applied, and this many lines have been reported.
+    /// The latest request when it began.
     after: u64,
-    reported: usize,
     started: Instant,
     patience: Duration,
     done: oneshot::Sender<Result<(), StoreError>>,
@@ -55,9 +54,10 @@ struct Flush {
 
 impl Worker {
     pub(super) fn start(backend: impl Backend, allowance: Budget, in_use: Weak<()>) -> Result<Arc<Self>, StoreError> {
-        let (mut state, random) = (State::default(), || RandomState::new().hash_one(Instant::now()));
-        (state.desk.process, state.desk.allowance) = (format!("{:016x}{:016x}", random(), random()).into(), allowance);
-        let worker = Arc::new(Self { name: backend.name(), state: Mutex::new(state), work: Condvar::new(), in_use });
+        let (mut agenda, random) = (Agenda::default(), || RandomState::new().hash_one(Instant::now()));
+        (agenda.desk.process, agenda.desk.allowance) =
+            (format!("{:016x}{:016x}", random(), random()).into(), allowance);
+        let worker = Arc::new(Self { name: backend.name(), agenda: Mutex::new(agenda), work: Condvar::new(), in_use });
         let (talker, keeper) = (Arc::clone(&worker), Arc::clone(&worker));
         let started = spawn(move || talker.talk(backend)).and_then(|_| spawn(move || keeper.keep_time()));
         started.map_err(|error| worker.error(format!("cannot start a thread: {error}")))?;
@@ -69,79 +69,68 @@ impl Worker {
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&Desk) -> T) -> T {
-        read(&lock(&self.state).desk)
+        read(&lock(&self.agenda).desk)
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut Desk)) {
-        let mut state = lock(&self.state);
-        change(&mut state.desk);
-        self.release(state);
+        let mut agenda = lock(&self.agenda);
+        change(&mut agenda.desk);
+        self.release(agenda);
     }
 
     /// `patience` is how long to wait for a store that is down. With none, it waits for no hook either.
     pub(super) fn flush(&self, patience: Duration) -> impl Future<Output = Result<(), StoreError>> + use<> {
-        let ((done, flushed), mut state) = (oneshot::channel(), lock(&self.state));
-        let (after, reported) = (state.desk.number, state.desk.reported + state.desk.due.len());
-        let reported = reported + state.round.as_ref().map_or(0, |round| round.due);
-        state.flushes.push(Flush { after, reported, started: Instant::now(), patience, done });
-        self.release(state);
+        let ((done, flushed), mut agenda) = (oneshot::channel(), lock(&self.agenda));
+        let after = agenda.desk.number;
+        agenda.flushes.push(Flush { after, started: Instant::now(), patience, done });
+        self.release(agenda);
         let ended = self.error("its thread has ended");
         async move { flushed.await.unwrap_or(Err(ended)) }
     }
 
-    /// Unlocks the state, and then tells everyone whom the changes to it concern.
-    fn release(&self, mut state: MutexGuard<'_, State>) {
-        let State { desk, flushes, hooks, .. } = &mut *state;
+    /// Unlocks the agenda, and then tells everyone whom the changes to it concern.
+    fn release(&self, mut agenda: MutexGuard<'_, Agenda>) {
+        let Agenda { desk, flushes, hooks, .. } = &mut *agenda;
         // A hook may be slow, and admissions must not wait for it.
         hooks.extend(desk.alerts.drain(..).filter_map(|alert| spawn(|| alert.raise()).ok()));
         hooks.retain(|hook| !hook.is_finished());
-        let is_quiet = desk.claims.is_empty() && hooks.is_empty();
-        let outcome = |flush: &Flush| match &desk.trouble {
-            Some(error) if flush.started.elapsed() >= flush.patience => Some(Err(error.clone())),
-            _ if flush.is_applied(desk)
-                && (is_quiet || flush.patience.is_zero() || flush.started.elapsed() >= LONGEST_FLUSH) =>
-            {
-                Some(Ok(()))
-            }
-            _ => None,
+        let is_quiet = || hooks.is_empty() && desk.lines.values().all(|line| line.claims.is_empty());
+        let has_ended = |flush: &mut Flush| match (&desk.trouble, flush.started.elapsed()) {
+            (Some(_), waited) => waited >= flush.patience,
+            _ if desk.settled <= flush.after => false,
+            (None, waited) => flush.patience.is_zero() || waited >= LONGEST_FLUSH || is_quiet(),
         };
-        let mut ended = Vec::new();
-        for flush in take(flushes) {
-            match outcome(&flush) {
-                Some(outcome) => ended.push((flush.done, outcome)),
-                None => flushes.push(flush),
-            }
-        }
-        let (notices, wakes) = (take(&mut desk.notices), state.is_asleep && state.has_work());
-        state.is_asleep &= !wakes;
-        drop(state);
+        let (ended, trouble) = (Vec::from_iter(flushes.extract_if(.., has_ended)), desk.trouble.clone());
+        let (notices, wakes) = (take(&mut desk.notices), agenda.is_asleep && agenda.has_work());
+        agenda.is_asleep &= !wakes;
+        drop(agenda);
         wakes.then(|| self.work.notify_one());
-        notices.into_iter().for_each(|(caller, notice)| caller.tell(notice));
-        ended.into_iter().for_each(|(flush, outcome)| drop(flush.send(outcome)));
+        notices.into_iter().for_each(|(caller, notice)| _ = caller.upgrade().map(|caller| caller.tell(notice)));
+        ended.into_iter().for_each(|flush| drop(flush.done.send(trouble.clone().map_or(Ok(()), Err))));
     }
 
     fn talk(&self, mut backend: impl Backend) {
         let (mut ignored, mut is_allowance_used) = (0, false);
         loop {
-            let is_idle = |state: &mut State| {
-                state.is_asleep = !state.has_work() && !self.is_over(state);
-                state.is_asleep
+            let is_idle = |agenda: &mut Agenda| {
+                agenda.is_asleep = !agenda.has_work() && !self.is_over(agenda);
+                agenda.is_asleep
             };
-            let mut state = self.work.wait_while(lock(&self.state), is_idle).unwrap_or_else(PoisonError::into_inner);
-            if self.is_over(&state) {
+            let mut agenda = self.work.wait_while(lock(&self.agenda), is_idle).unwrap_or_else(PoisonError::into_inner);
+            if self.is_over(&agenda) {
                 return;
             }
-            let (round, request) = Round::start(&mut state.desk);
-            state.round = Some(round);
-            self.release(state);
+            let (round, request) = Round::start(&mut agenda.desk);
+            agenda.round = Some(round);
+            self.release(agenda);
 
             let result = contain(|| backend.exchange(&request)).unwrap_or_else(|| Err("its backend panicked".into()));
-            let mut state = lock(&self.state);
-            let State { desk, round, .. } = &mut *state;
+            let mut agenda = lock(&self.agenda);
+            let Agenda { desk, round, .. } = &mut *agenda;
             let mut allowance = None;
             match (round.take(), result) {
                 (Some(round), Ok(response)) => {
-                    ignored = if round.finish(response, desk) { 0 } else { ignored + 1 };
+                    ignored = if round.finish(&request, response, desk) { 0 } else { ignored + 1 };
                     // A store may answer an empty request and fail every other, which must not renew the allowance.
                     let is_well = ignored == 0 && desk.trouble.is_none() && !request.budgets.is_empty();
                     allowance = (is_well && take(&mut is_allowance_used)).then(|| desk.allowance.clone());
@@ -155,7 +144,7 @@ impl Worker {
                 (None, Ok(_)) => {}
             }
             let is_down = desk.trouble.is_some();
-            self.release(state);
+            self.release(agenda);
             allowance.inspect(|allowance| _ = allowance.reset());
             is_down.then(|| thread::sleep(RETRY));
         }
@@ -163,15 +152,15 @@ impl Worker {
 
     fn keep_time(&self) {
         loop {
-            let mut state = lock(&self.state);
-            let State { desk, round, .. } = &mut *state;
+            let mut agenda = lock(&self.agenda);
+            let Agenda { desk, round, .. } = &mut *agenda;
             if let Some(round) = round.take_if(|round| round.started.elapsed() > TIMEOUT) {
                 round.undo(desk);
                 desk.fail(self.error(format!("no answer in {} seconds", TIMEOUT.as_secs())));
             }
             desk.tick();
-            let (pause, is_over) = (if desk.lines.is_empty() { IDLE_TICK } else { TICK }, self.is_over(&state));
-            self.release(state);
+            let (pause, is_over) = (if desk.lines.is_empty() { IDLE_TICK } else { TICK }, self.is_over(&agenda));
+            self.release(agenda);
             if is_over {
                 return self.work.notify_one();
             }
@@ -179,22 +168,14 @@ impl Worker {
         }
     }
 
-    fn is_over(&self, state: &State) -> bool {
-        self.in_use.strong_count() == 0 && state.desk.lines.is_empty() && state.flushes.is_empty()
+    fn is_over(&self, agenda: &Agenda) -> bool {
+        self.in_use.strong_count() == 0 && agenda.desk.lines.is_empty() && agenda.flushes.is_empty()
     }
 }
 
-impl State {
+impl Agenda {
     fn has_work(&self) -> bool {
-        self.desk.has_work()
-            || self.desk.trouble.is_some()
-            || self.flushes.iter().any(|flush| !flush.is_applied(&self.desk))
-    }
-}
-
-impl Flush {
-    fn is_applied(&self, desk: &Desk) -> bool {
-        desk.journal.acknowledged > self.after && desk.reported >= self.reported && desk.trouble.is_none()
+        self.desk.has_work() || self.flushes.iter().any(|flush| self.desk.settled <= flush.after)
     }
 }
 
