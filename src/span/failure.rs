@@ -14,7 +14,7 @@ use opentelemetry::KeyValue;
 use crate::{
     config::{ContentKind, Settings},
     conventions::{capture, names},
-    model::Failure,
+    model::{Failure, without_uri_secrets},
     unwind::contain,
     usage::BudgetExceeded,
 };
@@ -174,13 +174,12 @@ pub(super) fn exception(failure: &Failure, settings: &Settings) -> Vec<KeyValue>
 /// HTTP clients print the URL in their errors, and keys travel in its query and user information.
 fn without_url_secrets(mut text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
-    while let Some((before, after)) = text.split_once("://") {
-        let end = after.find(|c: char| c.is_whitespace() || matches!(c, '"' | '<' | '>')).unwrap_or(after.len());
-        let url = after[..end].trim_end_matches([')', ',', ':']);
-        let public = url.split(['?', '#']).next().unwrap_or_default();
-        let authority = public.split('/').next().unwrap_or_default();
-        clean.extend([before, "://", &public[authority.rfind('@').map_or(0, |at| at + 1)..]]);
-        text = &after[url.len()..];
+    while let Some(at) = text.find("://") {
+        let (before, rest) = text.split_at(at);
+        let end = rest.find(|c: char| c.is_whitespace() || matches!(c, '"' | '<' | '>')).unwrap_or(rest.len());
+        let url = rest[..end].trim_end_matches([')', ',', ':']);
+        clean.extend([before, &without_uri_secrets(url)]);
+        text = &rest[url.len()..];
     }
     clean + text
 }

@@ -60,6 +60,13 @@ async fn details_have_the_chain_and_no_url_secrets() {
 }
 
 #[tokio::test]
+async fn a_password_with_a_slash_stays_out_of_the_details() {
+    let error = "no route to https://me:SEC/RET@api.example/v1".to_owned();
+    let span = fail_with(|config| config.capture_error_details(true), error).await;
+    assert_eq!(span.exception()["exception.message"], "no route to https://api.example/v1");
+}
+
+#[tokio::test]
 async fn a_providers_message_is_a_detail_and_passes_the_redaction_hook() {
     let error = json!({"error": {"code": "invalid_api_key", "message": "bad key sk-123"}});
     for (details, message) in [(false, json!(null)), (true, json!("bad key [key]"))] {
