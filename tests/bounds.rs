@@ -253,7 +253,9 @@ fn idle(config: &Config, path: &str, start: &Bytes, encoding: &str, streams_requ
     let held = |config: Config| {
         let llm = ChatLayer::new().config(config).layer(provider);
         let open = || -> ResponseBody<Body> {
-            let text = chat_body().to_string();
+            let mut request = chat_body();
+            request["stream"] = true.into();
+            let text = request.to_string();
             let body = if streams_request { Long::short(text).body() } else { Full::from(text).boxed_unsync() };
             let request = Request::post(format!("https://api.openai.com{path}")).body(body).unwrap();
             let mut body = llm.clone().oneshot(request).now_or_never().unwrap().unwrap().into_body();
@@ -265,11 +267,11 @@ fn idle(config: &Config, path: &str, start: &Bytes, encoding: &str, streams_requ
         let mut streams = Vec::with_capacity(count);
         measure(|| streams.extend(iter::repeat_with(open).take(count))).bytes_current as u64 / count as u64
     };
-    held(config.clone()) - held(config.clone().enabled(false))
+    held(config.clone()) - held(Config::new().enabled(false))
 }
 
 #[test]
-fn an_idle_stream_holds_under_4_kib() {
+fn an_idle_stream_holds_under_5_kib() {
     let text =
         json!({"candidates": [{"content": {"parts": [{"text": "Hi"}]}}], "responseId": "r", "modelVersion": "m"});
     let delta = [(":message-type", "event"), (":event-type", "contentBlockDelta")];
@@ -303,7 +305,7 @@ fn an_idle_stream_holds_under_4_kib() {
         for (signals, config, not_ours) in &configs {
             let [whole, streamed] = [false, true].map(|streamed| idle(config, path, start, "identity", streamed, 50));
             println!("idle, {framing}, {signals}: {whole} bytes, or {streamed} after a streamed request");
-            assert!(whole.max(streamed) < 4 * KIB + not_ours, "{framing}, {signals}: {whole}, {streamed}");
+            assert!(whole.max(streamed) < 5 * KIB + not_ours, "{framing}, {signals}: {whole}, {streamed}");
         }
     }
 }

@@ -53,8 +53,8 @@ pub(crate) fn span_name(facts: &CallFacts, model: Option<&str>) -> Cow<'static, 
 
 /// The start of a call's span, with what the URL tells.
 pub(crate) fn span_start(facts: &CallFacts, model: Option<&str>) -> SpanStart {
-    // There is room for the span's end too, except in a stream, of which thousands may be idle.
-    let mut attributes = Attributes::with_capacity(if facts.request.stream { 10 } else { 26 });
+    // There is room for the span's end too, except in what may be a stream, of which thousands may be idle.
+    let mut attributes = Attributes::with_capacity(if facts.request.stream || model.is_none() { 10 } else { 26 });
     put_destination(&mut attributes, &facts.destination);
     let kind = if facts.is_in_process() { SpanKind::Internal } else { SpanKind::Client };
     SpanStart { name: span_name(facts, model), kind, attributes, has_handle: facts.is_described() }
