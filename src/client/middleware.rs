@@ -1,4 +1,4 @@
-use std::future::poll_fn;
+use std::{borrow::Cow, future::poll_fn};
 
 use http::Extensions;
 use opentelemetry::Context;
@@ -15,7 +15,7 @@ use crate::{
         propagate::{PropagateCall, PropagateLayer},
     },
     model::Hosts,
-    span::{CallerKnown, Complete, Guard, InFlight, ResponseFuture, parent_context},
+    span::{CallerKnown, Complete, Guard, InFlight, ResponseFuture, current_context, parent_context},
 };
 
 /// [`UsageDedupLayer`], [`ChatLayer`], [`HttpSpanLayer`] and [`PropagateLayer`] as one reqwest middleware.
@@ -150,8 +150,9 @@ impl Middleware for GenAiMiddleware {
     async fn handle(&self, mut request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
         // Taken out while the call runs, so that a second middleware beneath nests under this one's span.
         let explicit = extensions.remove::<Context>();
-        let parent = parent_context(explicit.as_ref());
-        let caller = self.dedup.around(&parent).unwrap_or(parent);
+        let current = current_context();
+        let parent = parent_context(explicit.as_ref(), &current);
+        let caller = self.dedup.around(&parent).map_or(parent, Cow::Owned);
         let mut chat = with_known_caller(|| self.chat.open(&mut request, &caller));
         poll_fn(|cx| with_known_caller(|| chat.poll_admit(Some(cx)))).await;
         let result = if let Some(denial) = chat.take_denial(|| ()) {
@@ -161,7 +162,7 @@ impl Middleware for GenAiMiddleware {
             let open = |layer: &HttpSpanLayer| with_known_caller(|| layer.open(&mut request, parent));
             let plain = self.http_spans.as_ref().filter(|_| !chat.is_model_call()).map_or(Guard(None), open);
             let propagate = self.propagate.open(&mut request, plain.context().unwrap_or(parent));
-            let sending = Sending { propagate, plain, chat, caller };
+            let sending = Sending { propagate, plain, chat, caller: &caller };
             ResponseFuture::new(async { next.run(request, extensions).await }, sending, None).await
         };
         explicit.map(|context| extensions.insert(context));
@@ -175,16 +176,16 @@ fn with_known_caller<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// What the layers hold while a request is sent, from the innermost outwards.
-struct Sending {
+struct Sending<'a> {
     propagate: PropagateCall,
     plain: HttpSpanCall,
     chat: ChatCall,
-    caller: Context,
+    caller: &'a Context,
 }
 
-impl InFlight for Sending {
+impl InFlight for Sending<'_> {
     fn context(&self) -> Option<&Context> {
-        self.plain.context().or(self.chat.context()).or(Some(&self.caller))
+        self.plain.context().or(self.chat.context()).or(Some(self.caller))
     }
 
     fn panicked(&mut self) {
@@ -193,7 +194,7 @@ impl InFlight for Sending {
     }
 }
 
-impl Complete<Result<Response>> for Sending {
+impl Complete<Result<Response>> for Sending<'_> {
     type Output = Result<Response>;
 
     fn complete(self, result: Self::Output) -> Self::Output {

@@ -36,16 +36,21 @@ struct Chosen {
 impl Deref for SharedSettings {
     type Target = Settings;
 
+    #[inline]
     fn deref(&self) -> &Settings {
-        let installed = INSTALLED.get();
         match &self.0 {
-            Some(own) => own.resolved[usize::from(installed.is_some())].get_or_init(|| own.resolve(installed)),
-            None => installed.map_or_else(|| &*FROM_ENV, |(_, settings)| settings),
+            Some(own) => own.settings(),
+            None => INSTALLED.get().map_or_else(|| &*FROM_ENV, |(_, settings)| settings),
         }
     }
 }
 
 impl Chosen {
+    fn settings(&self) -> &Settings {
+        let installed = INSTALLED.get();
+        self.resolved[usize::from(installed.is_some())].get_or_init(|| self.resolve(installed))
+    }
+
     fn resolve(&self, installed: Option<&(Choices, Settings)>) -> Settings {
         let mut settings = match (self.environment.as_deref(), installed) {
             (Some(environment), Some((of_process, _))) => self.choices.or(of_process).over(environment),
@@ -109,8 +114,9 @@ impl Config {
     }
 
     /// The settings of a layer that has this `Config`, beneath levels and scopes that passed down `inherited`.
+    #[inline]
     pub(crate) fn beneath(&self, inherited: &SharedSettings) -> SharedSettings {
-        self.0.or(inherited).with_opt_out_of(inherited)
+        if inherited.follows_process() { self.0.clone() } else { self.0.or(inherited).with_opt_out_of(inherited) }
     }
 
     pub(crate) fn opts_out_of_content(&self) -> bool {

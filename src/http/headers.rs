@@ -44,9 +44,9 @@ pub(crate) fn inject(context: &Context, headers: &mut HeaderMap, is_internal: bo
     }
     let baggage = is_internal.then(|| {
         let existing = baggage::parse(headers.get_all(&BAGGAGE).iter().map(HeaderValue::as_bytes));
-        baggage_header(context, existing)
+        Some(baggage_header(context, existing)).filter(|header| !header.is_empty())?.try_into().ok()
     });
-    put(headers, &BAGGAGE, baggage.filter(|header| !header.is_empty()).and_then(|header| header.try_into().ok()));
+    put(headers, &BAGGAGE, baggage.flatten());
     if span.is_valid() || !context.baggage().is_empty() {
         inject_global(context, headers, is_internal);
     }

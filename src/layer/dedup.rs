@@ -82,6 +82,7 @@ impl ContextChange for UsageDedupLayer {
 impl<T> Complete<T> for Entering<UsageDedupLayer> {
     type Output = T;
 
+    #[inline]
     fn complete(self, result: T) -> T {
         result
     }

@@ -87,6 +87,7 @@ impl Enclosing {
     }
 
     /// The value that `context` had before any [correction](Self::correct).
+    #[inline]
     pub(super) fn as_entered(context: &Context) -> &Self {
         context.get().map_or_else(|| &*NOTHING, |it: &Entered| &it.at_call)
     }

@@ -66,7 +66,7 @@ impl<T: Finish> InFlight for Guard<T> {
         origin.caller().and_then(|caller| contain(|| state.adopt(&caller)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
         self.0.as_mut().and_then(|state| contain(|| state.poll_admit(cx))).unwrap_or(Poll::Ready(()))
     }

@@ -3,7 +3,7 @@
 //! Neither is always right. A `Buffer` makes the future on its worker, whose context is empty or too shallow, and
 //! `spawn` polls it on a task that has none. So the context of the first poll wins unless it has lost something.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use opentelemetry::{
     Context, SpanId, TraceId,
@@ -76,11 +76,10 @@ pub(crate) fn warn_of_lost_context(settings: &Settings) {
     );
 }
 
-/// The parent of a call that is made now. `explicit` is one that the user gave.
+/// The parent of a call that is made in `ambient`. `explicit` is one that the user gave.
 #[inline]
-pub(crate) fn parent_context(explicit: Option<&Context>) -> Context {
-    let current = current_context();
-    explicit.map(|given| overriding(given, &current)).unwrap_or(current)
+pub(crate) fn parent_context<'a>(explicit: Option<&Context>, ambient: &'a Context) -> Cow<'a, Context> {
+    explicit.map_or(Cow::Borrowed(ambient), |given| Cow::Owned(overriding(given, ambient)))
 }
 
 /// Where a layer's future was made. It is kept only until the first poll.
@@ -93,7 +92,7 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(made_in: Context, explicit: Option<Context>) -> Self {
         let tracing_span = caller_may_differ().then(tracing::current_span).flatten();
         Self { made_in, tracing_span, explicit: explicit.map(Box::new) }
@@ -106,8 +105,8 @@ impl Origin {
 
     /// The parent, as far as it is known before the first poll.
     #[inline]
-    pub(crate) fn parent(&self) -> Context {
-        self.parent_in(self.made_in.clone())
+    pub(crate) fn parent(&self) -> Cow<'_, Context> {
+        parent_context(self.explicit.as_deref(), &self.made_in)
     }
 
     /// At a service's first poll: the parent, if it now proves to be another than at `call`.
@@ -131,7 +130,11 @@ impl Origin {
     pub(crate) fn parent_of_block(self) -> Context {
         let polled_in = current_context();
         let is_moved = ![TraceId::INVALID, ids(&self.made_in).0].contains(&ids(&polled_in).0);
-        if is_moved || self.is_continued_by(&polled_in) { self.parent_in(polled_in) } else { self.parent() }
+        if is_moved || self.is_continued_by(&polled_in) {
+            self.parent_in(polled_in)
+        } else {
+            self.parent().into_owned()
+        }
     }
 
     /// Whether `caller` has a span that was not current here, or a scope or baggage if those matter.
@@ -162,7 +165,7 @@ impl Origin {
     }
 
     fn parent_in(&self, ambient: Context) -> Context {
-        self.explicit.as_ref().map(|explicit| overriding(explicit, &ambient)).unwrap_or(ambient)
+        parent_context(self.explicit.as_deref(), &ambient).into_owned()
     }
 }
 

@@ -18,15 +18,25 @@ pub(crate) fn bound(attribute: &mut KeyValue) {
     bound_value(&mut attribute.value);
 }
 
+#[inline]
 pub(crate) fn bound_value(value: &mut Value) {
     match value {
-        Value::String(text) if text.as_str().len() > MAX_VALUE_BYTES => {
-            *text = bounded(text.as_str(), MAX_VALUE_BYTES).into_owned().into();
-        }
-        Value::Array(Array::Bool(items)) => items.truncate(MAX_LIST_ITEMS),
-        Value::Array(Array::I64(items)) => items.truncate(MAX_LIST_ITEMS),
-        Value::Array(Array::F64(items)) => items.truncate(MAX_LIST_ITEMS),
-        Value::Array(Array::String(items)) => {
+        Value::String(text) if text.as_str().len() > MAX_VALUE_BYTES => bound_text(text),
+        Value::Array(list) => bound_list(list),
+        _ => {}
+    }
+}
+
+fn bound_text(text: &mut StringValue) {
+    *text = bounded(text.as_str(), MAX_VALUE_BYTES).into_owned().into();
+}
+
+fn bound_list(list: &mut Array) {
+    match list {
+        Array::Bool(items) => items.truncate(MAX_LIST_ITEMS),
+        Array::I64(items) => items.truncate(MAX_LIST_ITEMS),
+        Array::F64(items) => items.truncate(MAX_LIST_ITEMS),
+        Array::String(items) => {
             let mut bytes = 0;
             let fitting = items.iter().take(MAX_LIST_ITEMS).take_while(|item| {
                 bytes += item.as_str().len();

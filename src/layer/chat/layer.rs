@@ -19,7 +19,9 @@ use crate::{
         wrapper::{forward_to_inner, service_of},
     },
     model::{CallFacts, CallKind},
-    span::{Enclosing, Guard, InFlight, Listeners, Origin, ResponseFuture, TracedError, parent_context},
+    span::{
+        Enclosing, Guard, InFlight, Listeners, Origin, ResponseFuture, TracedError, current_context, parent_context,
+    },
     wire::{BatchSource, Route, Router, Target, creates_batch, takes_stream_usage},
 };
 
@@ -159,7 +161,7 @@ impl ChatLayer {
     #[inline(never)]
     pub(crate) fn open(&self, request: &mut impl Inspect, parent: &Context) -> ChatCall {
         let listeners = Listeners::find(&self.0.config, parent);
-        let settings = &listeners.settings;
+        let settings = &*listeners.settings;
         // A gateway with its telemetry off still hears the next gateway's answer, to pass it on to its own caller.
         let relays = || {
             let caller = Enclosing::of(parent).gateway_caller.as_ref();
@@ -188,9 +190,9 @@ impl ChatLayer {
     /// The same inside `Service::call`, where the caller may prove to be another at the first poll.
     #[inline]
     pub(super) fn open_in_call(&self, request: &mut impl Inspect) -> (ChatCall, Option<Origin>) {
-        let explicit = request.context_mut().cloned();
-        let call = self.open(request, &parent_context(explicit.as_ref()));
-        let origin = call.get().map(|_| Origin::here(explicit));
+        let (explicit, current) = (request.context_mut().cloned(), current_context());
+        let call = self.open(request, &parent_context(explicit.as_ref(), &current));
+        let origin = call.get().map(|_| Origin::new(current, explicit));
         (call, origin)
     }
 

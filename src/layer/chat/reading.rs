@@ -54,6 +54,7 @@ enum Ending {
 
 impl Reading {
     /// `None` if there is nothing to read.
+    #[inline]
     pub(super) fn new(mut call: ChatCall, is_empty: bool) -> Option<Self> {
         if is_empty {
             call.finish(Outcome::Success);

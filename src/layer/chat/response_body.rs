@@ -64,6 +64,7 @@ enum State<B> {
 crate::model::opaque_debug!(ResponseBody<B>);
 
 impl<B: Body<Error: TracedError> + Send + 'static> ResponseBody<B> {
+    #[inline]
     pub(crate) fn new(body: B, call: ChatCall) -> Self {
         let reader =
             call.get().filter(|it| !it.call.facts.request.stream).and_then(|it| it.inference()?.reader.as_ref());

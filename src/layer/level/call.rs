@@ -38,7 +38,7 @@ impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
         let description = level.as_mut().map(Level::description);
         let config = description.as_ref().map_or_else(|| config.clone(), |own| own.config.or(config));
         let origin = Origin::here(description.and_then(|description| description.parent.take()));
-        let mut running = Self::run(level, describe, &config, origin.parent());
+        let mut running = Self::run(level, describe, &config, origin.parent().into_owned());
         running.with_level(|level| level.poll_admit(None));
         (Self { running, unstarted: None, config, on_response: None, mode: PhantomData }, origin)
     }
