@@ -6,6 +6,7 @@ mod architecture;
 #[cfg(feature = "aws")]
 mod aws;
 mod baggage;
+mod batches;
 mod blocks;
 mod budget_stacks;
 mod budgets;
@@ -28,10 +29,12 @@ mod errors;
 mod estimates;
 mod feedback;
 mod gateway;
+mod ledger;
 mod levels;
 mod manual;
 mod marked;
 mod mcp;
+mod media;
 mod metrics;
 mod on_call;
 mod peers;
@@ -45,6 +48,7 @@ mod scope_bodies;
 #[cfg(feature = "sdk")]
 mod sdk;
 mod settings;
+mod sockets;
 mod stack;
 mod stream_usage;
 mod support;

@@ -2,7 +2,7 @@
 //!
 //! Without `valkey-server` or `redis-server` on the `PATH` the tests say that they are skipped. `.ci/run` installs one.
 
-#[path = "../ledger/biller.rs"]
+#[path = "../api/ledger/biller.rs"]
 #[allow(dead_code, reason = "the ledger's tests use the rest")]
 mod biller;
 #[path = "../api/support/mod.rs"]

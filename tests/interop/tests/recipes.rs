@@ -12,7 +12,7 @@ fn every_recipe_in_the_manual_comes_from_a_test() {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     let read = |path| fs::read_to_string(package.join(path)).unwrap();
     let files = fs::read_dir(package.join("tests")).unwrap().map(|entry| entry.unwrap().path());
-    let others = ["../api/stack.rs", "../sockets/recipe.rs", "../sockets/once.rs"].map(Into::into);
+    let others = ["../api/stack.rs", "../api/sockets/recipe.rs", "../api/sockets/once.rs"].map(Into::into);
     let tests = essence(&files.chain(others).map(read).collect::<String>());
 
     // Every other Rust block is a doctest, and `tests/api/manual.rs` allows a recipe on no other page.

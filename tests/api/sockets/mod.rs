@@ -1,0 +1,12 @@
+//! WebSocket APIs, through real tokio-tungstenite on loopback.
+
+mod apis;
+mod audio;
+mod budgets;
+mod endings;
+mod link;
+mod once;
+mod privacy;
+mod recipe;
+mod sessions;
+mod side_events;
