@@ -73,9 +73,10 @@ impl<'a> Inspector<'a> {
 
     pub(super) fn tee(&mut self, headers: &HeaderMap) -> Feeder {
         let reader = contain(|| RequestReader::new(self.call, headers, self.detail));
-        let stage = Arc::new(Mutex::new(reader.map_or_else(|| Stage::Read(Findings::of(None)), Stage::Reading)));
-        self.tee = Some((Tee(Arc::clone(&stage)), content_length(headers).unwrap_or(0)));
-        Feeder(stage)
+        let inspection =
+            Arc::new(Mutex::new(reader.map_or_else(|| Inspection::Read(Findings::of(None)), Inspection::Reading)));
+        self.tee = Some((Tee(Arc::clone(&inspection)), content_length(headers).unwrap_or(0)));
+        Feeder(inspection)
     }
 
     pub(crate) fn finish(self) -> Inspected {
@@ -107,12 +108,12 @@ impl Findings {
 }
 
 /// Shared by a request body, which the client may send on another task, and the span.
-enum Stage {
+enum Inspection {
     Reading(RequestReader),
     Read(Findings),
 }
 
-impl Stage {
+impl Inspection {
     fn settle(&mut self) {
         if let Self::Reading(reader) = self {
             *self = Self::Read(Findings::of(contain(|| reader.finish())));
@@ -121,7 +122,7 @@ impl Stage {
 }
 
 /// The span's side of a streamed request.
-pub(crate) struct Tee(Arc<Mutex<Stage>>);
+pub(crate) struct Tee(Arc<Mutex<Inspection>>);
 
 impl Tee {
     /// Whether the body has been dropped, so that no more of it can come.
@@ -130,25 +131,25 @@ impl Tee {
     }
 
     pub(crate) fn finish(self) -> Findings {
-        let mut stage = lock(&self.0);
-        stage.settle();
-        match &mut *stage {
-            Stage::Read(findings) => mem::take(findings),
-            Stage::Reading(_) => Findings::default(),
+        let mut inspection = lock(&self.0);
+        inspection.settle();
+        match &mut *inspection {
+            Inspection::Read(findings) => mem::take(findings),
+            Inspection::Reading(_) => Findings::default(),
         }
     }
 }
 
 /// The body's side. Dropping it frees the parser, which would otherwise be held for as long as the reply streams.
-pub(super) struct Feeder(Arc<Mutex<Stage>>);
+pub(super) struct Feeder(Arc<Mutex<Inspection>>);
 
 impl Feeder {
     pub(super) fn feed(&self, data: &impl Buf) {
-        let mut stage = lock(&self.0);
-        if let Stage::Reading(reader) = &mut *stage
+        let mut inspection = lock(&self.0);
+        if let Inspection::Reading(reader) = &mut *inspection
             && contain(|| for_each_slice(data, |bytes| reader.feed(bytes))) != Some(true)
         {
-            *stage = Stage::Read(Findings::of(None));
+            *inspection = Inspection::Read(Findings::of(None));
         }
     }
 }

@@ -22,11 +22,11 @@ use super::{
 #[pin_project]
 pub struct RequestBody<B: Body> {
     #[pin]
-    state: State<B>,
+    relay: Relay<B>,
 }
 
-#[pin_project(project = StateProjection)]
-enum State<B: Body> {
+#[pin_project(project = RelayProjection)]
+enum Relay<B: Body> {
     Passed(#[pin] B),
     Observed(Observed<B>),
     /// For the moment between the two.
@@ -51,16 +51,16 @@ enum First<B: Body> {
 impl<B: Body> RequestBody<B> {
     /// Wraps a body without reading it, for calling a client whose type is fixed to this body.
     pub fn new(body: B) -> Self {
-        Self { state: State::Passed(body) }
+        Self { relay: Relay::Passed(body) }
     }
 }
 
 impl<B: Body<Data: 'static>> RequestBody<B> {
     pub(crate) fn take_unread(&mut self) -> Option<B> {
-        match mem::replace(&mut self.state, State::Taken) {
-            State::Passed(body) => Some(body),
+        match mem::replace(&mut self.relay, Relay::Taken) {
+            Relay::Passed(body) => Some(body),
             other => {
-                self.state = other;
+                self.relay = other;
                 None
             }
         }
@@ -91,7 +91,7 @@ impl<B: Body<Data: 'static>> RequestBody<B> {
             }
             _ => Some(inspector.tee(headers)),
         };
-        Self { state: State::Observed(Observed { first, rest, tee, witness: inspector.witness.take() }) }
+        Self { relay: Relay::Observed(Observed { first, rest, tee, witness: inspector.witness.take() }) }
     }
 }
 
@@ -100,10 +100,10 @@ impl<B: Body> Body for RequestBody<B> {
     type Error = B::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled<B>> {
-        let body = match self.project().state.project() {
-            StateProjection::Passed(body) => return body.poll_frame(cx),
-            StateProjection::Observed(body) => body,
-            StateProjection::Taken => return Poll::Ready(None),
+        let body = match self.project().relay.project() {
+            RelayProjection::Passed(body) => return body.poll_frame(cx),
+            RelayProjection::Observed(body) => body,
+            RelayProjection::Taken => return Poll::Ready(None),
         };
         body.witness.take().inspect(Witness::note_read);
         let frame = match body.first.take() {
@@ -122,19 +122,19 @@ impl<B: Body> Body for RequestBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.state {
-            State::Passed(body) => body.is_end_stream(),
-            State::Observed(body) => body.first.is_none() && body.rest.is_end_stream(),
-            State::Taken => true,
+        match &self.relay {
+            Relay::Passed(body) => body.is_end_stream(),
+            Relay::Observed(body) => body.first.is_none() && body.rest.is_end_stream(),
+            Relay::Taken => true,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.state {
-            State::Passed(body) => body.size_hint(),
-            State::Observed(Observed { first: Some((_, length)), .. }) => SizeHint::with_exact(*length),
-            State::Observed(body) => body.rest.size_hint(),
-            State::Taken => SizeHint::with_exact(0),
+        match &self.relay {
+            Relay::Passed(body) => body.size_hint(),
+            Relay::Observed(Observed { first: Some((_, length)), .. }) => SizeHint::with_exact(*length),
+            Relay::Observed(body) => body.rest.size_hint(),
+            Relay::Taken => SizeHint::with_exact(0),
         }
     }
 }
@@ -149,17 +149,17 @@ impl<B: Body<Data: Clone, Error: Clone> + Clone> Clone for RequestBody<B> {
                 Err(error) => Err(error.clone()),
             }))),
         };
-        let state = match &self.state {
-            State::Passed(body) => State::Passed(body.clone()),
-            State::Taken => State::Taken,
-            State::Observed(body) => State::Observed(Observed {
+        let relay = match &self.relay {
+            Relay::Passed(body) => Relay::Passed(body.clone()),
+            Relay::Taken => Relay::Taken,
+            Relay::Observed(body) => Relay::Observed(Observed {
                 first: body.first.as_ref().map(|(first, length)| (clone_first(first), *length)),
                 rest: body.rest.clone(),
                 tee: None,
                 witness: body.witness.clone(),
             }),
         };
-        Self { state }
+        Self { relay }
     }
 }
 

@@ -37,7 +37,7 @@ impl<B: Body<Error: TracedError> + Send + 'static> HttpResponse for http::Respon
     }
 
     fn from_layer(response: http::Response<Bytes>) -> Self::Observed {
-        response.map(|text| ResponseBody { state: State::Own(Some(text)) })
+        response.map(|text| ResponseBody { source: Source::Own(Some(text)) })
     }
 }
 
@@ -48,11 +48,11 @@ impl<B: Body<Error: TracedError> + Send + 'static> HttpResponse for http::Respon
 #[pin_project(PinnedDrop)]
 pub struct ResponseBody<B> {
     #[pin]
-    state: State<B>,
+    source: Source<B>,
 }
 
-#[pin_project(project = StateProjection)]
-enum State<B> {
+#[pin_project(project = SourceProjection)]
+enum Source<B> {
     /// A reply that is not a stream is never read on.
     InPlace(#[pin] B, Option<Reading>),
     /// The text of a refusal. It is left out if the frames of `B` are not `Bytes`.
@@ -69,11 +69,11 @@ impl<B: Body<Error: TracedError> + Send + 'static> ResponseBody<B> {
         let reader =
             call.get().filter(|it| !it.call.facts.request.stream).and_then(|it| it.inference()?.reader.as_ref());
         let is_document = reader.is_some_and(|(reader, _)| reader.is_labelled_as_json());
-        let state = match Reading::new(call, body.is_end_stream()) {
-            reading if is_document || reading.is_none() => State::InPlace(body, reading),
-            reading => State::Read { body: Some(Box::pin(body)), reading, read_on: super::read_on::read_on },
+        let source = match Reading::new(call, body.is_end_stream()) {
+            reading if is_document || reading.is_none() => Source::InPlace(body, reading),
+            reading => Source::Read { body: Some(Box::pin(body)), reading, read_on: super::read_on::read_on },
         };
-        Self { state }
+        Self { source }
     }
 }
 
@@ -81,7 +81,7 @@ impl<B: Body<Error: TracedError> + Send + 'static> ResponseBody<B> {
 impl<B> PinnedDrop for ResponseBody<B> {
     fn drop(self: Pin<&mut Self>) {
         // Otherwise the body is dropped first, so that an inner layer's span ends, and takes the usage, before ours.
-        if let StateProjection::Read { body, reading, read_on } = self.project().state.project()
+        if let SourceProjection::Read { body, reading, read_on } = self.project().source.project()
             && let Some(reading) = reading.take_if(|reading| reading.awaits_usage())
             && let Some(body) = body.take()
         {
@@ -96,20 +96,20 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
 
     #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let (body, reading) = match self.project().state.project() {
-            StateProjection::InPlace(body, reading) => (body, reading.as_mut()),
-            StateProjection::Read { body: Some(body), reading, .. } => (body.as_mut(), reading.as_mut()),
-            StateProjection::Own(text) => return Poll::Ready(text.take().and_then(as_data).map(Frame::data).map(Ok)),
-            StateProjection::Read { .. } => return Poll::Ready(None),
+        let (body, reading) = match self.project().source.project() {
+            SourceProjection::InPlace(body, reading) => (body, reading.as_mut()),
+            SourceProjection::Read { body: Some(body), reading, .. } => (body.as_mut(), reading.as_mut()),
+            SourceProjection::Own(text) => return Poll::Ready(text.take().and_then(as_data).map(Frame::data).map(Ok)),
+            SourceProjection::Read { .. } => return Poll::Ready(None),
         };
         Reading::poll(reading, body, cx)
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.state {
-            State::InPlace(body, _) => body.is_end_stream(),
-            State::Own(text) => text.is_none(),
-            State::Read { body, reading, .. } => {
+        match &self.source {
+            Source::InPlace(body, _) => body.is_end_stream(),
+            Source::Own(text) => text.is_none(),
+            Source::Read { body, reading, .. } => {
                 body.as_ref().is_none_or(|body| body.is_end_stream())
                     && !reading.as_ref().is_some_and(Reading::is_holding)
             }
@@ -117,16 +117,16 @@ impl<B: Body<Data: 'static, Error: TracedError>> Body for ResponseBody<B> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.state {
-            State::InPlace(body, _) => body.size_hint(),
-            State::Read { body: Some(body), reading: Some(reading), .. } if !reading.may_shorten() => body.size_hint(),
-            State::Read { .. } | State::Own(_) => SizeHint::new(),
+        match &self.source {
+            Source::InPlace(body, _) => body.size_hint(),
+            Source::Read { body: Some(body), reading: Some(reading), .. } if !reading.may_shorten() => body.size_hint(),
+            Source::Read { .. } | Source::Own(_) => SizeHint::new(),
         }
     }
 }
 
 impl<B: Body + Default> Default for ResponseBody<B> {
     fn default() -> Self {
-        Self { state: State::InPlace(B::default(), None) }
+        Self { source: Source::InPlace(B::default(), None) }
     }
 }
