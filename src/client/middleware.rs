@@ -5,11 +5,14 @@ use opentelemetry::Context;
 use reqwest::{Request, Response, redirect::Policy};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware, Next, Result};
 
-use super::reqwest::{default_unless, redirect_policy};
+use super::{
+    read_ahead::ReadAhead,
+    reqwest::{default_unless, redirect_policy, take_apart},
+};
 use crate::{
     config::Config,
     layer::{
-        chat::{ChatCall, ChatLayer},
+        chat::{ChatCall, ChatLayer, HttpResponse, ResponseBody},
         dedup::UsageDedupLayer,
         http_span::{HttpSpanCall, HttpSpanLayer},
         propagate::{PropagateCall, PropagateLayer},
@@ -163,7 +166,14 @@ impl Middleware for GenAiMiddleware {
             let plain = self.http_spans.as_ref().filter(|_| !chat.is_model_call()).map_or(Guard(None), open);
             let propagate = self.propagate.open(&mut request, plain.context().unwrap_or(parent));
             let sending = Sending { propagate, plain, chat, caller: &caller };
-            ResponseFuture::new(async { next.run(request, extensions).await }, sending, None).await
+            match ResponseFuture::new(async { next.run(request, extensions).await }, sending, None).await {
+                (Ok(response), chat) if chat.has_budgets() => {
+                    let (head, body) = take_apart(response);
+                    let body = ReadAhead::read(ResponseBody::new(body, chat)).await;
+                    Ok(http::Response::from_parts(head, reqwest::Body::wrap(body)).into())
+                }
+                (result, chat) => result.map(|response| response.observe(chat)),
+            }
         };
         explicit.map(|context| extensions.insert(context));
         result
@@ -195,9 +205,11 @@ impl InFlight for Sending<'_> {
 }
 
 impl Complete<Result<Response>> for Sending<'_> {
-    type Output = Result<Response>;
+    type Output = (Result<Response>, ChatCall);
 
-    fn complete(self, result: Self::Output) -> Self::Output {
-        self.chat.complete(self.plain.complete(self.propagate.complete(result)))
+    fn complete(mut self, result: Result<Response>) -> Self::Output {
+        let mut result = self.plain.complete(self.propagate.complete(result));
+        self.chat.read_head(&mut result);
+        (result, self.chat)
     }
 }

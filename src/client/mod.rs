@@ -8,6 +8,8 @@ mod aws;
 mod middleware;
 #[cfg(any(feature = "async-openai", feature = "aws"))]
 mod patience;
+#[cfg(feature = "reqwest-middleware")]
+mod read_ahead;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "rmcp")]

@@ -100,20 +100,27 @@ impl HttpResponse for Response {
         if call.get().is_none() {
             return self;
         }
-        // The URL survives the conversion only as an extension, which only a builder can set.
-        let url = self.url().clone();
-        let (mut head, body) = http::Response::<Body>::from(self).into_parts();
-        let mut builder = http::Response::builder();
-        if let Some(extensions) = builder.extensions_mut() {
-            mem::swap(extensions, &mut head.extensions);
-        }
-        head.extensions = builder.url(url).extensions_mut().map(mem::take).unwrap_or_default();
+        let (head, body) = take_apart(self);
         http::Response::from_parts(head, Body::wrap(ResponseBody::new(body, call))).into()
     }
 
     fn from_layer(response: http::Response<Bytes>) -> Self {
         response.into()
     }
+}
+
+/// The parts from which the same response can be made again, with another body.
+#[inline]
+pub(super) fn take_apart(response: Response) -> (http::response::Parts, Body) {
+    // The URL survives the conversion only as an extension, which only a builder can set.
+    let url = response.url().clone();
+    let (mut head, body) = http::Response::<Body>::from(response).into_parts();
+    let mut builder = http::Response::builder();
+    if let Some(extensions) = builder.extensions_mut() {
+        mem::swap(extensions, &mut head.extensions);
+    }
+    head.extensions = builder.url(url).extensions_mut().map(mem::take).unwrap_or_default();
+    (head, body)
 }
 
 /// reqwest's default redirect policy, except that it does not lead from an internal host to an outside one.

@@ -8,7 +8,7 @@ use http::{
 
 use super::{HttpResponse, round_trip::RoundTrip};
 use crate::{
-    http::RequestHead,
+    http::{RequestHead, ResponseHead},
     model::Outcome,
     span::{Complete, Guard, InFlight, Origin, ResponseFuture, TracedError},
     unwind::contain,
@@ -22,6 +22,20 @@ impl ChatCall {
     #[cfg(feature = "reqwest-middleware")]
     pub(crate) fn is_model_call(&self) -> bool {
         self.get().is_some_and(|round_trip| round_trip.inference().is_some())
+    }
+
+    #[cfg(feature = "reqwest-middleware")]
+    pub(crate) fn has_budgets(&self) -> bool {
+        self.get().is_some_and(RoundTrip::has_budgets)
+    }
+
+    /// Reads the response's head, or ends the call with the error that came in its place.
+    #[inline]
+    pub(crate) fn read_head(&mut self, result: &mut Result<impl ResponseHead, impl TracedError>) {
+        match result {
+            Ok(response) => _ = self.0.as_mut().and_then(|round_trip| contain(|| round_trip.read_head(response))),
+            Err(error) => self.fail(error),
+        }
     }
 
     /// Hands the request on in the span's context, unless a budget has refused it.
@@ -53,10 +67,9 @@ impl<Res: HttpResponse, E: TracedError> Complete<Result<Res, E>> for ChatCall {
     type Output = Result<Res::Observed, E>;
 
     #[inline]
-    fn complete(mut self, result: Result<Res, E>) -> Self::Output {
-        let mut response = result.inspect_err(|error| self.fail(error))?;
-        self.0.as_mut().and_then(|round_trip| contain(|| round_trip.read_head(&mut response)));
-        Ok(response.observe(self))
+    fn complete(mut self, mut result: Result<Res, E>) -> Self::Output {
+        self.read_head(&mut result);
+        result.map(|response| response.observe(self))
     }
 
     #[inline]

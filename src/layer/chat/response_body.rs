@@ -75,6 +75,12 @@ impl<B: Body<Error: TracedError> + Send + 'static> ResponseBody<B> {
         };
         Self { source }
     }
+
+    /// Whether the reply is one JSON document, whose call has yet to end.
+    #[cfg(feature = "reqwest-middleware")]
+    pub(crate) fn is_open_document(&self) -> bool {
+        matches!(&self.source, Source::InPlace(_, Some(reading)) if reading.is_open())
+    }
 }
 
 #[pinned_drop]

@@ -78,6 +78,11 @@ impl RoundTrip {
         if let Purpose::Inference(inference) = &self.purpose { Some(inference) } else { None }
     }
 
+    #[cfg(feature = "reqwest-middleware")]
+    pub(super) fn has_budgets(&self) -> bool {
+        self.inference().is_some() && !self.span.inner().budgets.is_empty()
+    }
+
     pub(super) fn read_head(&mut self, response: &mut impl ResponseHead) {
         let Self { span, call, purpose, .. } = self;
         let status = response.status();

@@ -8,6 +8,8 @@ mod holds;
 #[cfg(feature = "tokio")]
 mod late_usage;
 mod random_runs;
+#[cfg(feature = "reqwest-middleware")]
+mod read_ahead;
 mod refusals;
 #[cfg(feature = "axum")]
 mod scope_bodies;
