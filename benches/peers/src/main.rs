@@ -24,7 +24,7 @@ use support::timing::Batch;
 
 const USAGE: &str = "\
 usage: tower-genai-peers [--json] [--rounds N] [--corpus FOLDER] [CASE...]
-       tower-genai-peers --loop CALLS [--row N] [--corpus FOLDER] CASE
+       tower-genai-peers --loop CALLS [--row N] [--bare] [--corpus FOLDER] CASE
 
 CASE       small, long, stream, image, embeddings, content or off; all by default
            A build with `--features prices` runs deployed, caller and readme, and no others
@@ -32,7 +32,8 @@ CASE       small, long, stream, image, embeddings, content or off; all by defaul
 --json     one line a case, in place of the tables
 --rounds   interleaved rounds; 101 by default, and 21 with prices
 --loop     makes that many calls of one row and nothing else, for a profiler
---row      which of the case's rows in the second table, from 0; by default the first, which is ours";
+--row      which of the case's rows in the second table, from 0; by default the first, which is ours
+--bare     loops over the same calls with no instrumentation, to subtract";
 
 #[derive(Default)]
 struct Options {
@@ -40,6 +41,7 @@ struct Options {
     rounds: Option<usize>,
     calls: Option<usize>,
     row: usize,
+    is_bare: bool,
     corpus: Option<PathBuf>,
     cases: Vec<&'static Case>,
 }
@@ -54,6 +56,7 @@ impl Options {
             };
             match &*arg {
                 "--json" => options.json = true,
+                "--bare" => options.is_bare = true,
                 "--rounds" => options.rounds = Some(number(1)?),
                 "--loop" => options.calls = Some(number(1)?),
                 "--row" => options.row = number(0)?,
@@ -97,7 +100,11 @@ fn run(mut options: Options) -> Result<(), String> {
     if let Some(calls) = options.calls {
         let mut probes = options.cases[0].rows(corpus)?.into_probes();
         let probe = probes.get_mut(options.row).ok_or("the case has no such row")?;
-        let time = profiled_calls(&mut probe.with, calls);
+        let batch = if options.is_bare { probe.without.as_mut() } else { Some(&mut probe.with) };
+        let batch = batch.ok_or("that row subtracts nothing")?;
+        // The first calls make what all calls share.
+        (batch.run)(batch.cycle);
+        let time = profiled_calls(batch, calls);
         println!("{}: {} ns a call, with the harness", probe.label, time.as_nanos() / calls as u128);
         return Ok(());
     }
