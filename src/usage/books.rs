@@ -69,6 +69,12 @@ impl Books {
         self.period_end = self.period_end.or_else(|| Some(self.calendar.bounds(now)?.1));
     }
 
+    /// The period is fixed at once, so that what is spent already ends with it even if no call comes before then.
+    pub(super) fn follow(&mut self, calendar: Calendar) {
+        (self.calendar, self.period_end) = (calendar, None);
+        self.advance();
+    }
+
     pub(super) fn restart(&mut self) {
         (self.spent, self.passed, self.set_at) = (Amounts::default(), Vec::new(), [Some(Instant::now()); 3]);
     }

@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use super::{
     Amounts, Limit, Period, Spent, ThresholdReached,
     books::Books,
-    period::time_of,
+    period::{Calendar, time_of},
     rules::{Alert, CALLS, DOLLARS, MILLION, Measures, TOKENS, Threshold},
     store::{BudgetStore, Change, Figures, StoreError},
     totals::to_picodollars,
@@ -88,7 +88,7 @@ impl Budget {
     ///
     /// With [`Period::Minute`], the limits on tokens and calls are rates. They refill steadily, and calls wait their turn.
     pub fn per(self, period: Period) -> Self {
-        self.with(|books| (books.calendar.period, books.period_end) = (Some(period), None))
+        self.with(|books| books.follow(Calendar { period: Some(period), ..books.calendar.clone() }))
     }
 
     /// Has periods follow this IANA time zone, such as `Europe/Oslo`, in place of UTC.
@@ -96,7 +96,7 @@ impl Budget {
     /// A zone that the system does not have makes the budget refuse every call, and the error names it.
     pub fn time_zone(self, name: impl AsRef<str>) -> Self {
         self.with(|books| match TimeZone::get(name.as_ref().trim()) {
-            Ok(zone) => (books.calendar.zone, books.period_end) = (zone, None),
+            Ok(zone) => books.follow(Calendar { zone, ..books.calendar }),
             Err(error) => books.rules.problems.push(ConfigError::new("Budget::time_zone", error.to_string())),
         })
     }

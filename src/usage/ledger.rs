@@ -65,12 +65,11 @@ struct Underway {
 
 /// An entry that was made without the bill.
 struct Estimated {
-    at: Instant,
     estimate: Option<Estimate>,
     scope: ScopeAttributes,
     agent: Option<Arc<str>>,
-    /// Where the entry was charged, until it is replaced.
-    charged: Option<(Option<Arc<Account>>, Budgets, Sums)>,
+    /// Where and when the entry was charged, until it is replaced.
+    charged: Option<(Option<Arc<Account>>, Budgets, Sums, Instant)>,
     /// The hook is not kept alive, since an application may wait for its channel to close.
     record: Option<(RecordId, Weak<UsageHook>)>,
 }
@@ -264,10 +263,12 @@ impl Claim {
         let mut entry = lock(&self.estimated);
         let entry = entry.get_or_insert_with(|| {
             let (estimate, scope, agent) = (record.estimate, record.scope.clone(), record.agent.clone());
-            Box::new(Estimated { at: Instant::now(), estimate, scope, agent, charged: None, record: None })
+            Box::new(Estimated { estimate, scope, agent, charged: None, record: None })
         });
         if duties.intersects(Duties::TOTALS) {
-            entry.charged = Some((payer.account.cloned(), payer.budgets.clone(), *sums));
+            // A lock starts any period that is due. That must come first, or the entry would pass for the last period's.
+            payer.budgets.iter().for_each(|budget| drop(budget.lock()));
+            entry.charged = Some((payer.account.cloned(), payer.budgets.clone(), *sums, Instant::now()));
         }
         if let Some(hook) = hook.filter(|_| duties.intersects(Duties::RECORD)) {
             entry.record = Some((record.id, Arc::downgrade(hook)));
@@ -283,9 +284,9 @@ impl Claim {
             self.billed.fetch_or(Duties::RECORD.bits(), AcqRel);
             (record.replaces, settled.hook) = (Some(id), hook.upgrade());
         }
-        if let Some((account, budgets, estimate)) = entry.charged.take_if(|_| settled.duties.intersects(Duties::TOTALS))
-        {
-            budgets.settle(Amounts::default(), Amounts::of(sums), Some((Amounts::of(&estimate), entry.at)));
+        let is_totalled = settled.duties.intersects(Duties::TOTALS);
+        if let Some((account, budgets, estimate, at)) = entry.charged.take_if(|_| is_totalled) {
+            budgets.settle(Amounts::default(), Amounts::of(sums), Some((Amounts::of(&estimate), at)));
             account.inspect(|account| account.add(&(*sums - estimate), None));
             *sums = Sums::default();
         }

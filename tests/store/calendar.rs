@@ -6,13 +6,17 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
+use http::Request;
 use jiff::Timestamp;
-use tower_genai::{Budget, Period};
+use serde_json::json;
+use tower::Layer;
+use tower_genai::{Budget, ChatLayer, Period};
 
 use crate::{
     biller::*,
-    rules::{call, open_stream},
+    rules::{call, open_stream, scope},
     server::{Server, program},
+    support::*,
 };
 
 /// A period, its time zone, its end, and the end of the next.
@@ -23,7 +27,9 @@ const CASES: [(Period, &str, &str, &str); 4] = [
     (Period::Day, "Europe/Oslo", "2031-03-30T00:00+01", "2031-03-31T00:00+02"),
 ];
 const CASE: &str = "STORE_TEST_CASE";
-const SECONDS_BEFORE: i64 = 4;
+/// Long enough for a busy machine to load the price table.
+const SECONDS_BEFORE: i64 = 8;
+const UNTIL_AFTER_THE_END: Duration = Duration::from_secs(SECONDS_BEFORE.unsigned_abs() + 1);
 
 fn seconds(time: &str) -> i64 {
     time.parse::<Timestamp>().unwrap().as_second()
@@ -48,7 +54,7 @@ async fn assert_starts_again(budget: Budget, (period, zone, end, next_end): (Per
     assert_eq!((use_up().await.period_end(), biller.calls()), (ends_at(end), 4));
     budget.set_usd(LIMIT + 0.001).unwrap();
     let stream = open_stream(&budget).await;
-    tokio::time::sleep(Duration::from_secs(SECONDS_BEFORE.unsigned_abs() + 1)).await;
+    tokio::time::sleep(UNTIL_AFTER_THE_END).await;
     let spent = budget.fetch().await.unwrap();
     assert_eq!((spent.usd, spent.calls_in_flight, budget.period_end()), (0.0, 1, ends_at(next_end)));
 
@@ -69,18 +75,57 @@ async fn a_stored_budget_starts_again_by_the_stores_clock() {
     futures_util::future::join_all(CASES.map(check)).await;
 }
 
-#[tokio::test]
-async fn a_local_budget_starts_again_by_the_clock_of_its_process() {
+/// Runs the calling test again for each case, in a process whose period is about to end. There it runs `check`.
+async fn before_each_end(cases: &[(Period, &str, &str, &str)], check: impl AsyncFn((Period, &str, &str, &str))) {
     if let Ok(index) = env::var(CASE) {
-        return assert_starts_again(Budget::new(), CASES[index.parse::<usize>().unwrap()]).await;
+        return check(cases[index.parse::<usize>().unwrap()]).await;
     }
     let start = |(index, case): (usize, &(Period, &str, &str, &str))| {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", std::thread::current().name().unwrap()]).env(CASE, index.to_string());
         command.envs(clock_before(case.2)?).stdout(std::process::Stdio::piped()).spawn().ok()
     };
-    for child in Vec::from_iter(CASES.iter().enumerate().map_while(start)) {
+    for child in Vec::from_iter(cases.iter().enumerate().map_while(start)) {
         let output = child.wait_with_output().unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn a_local_budget_starts_again_by_the_clock_of_its_process() {
+    before_each_end(&CASES, async |case| assert_starts_again(Budget::new(), case).await).await;
+}
+
+#[tokio::test]
+async fn what_a_budget_starts_from_belongs_to_the_period_in_which_it_is_made() {
+    before_each_end(&CASES[3..], async |(period, zone, ..)| {
+        let spent = |budget: Budget| budget.usd(LIMIT).spent_usd(LIMIT).spent_tokens(7).spent_calls(7);
+        let budgets = [
+            spent(Budget::new().per(period).time_zone(zone)),
+            spent(Budget::new().per(period)).time_zone(zone),
+            spent(Budget::new().time_zone(zone)).per(period),
+        ];
+        tokio::time::sleep(UNTIL_AFTER_THE_END).await;
+        assert_eq!(budgets.map(|budget| (budget.spent(), budget.reached())), [(); 3].map(|()| Default::default()));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_bill_replaces_the_estimate_that_was_the_first_charge_of_a_period() {
+    before_each_end(&CASES[3..], async |(period, zone, ..)| {
+        let budgets = [(); 2].map(|()| Budget::new().usd(LIMIT).per(period).time_zone(zone));
+        let queue = ChatLayer::new().layer(Biller::slow(Reply::Queued, UNTIL_AFTER_THE_END));
+        let usage = json!({"input_tokens": TOKENS, "output_tokens": TOKENS});
+        let done = ok(json!({"id": "reply_0", "model": "gpt-4o", "status": "completed", "usage": usage}));
+        let poll = Request::get(format!("{RESPONSES_URL}/reply_0")).body(Default::default()).unwrap();
+        let calls = async {
+            fetch(queue, background_request()).await.unwrap();
+            assert!(budgets.iter().all(|budget| budget.spent().estimated_usd > 0.0));
+            fetch(ChatLayer::new().layer(Provider::in_turn([done])), poll).await.unwrap();
+        };
+        scope(&budgets[0]).budget(budgets[1].clone()).run(calls).await;
+        assert_eq!(budgets.map(|budget| (budget.spent().usd, budget.spent().tokens)), [(ONE_CALL, 2 * TOKENS); 2]);
+    })
+    .await;
 }
