@@ -53,6 +53,7 @@ pub(crate) const MAX_METRIC_ATTRIBUTES: usize = 4;
 /// # Ok::<(), tower_genai::ConfigError>(())
 /// ```
 #[derive(Clone, Default)]
+#[must_use]
 pub struct Config(SharedSettings);
 
 /// Returns `$config` with one more setting chosen.
@@ -96,7 +97,6 @@ impl Config {
 
     /// Switches spans, metrics and events on or off. Context flows either way, and usage is still
     /// [counted](Self::count_usage) if you ask for that. Default: on, unless `OTEL_SDK_DISABLED=true`.
-    #[must_use]
     pub fn enabled(self, enabled: bool) -> Self {
         choose!(self, enabled = enabled)
     }
@@ -106,21 +106,18 @@ impl Config {
     ///
     /// It does not depend on sampling, on a provider or on [`enabled`](Self::enabled). The hook runs on the task that
     /// reads the response, so hand slow work to a channel. What it returns is ignored. It replaces an earlier hook.
-    #[must_use]
     pub fn on_usage<T>(self, hook: impl Fn(&UsageRecord) -> T + Send + Sync + 'static) -> Self {
         choose!(self, on_usage = Some(Arc::new(move |record: &UsageRecord| drop(hook(record)))))
     }
 
     /// Keeps the totals of [`Handle::usage`](crate::Handle::usage) even with no provider, usage hook or budget.
     /// Default: `TOWER_GENAI_COUNT_USAGE`, else off.
-    #[must_use]
     pub fn count_usage(self, count: bool) -> Self {
         choose!(self, count_usage = count)
     }
 
     /// Where prompts, outputs, tool arguments and the like are recorded.
     /// Default: `OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT`, else nowhere.
-    #[must_use]
     pub fn capture_content(self, mode: ContentMode) -> Self {
         choose!(self, content = mode)
     }
@@ -128,7 +125,6 @@ impl Config {
     /// The most bytes in one captured attribute. Default: 64 KiB.
     ///
     /// The longest texts are cut first, then the oldest messages go. The result is still valid JSON.
-    #[must_use]
     pub fn max_content_bytes(self, bytes: usize) -> Self {
         choose!(self, max_content_bytes = bytes)
     }
@@ -136,14 +132,12 @@ impl Config {
     /// Edits each captured text before it is cut and recorded. In JSON it sees each key, string and number.
     ///
     /// If the hook panics, the span's content is left out.
-    #[must_use]
     pub fn redact(self, hook: impl Fn(ContentKind, &mut String) + Send + Sync + 'static) -> Self {
         choose!(self, redact = Some(Arc::new(hook)))
     }
 
     /// Records error messages, source chains and backtraces, which can quote prompts and keys.
     /// Default: `TOWER_GENAI_CAPTURE_ERROR_DETAILS`, else off.
-    #[must_use]
     pub fn capture_error_details(self, capture: bool) -> Self {
         choose!(self, error_details = capture)
     }
@@ -151,7 +145,6 @@ impl Config {
     /// Names the `error.type` of errors of type `E`, on every level, also inside a boxed error or an `anyhow::Error`.
     ///
     /// Keep the names few and free of private text. Without this, the error's type name is recorded.
-    #[must_use]
     pub fn error_type<E: Error + 'static>(self, name: impl Fn(&E) -> &'static str + Send + Sync + 'static) -> Self {
         let namer = move |error: &dyn Any, mut causes: &mut Causes<'_>| {
             error.downcast_ref().or_else(|| (&mut causes).find_map(|error| error.downcast_ref())).map(&name)
@@ -161,26 +154,22 @@ impl Config {
 
     /// Your own services. They alone get baggage, and may report a call's usage in this process's place.
     /// Default: `TOWER_GENAI_INTERNAL_HOSTS`, else none.
-    #[must_use]
     pub fn internal_hosts(self, hosts: Hosts) -> Self {
         choose!(self, internal_hosts = Arc::new(hosts))
     }
 
     /// Whether this process's spans and metrics have usage and cost. Default: `TOWER_GENAI_REPORT_USAGE`, else on.
-    #[must_use]
     pub fn report_usage(self, report: bool) -> Self {
         choose!(self, report_usage = report)
     }
 
     /// The names that attributes and metrics go by. Default: `TOWER_GENAI_CONVENTIONS`, else GenAI's.
-    #[must_use]
     pub fn conventions(self, conventions: Conventions) -> Self {
         choose!(self, conventions = conventions)
     }
 
     /// Measures the time between a stream's output chunks, which means reading every event.
     /// Default: `TOWER_GENAI_TIME_PER_OUTPUT_CHUNK`, else off.
-    #[must_use]
     pub fn time_per_output_chunk(self, measure: bool) -> Self {
         choose!(self, time_per_output_chunk = measure)
     }
@@ -205,14 +194,12 @@ impl Config {
     }
 
     /// Prices, in US dollars, each item of a call whose provider states no cost. `None` leaves the item to the price table.
-    #[must_use]
     pub fn price(self, price: impl Fn(&Billed<'_>) -> Option<f64> + Send + Sync + 'static) -> Self {
         choose!(self, price = Some(Arc::new(price)))
     }
 
     /// The price table, into which you can load prices at any time.
     /// Default: the crate's snapshot, overridden by the file that `TOWER_GENAI_PRICES` names.
-    #[must_use]
     pub fn prices(self, prices: Prices) -> Self {
         choose!(self, prices = prices)
     }
@@ -224,11 +211,9 @@ impl Config {
     ///
     /// A price is negative, NaN, or above a million.
     pub fn fallback_price(self, input: f64, output: f64) -> Result<Self, ConfigError> {
+        let problem = |usd| format!("{usd} is not a price, which is from 0 to 1000000");
         match [input, output].into_iter().find(|&usd| !is_possible_cost(usd)) {
-            Some(usd) => Err(ConfigError::new(
-                "Config::fallback_price",
-                format!("{usd} is not a price, which is from 0 to 1000000"),
-            )),
+            Some(usd) => Err(ConfigError::new("Config::fallback_price", problem(usd))),
             None => Ok(choose!(self, fallback_price = (input, output))),
         }
     }
@@ -245,34 +230,29 @@ impl Config {
     ///     _ => call.usual_estimate(),
     /// });
     /// ```
-    #[must_use]
     pub fn estimate(self, rule: impl Fn(&Evidence<'_>) -> Usage + Send + Sync + 'static) -> Self {
         choose!(self, estimator = Some(Arc::new(rule)))
     }
 
     /// Refuses any model call that has no [`Budget`](crate::Budget) around it, such as one on a task that was spawned
     /// without its context. Install it, or give it to the client. Default: `TOWER_GENAI_REQUIRE_BUDGET`, else off.
-    #[must_use]
     pub fn require_budget(self, require: bool) -> Self {
         choose!(self, require_budget = require)
     }
 
     /// Remembers batch results and background responses apart from the rest of the process, for tests whose mocks
     /// repeat their ids. Clones of these settings share that memory.
-    #[must_use]
     pub fn separate_ledger(self) -> Self {
         choose!(self, memory = Some(Arc::default()))
     }
 
     /// Receives this crate's few warnings, which otherwise go to standard error. Each is given once, and there
     /// are at most 64 of one kind.
-    #[must_use]
     pub fn on_warning(self, hook: impl Fn(&str) + Send + Sync + 'static) -> Self {
         choose!(self, warnings = Arc::new(Warnings::to(Box::new(hook))))
     }
 
     /// Sends spans to this provider instead of the global one.
-    #[must_use]
     pub fn tracer_provider<P>(self, provider: &P) -> Self
     where
         P: TracerProvider<Tracer: Tracer<Span: Send + Sync + 'static> + Send + Sync + 'static>,
@@ -286,19 +266,16 @@ impl Config {
     /// If it does, that layer makes the spans of levels, so `tracing` events land on them. If not, a level has a span
     /// in each provider. Default: it does, unless there is both a global provider and a
     /// [`tracer_provider`](Self::tracer_provider).
-    #[must_use]
     pub fn same_provider_as_tracing(self, is_same: bool) -> Self {
         choose!(self, same_provider_as_tracing = Some(is_same))
     }
 
     /// Sends metrics to this provider instead of the global one.
-    #[must_use]
     pub fn meter_provider(self, provider: &(impl MeterProvider + Clone + Send + Sync + 'static)) -> Self {
         choose!(self, meter_provider = Some(Arc::new(provider.clone())))
     }
 
     /// Sends [evaluations](crate::Evaluation), and the details event of the `EVENT` content modes, to this provider.
-    #[must_use]
     pub fn logger_provider(self, provider: &impl LoggerProvider<Logger: Send + Sync + 'static>) -> Self {
         choose!(self, logger = Some(Arc::new(provider.logger_with_scope(instrumentation_scope()))))
     }

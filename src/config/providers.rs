@@ -24,7 +24,7 @@ pub(crate) fn instrumentation_scope() -> InstrumentationScope {
 pub(crate) trait EventLogger: Send + Sync {
     fn wants(&self, event: &'static str, severity: Severity) -> bool;
 
-    fn emit_event(&self, event: &'static str, severity: Severity, span: &SpanContext, attributes: Vec<(Key, AnyValue)>);
+    fn emit_event(&self, event: &'static str, severity: Severity, span: &SpanContext, fields: Vec<(Key, AnyValue)>);
 }
 
 impl<L: Logger + Send + Sync> EventLogger for L {
@@ -32,13 +32,7 @@ impl<L: Logger + Send + Sync> EventLogger for L {
         self.event_enabled(severity, INSTRUMENTATION_NAME, Some(event))
     }
 
-    fn emit_event(
-        &self,
-        event: &'static str,
-        severity: Severity,
-        span: &SpanContext,
-        attributes: Vec<(Key, AnyValue)>,
-    ) {
+    fn emit_event(&self, event: &'static str, severity: Severity, span: &SpanContext, fields: Vec<(Key, AnyValue)>) {
         let mut record = self.create_log_record();
         record.set_event_name(event);
         record.set_timestamp(SystemTime::now());
@@ -47,7 +41,7 @@ impl<L: Logger + Send + Sync> EventLogger for L {
         if span.is_valid() {
             record.set_trace_context(span.trace_id(), span.span_id(), Some(span.trace_flags()));
         }
-        record.add_attributes(attributes);
+        record.add_attributes(fields);
         self.emit(record);
     }
 }

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use opentelemetry_sdk::{
     logs::SdkLoggerProvider,
@@ -15,6 +15,21 @@ use crate::{config::Config, layer::scope::Scope};
 ///
 /// It records even with `OTEL_SDK_DISABLED=true`, whatever sampler the environment names, and beside a
 /// `tracing-opentelemetry` layer. A layer whose own `Config` has a provider, or is switched off, keeps that choice.
+/// The [module](super) lists its limits, and `docs/reference.md` the spans.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
+/// use tower::BoxError;
+/// use tower_genai::{Agent, Tool, testing::Recorder};
+///
+/// let agent = Agent::new("support").run(Tool::new("search").run(async { Ok::<_, BoxError>("found") }));
+/// let (answer, recording) = Recorder::new().run(agent).await;
+///
+/// assert_eq!(answer?, "found");
+/// assert!(recording.span("execute_tool search").is_child_of(&recording.span("invoke_agent support")));
+/// assert!(recording.records().is_empty(), "no model was called:\n{recording}");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Recorder {
     config: Config,
@@ -88,8 +103,4 @@ impl Default for Recorder {
     }
 }
 
-impl fmt::Debug for Recorder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recorder").field("config", &self.config).finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(Recorder);

@@ -1,25 +1,6 @@
 //! The bill: one [`UsageRecord`] for each billed response, and the [`Totals`] that records add up to.
 //!
-//! Records do not depend on sampling, and need no OpenTelemetry provider.
-//!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
-//! use tower_genai::{Agent, Config, ModelCall, Scope, model::{ModelResponse, Usage}};
-//!
-//! let (rows, stored) = std::sync::mpsc::channel();
-//! Config::new().on_usage(move |record| rows.send(record.clone())).install()?;
-//!
-//! let call = ModelCall::chat("candle", "phi-4").run(async {
-//!     ModelCall::current().response(ModelResponse::default().usage(Usage::new(12, 30)));
-//!     Ok::<_, tower::BoxError>("Hello")
-//! });
-//! let run = Agent::new("support").run_with_usage(call);
-//! let (answer, totals) = Scope::new().attribute("tenant", "acme").run(run).await;
-//!
-//! assert_eq!((answer?, totals?.output_tokens), ("Hello", 30));
-//! assert_eq!(stored.try_recv()?.scope.get("tenant"), Some(&"acme".into()));
-//! # Ok(()) }
-//! ```
+//! Records do not depend on sampling, and need no OpenTelemetry provider. See `docs/billing.md`.
 
 mod account;
 mod books;

@@ -18,9 +18,21 @@ use crate::{
 
 pub(crate) type UsageHook = dyn Fn(&UsageRecord) + Send + Sync;
 
-/// What one response was billed. It never holds content. See [`Config::on_usage`](crate::Config::on_usage).
+/// What one response was billed. It never holds content. See `docs/billing.md`.
 ///
-/// The [module](super) has an example. See `docs/billing.md`.
+/// ```
+/// use tower_genai::{Config, ModelCall, model::{ModelResponse, Usage}};
+///
+/// let (rows, stored) = std::sync::mpsc::channel();
+/// Config::new().on_usage(move |record| rows.send(record.clone())).install()?;
+///
+/// ModelCall::chat("candle", "phi-4").run_sync(|| {
+///     ModelCall::current().response(ModelResponse::default().usage(Usage::new(12, 30)));
+///     Ok::<_, tower::BoxError>("Hello")
+/// })?;
+/// assert_eq!(stored.try_recv()?.output_tokens(), 30);
+/// # Ok::<(), tower::BoxError>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct UsageRecord {

@@ -20,7 +20,18 @@ pub(super) fn from_picodollars(picodollars: i128) -> f64 {
 
 /// What the model calls in a level have been billed so far. See [`Handle::usage`](crate::Handle::usage).
 ///
-/// It covers sub-agents, and attempts that were discarded. The [module](super) has an example. See `docs/billing.md`.
+/// It covers sub-agents, and attempts that were discarded. See `docs/billing.md`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
+/// # async fn agent_loop() -> Result<(), tower::BoxError> { Ok(()) }
+/// use tower_genai::{Agent, Config};
+///
+/// let agent = Agent::new("support").config(Config::new().count_usage(true));
+/// let (answer, totals) = agent.run_with_usage(agent_loop()).await;
+/// println!("it cost at least ${}", totals?.known_cost_usd);
+/// # answer }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Totals {
@@ -245,10 +256,6 @@ impl Sums {
             ..Spend::default()
         });
         Self { kept: Spend::of(record), estimated: estimated.unwrap_or_default(), calls, ..Self::default() }
-    }
-
-    pub(crate) fn of_calls(calls: CallCounts) -> Self {
-        Self { calls, ..Self::default() }
     }
 
     pub(crate) fn totals(&self) -> Totals {

@@ -15,8 +15,8 @@ use crate::{
 
 #[allow(missing_debug_implementations)]
 pub struct AwsRequest {
-    head: http::Request<()>,
-    sdk: Request,
+    pub(super) head: http::Request<()>,
+    pub(super) sdk: Request,
 }
 
 impl AwsRequest {
@@ -24,10 +24,6 @@ impl AwsRequest {
         let mut head = http::Request::builder().method(sdk.method()).uri(sdk.uri()).body(()).ok()?;
         *head.headers_mut() = copy(sdk.headers());
         Some(head)
-    }
-
-    pub(super) fn new(head: http::Request<()>, sdk: Request) -> Self {
-        Self { head, sdk }
     }
 
     pub(super) fn try_clone(&self) -> Option<Self> {

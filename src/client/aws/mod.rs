@@ -100,7 +100,7 @@ where
         HttpConnectorFuture::new(async move {
             // The SDK does not retry an error of the user's.
             let refused = |refusal: BudgetExceeded| ConnectorError::user(refusal.into());
-            let (mut patience, mut request) = (Patience::default(), AwsRequest::new(head, request));
+            let (mut patience, mut request) = (Patience::default(), AwsRequest { head, sdk: request });
             loop {
                 poll_fn(|cx| service.poll_ready(cx)).await?;
                 let copy = Patience::may_be_needed().then(|| request.try_clone()).flatten();

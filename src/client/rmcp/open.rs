@@ -51,13 +51,8 @@ impl OpenMessage {
         if let (true, Some(Subject::Tool(params))) = (may_capture, message.subject()) {
             params.arguments.as_ref().inspect(|arguments| _ = handle.arguments(arguments));
         }
-        Self {
-            call: handle.call(),
-            context,
-            level: Some(level),
-            content: may_capture.then_some(handle),
-            _in_flight: None,
-        }
+        let (call, content) = (handle.call(), may_capture.then_some(handle));
+        Self { call, context, level: Some(level), content, _in_flight: None }
     }
 
     pub(super) fn note_result(&self, result: &CallToolResult) {

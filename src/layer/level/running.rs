@@ -14,7 +14,7 @@ use crate::{
     model::{Failure, Outcome},
     span::{Enclosing, InFlight, Listeners, OpenSpan, TracedError, TracingSpan},
     unwind::contain,
-    usage::{Account, BudgetExceeded, Budgets, CallCounts, Sums},
+    usage::{Account, BudgetExceeded, Budgets, CallCounts},
 };
 
 /// A level's span, and the context for the code inside it.
@@ -56,7 +56,7 @@ impl Running {
         let (agent, is_tool_call) = (facts.name().filter(|_| state.is_agent()).cloned(), state.is_tool_call());
         let account = Account::open(outer.account.as_ref(), agent, OpenLevel::new::<L>(state, facts, attributes));
         if is_tool_call {
-            account.add(&Sums::of_calls(CallCounts { tool_calls: 1, ..CallCounts::default() }), None);
+            account.count(CallCounts { tool_calls: 1, ..CallCounts::default() }, false, None);
         }
         inner.account = Some(Arc::clone(&account));
         let (span, tracing_span, refusal) = (OpenSpan::new(config, listeners, parent, inner), None, None);

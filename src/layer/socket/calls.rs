@@ -76,7 +76,6 @@ impl Calls {
     }
 
     /// Polls the socket, and learns on the way whether it is wrapped twice.
-    #[inline]
     pub(super) fn poll_socket<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         let asking = self.beneath.is_none().then(|| Context::current_with_value(WrappersBeneath::default()));
         let attached = asking.clone().map(Context::attach);
@@ -153,7 +152,6 @@ impl Calls {
         })
     }
 
-    #[cold]
     fn check_budgets(&mut self) -> Result<(), BudgetExceeded> {
         let parent = self.parent();
         let (outer, listeners) = (Enclosing::of(&parent), Listeners::find(&self.config, &parent));
@@ -190,7 +188,6 @@ impl Observer for Calls {
         refusal.map_or(Ok(call), Err)
     }
 
-    #[inline]
     fn allow_media(&mut self) -> Result<(), BudgetExceeded> {
         if self.is_media_allowed { Ok(()) } else { self.check_budgets() }
     }
@@ -203,7 +200,6 @@ impl Observer for Calls {
         call.get().is_some_and(|response| response.span.wants_content())
     }
 
-    #[inline]
     fn output(&mut self, call: &mut Self::Call) {
         call.0.iter_mut().for_each(|response| response.chunks.tick(1));
     }

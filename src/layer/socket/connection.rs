@@ -21,6 +21,7 @@ const ORDERLY_CLOSES: [u16; 2] = [1000, 1005];
 /// The tracing of one WebSocket connection, for a client that is not one `Stream + Sink`.
 ///
 /// Show it every message, in the order of the wire. Dropping it ends the open responses as interrupted.
+/// See `docs/clients.md`.
 ///
 /// ```
 /// use tower_genai::socket::{Payload, SocketTracer};
@@ -55,7 +56,6 @@ impl Connection {
         self
     }
 
-    #[inline]
     pub(super) fn poll_socket<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         match &mut self.0 {
             Some(reading) => reading.calls.poll_socket(poll),
@@ -79,7 +79,6 @@ impl Connection {
     /// # Errors
     ///
     /// If the message would start a response and a budget has no room for it. Do not send it then.
-    #[inline]
     pub fn sending(&mut self, message: Payload<'_>) -> Result<(), BudgetExceeded> {
         let Some(Reading { reader, calls, is_closing }) = self.0.as_deref_mut() else { return Ok(()) };
         match message {
@@ -91,7 +90,6 @@ impl Connection {
     }
 
     /// Reads a message from the server.
-    #[inline]
     pub fn received(&mut self, message: Payload<'_>) {
         let Some(reading) = &mut self.0 else { return };
         match message {

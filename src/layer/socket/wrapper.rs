@@ -41,7 +41,6 @@ where
 {
     type Item = S::Item;
 
-    #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {
         let this = self.project();
         let item = ready!(this.connection.poll_socket(|| this.inner.poll_next(cx)));
@@ -76,20 +75,17 @@ where
 {
     type Error = SendError<S::Error>;
 
-    #[inline]
     fn poll_ready(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         let this = self.project();
         this.connection.poll_socket(|| this.inner.poll_ready(cx)).map_err(|error| send_failed(this.connection, error))
     }
 
-    #[inline]
     fn start_send(self: Pin<&mut Self>, message: M) -> Result<(), Self::Error> {
         let this = self.project();
         this.connection.sending(message.payload()).map_err(SendError::Budget)?;
         this.inner.start_send(message).map_err(|error| send_failed(this.connection, error))
     }
 
-    #[inline]
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         let this = self.project();
         this.inner.poll_flush(cx).map_err(|error| send_failed(this.connection, error))

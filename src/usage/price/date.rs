@@ -1,41 +1,19 @@
 use std::{borrow::Cow, fmt, sync::OnceLock};
 
-use jiff::{
-    ToSpan,
-    civil::{Date, date},
-};
-
-use crate::model::{debug_as_text, serialize_as_text};
-
-pub(super) const DAY_MS: i64 = 86_400_000;
-const EPOCH: Date = date(1970, 1, 1);
+use jiff::civil::Date;
 
 /// The day of a price table. It is displayed and serialised as `2026-12-28`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PriceDate {
-    /// Since 1 January 1970.
-    pub(super) days: u32,
-}
+pub struct PriceDate(pub(super) Date);
 
-debug_as_text!(PriceDate);
-serialize_as_text!(PriceDate);
+crate::model::debug_as_text!(PriceDate);
+crate::model::serialize_as_text!(PriceDate);
 
-#[cfg_attr(not(feature = "prices"), allow(dead_code, reason = "only the price table makes dates"))]
 impl PriceDate {
-    /// The day in UTC of a time in milliseconds since 1970.
-    pub(super) fn of(time: i64) -> Self {
-        Self { days: (time.max(0) / DAY_MS) as u32 }
-    }
-
-    /// The first day of 1970 was a Thursday.
-    pub(super) fn is_weekend(self) -> bool {
-        matches!(self.days % 7, 2 | 3)
-    }
-
     /// Reads `YYYY-MM-DD`.
+    #[cfg(feature = "prices")]
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let days = (text.parse::<Date>().ok()? - EPOCH).get_days().try_into().ok()?;
-        Some(Self { days }).filter(|date| date.to_string() == text)
+        text.parse().ok().map(Self).filter(|date| date.to_string() == text)
     }
 
     /// Every priced span has this text, and a process has few tables, so the first dates are written only once.
@@ -48,6 +26,6 @@ impl PriceDate {
 
 impl fmt::Display for PriceDate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        EPOCH.saturating_add(i64::from(self.days).days()).fmt(f)
+        self.0.fmt(f)
     }
 }

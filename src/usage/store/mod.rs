@@ -89,12 +89,11 @@ impl BudgetStore {
     /// If its threads cannot start.
     pub fn new(backend: impl Backend) -> Result<Self, StoreError> {
         let in_use = Arc::new(());
-        let allowance = Budget::new().usd(OUTAGE_USD).calls(OUTAGE_CALLS);
-        let worker = Worker::start(backend, allowance, Arc::downgrade(&in_use))?;
+        let worker = Worker::start(backend, Arc::downgrade(&in_use))?;
         let mut stores = lock(&STORES);
         stores.retain(|(_, in_use)| in_use.strong_count() > 0);
         stores.push((Arc::downgrade(&worker), Arc::downgrade(&in_use)));
-        Ok(Self { worker, _in_use: in_use })
+        Ok(Self { worker, _in_use: in_use }.while_down(Budget::new().usd(OUTAGE_USD).calls(OUTAGE_CALLS)))
     }
 
     /// Sets what this process may spend on all of the store's budgets together, in each outage.

@@ -14,6 +14,7 @@ type Connection = Box<dyn ConnectionLike + Send>;
 const VERSION: &str = "v1";
 
 /// A Redis or Valkey server, or a cluster of them, for [`BudgetStore::new`](crate::BudgetStore::new).
+/// See `docs/budgets.md`.
 pub struct Redis {
     client: Client,
     prefix: String,
@@ -37,14 +38,9 @@ impl Redis {
         let url = url.as_ref().trim();
         let is_tls =
             url.split_once("://").is_some_and(|(scheme, _)| matches!(&*scheme.to_lowercase(), "rediss" | "valkeys"));
-        let client = Client::open(url).map_err(|error| {
-            let lacks_tls = is_tls && !cfg!(feature = "redis-tls");
-            let cause = if lacks_tls {
-                "TLS needs the `redis-tls` feature of tower-genai".to_owned()
-            } else {
-                error.to_string()
-            };
-            StoreError::new("URL", cause)
+        let client = Client::open(url).map_err(|error| match is_tls && !cfg!(feature = "redis-tls") {
+            true => StoreError::new("URL", "TLS needs the `redis-tls` feature of tower-genai"),
+            false => StoreError::new("URL", error),
         })?;
         // rustls panics if an application has turned on two providers and chosen neither.
         #[cfg(feature = "redis-tls")]

@@ -84,12 +84,8 @@ impl Round {
             let head = line.queue.front().and_then(|ask| Some((ask.arrived, ask.parts[ask.waits_in?].2)));
             let (changes, readers) =
                 if is_up { (take(&mut line.changes), take(&mut line.readers)) } else { Default::default() };
-            desk.journal.extend(changes.into_iter().map(|change| JournalEntry {
-                key: key.clone(),
-                number,
-                sent,
-                change,
-            }));
+            let entry = |change| JournalEntry { key: key.clone(), number, sent, change };
+            desk.journal.extend(changes.into_iter().map(entry));
             let waiting = head.map(|(arrived, hold)| (desk.time(arrived), hold.into()));
             let (period, is_rate) = (key.calendar.bounds(desk.time(sent)), key.calendar.is_rate());
             request.budgets.push(Presence { key: Arc::clone(&key.text), period, is_rate, held, waiting });

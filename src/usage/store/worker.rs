@@ -2,7 +2,6 @@
 
 use std::{
     fmt::Display,
-    hash::{BuildHasher, RandomState},
     mem::take,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak},
     thread::{self, JoinHandle},
@@ -14,7 +13,7 @@ use futures_channel::oneshot;
 use super::{Backend, StoreError, desk::Desk, round::Round};
 use crate::{
     unwind::{contain, lock},
-    usage::Budget,
+    usage::RecordId,
 };
 
 /// A store that has not answered for this long is down.
@@ -53,10 +52,9 @@ struct Flush {
 }
 
 impl Worker {
-    pub(super) fn start(backend: impl Backend, allowance: Budget, in_use: Weak<()>) -> Result<Arc<Self>, StoreError> {
-        let (mut agenda, random) = (Agenda::default(), || RandomState::new().hash_one(Instant::now()));
-        (agenda.desk.process, agenda.desk.allowance) =
-            (format!("{:016x}{:016x}", random(), random()).into(), allowance);
+    pub(super) fn start(backend: impl Backend, in_use: Weak<()>) -> Result<Arc<Self>, StoreError> {
+        let mut agenda = Agenda::default();
+        agenda.desk.process = RecordId::next().to_string().into();
         let worker = Arc::new(Self { name: backend.name(), agenda: Mutex::new(agenda), work: Condvar::new(), in_use });
         let (talker, keeper) = (Arc::clone(&worker), Arc::clone(&worker));
         let started = spawn(move || talker.talk(backend)).and_then(|_| spawn(move || keeper.keep_time()));

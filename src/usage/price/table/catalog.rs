@@ -18,7 +18,7 @@ use crate::{
     usage::{CostSource, PriceDate},
 };
 
-const MAX_AGE_DAYS: u32 = 90;
+const MAX_AGE_DAYS: i64 = 90;
 /// The rates that the library has no name for.
 const OWN_RATES: [&str; 3] = ["cache_write_12h_mtok", "output_images_kcount", "output_video_hours"];
 /// The `source` of a file that holds list prices, as the snapshot does.
@@ -78,7 +78,7 @@ impl Catalog {
 
     pub(super) fn warn_if_old(&self, today: PriceDate, warnings: &Warnings) {
         if let Some(date) = self.date
-            && today.days > date.days + MAX_AGE_DAYS
+            && today.0.duration_since(date.0).as_hours() > 24 * MAX_AGE_DAYS
             && !self.has_warned.load(Relaxed)
             && !self.has_warned.swap(true, Relaxed)
         {

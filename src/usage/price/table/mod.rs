@@ -7,11 +7,13 @@ mod rates;
 
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
+use jiff::{Timestamp, tz::Offset};
+
 use self::{catalog::Catalog, names::Seller, rates::Rates};
 use super::{Billed, Cost, PriceDate};
 use crate::{
     model::{CallFacts, Memo, MemoKey, ModelResponse, Warnings},
-    usage::{CostSource, period::now_ms},
+    usage::CostSource,
 };
 
 const MAX_REMEMBERED: usize = 1024;
@@ -34,8 +36,8 @@ struct Lookups {
 impl Table {
     pub(super) fn load(&self, json: &[u8]) -> Result<(), String> {
         let loaded = catalog::read(&encoding_rs::UTF_8.decode(json).0, Some(&SNAPSHOT))?;
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) =
-            Lookups { loaded: Some(Arc::new(loaded)), ..Lookups::default() };
+        let lookups = Lookups { loaded: Some(Arc::new(loaded)), ..Lookups::default() };
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = lookups;
         Ok(())
     }
 
@@ -47,12 +49,12 @@ impl Table {
         response: &ModelResponse,
         warnings: &Warnings,
     ) -> Option<Cost> {
-        let now = now_ms();
-        let today = PriceDate::of(now);
+        let now = Offset::UTC.to_datetime(Timestamp::now());
+        let today = PriceDate(now.date());
         let rates_of = |model: &str| self.rates(Seller::of(facts), model, today, warnings);
         let asked_for = || billed.requested_model.filter(|asked_for| names::is_same_model(asked_for, billed.model));
         let rates = rates_of(&names::model(billed)).or_else(|| rates_of(asked_for()?))?;
-        let cost = Cost::new(rates.cost(billed, facts, response, now)?, rates.catalog.source)?;
+        let cost = Cost::new(rates.cost(billed, facts, response, now.time())?, rates.catalog.source)?;
         rates.catalog.warn_if_old(today, warnings);
         Some(Cost { date: rates.catalog.date, ..cost })
     }

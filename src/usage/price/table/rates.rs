@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Time, tz::Offset};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,10 +15,7 @@ use super::{
 };
 use crate::{
     model::{CallFacts, Charge, ModelResponse, Operation},
-    usage::{
-        PriceDate,
-        price::{Billed, date::DAY_MS},
-    },
+    usage::{PriceDate, price::Billed},
 };
 
 /// The tiers, speeds and completion windows that have the standard rates.
@@ -29,8 +26,8 @@ type Condition<'a> = (&'static str, &'a str);
 
 pub(super) struct Rates {
     pub(super) catalog: Arc<Catalog>,
-    /// The rates from each millisecond of the day on. Most models have the same all day.
-    schedule: Vec<(i64, Tariff)>,
+    /// The rates from each time of day on, in UTC. Most models have the same all day.
+    schedule: Vec<(Time, Tariff)>,
     multipliers: Vec<Multiplier>,
     /// Whether audio always has a rate of its own, so that the rate of text cannot stand in for it.
     prices_audio_apart: bool,
@@ -67,9 +64,10 @@ impl Rates {
         day: PriceDate,
     ) -> Option<Self> {
         let id = model["id"].as_str()?.to_lowercase();
+        let is_weekend = day.0.weekday().to_monday_one_offset() > 5;
         let applies_today = |it: &&Value| {
             it["constraint"]["start_date"].as_str().and_then(PriceDate::parse) <= Some(day)
-                && !(day.is_weekend() && it["weekdays_only"] == true)
+                && !(is_weekend && it["weekdays_only"] == true)
         };
         let periods = model["prices"].as_array().map_or(vec![&model], |all| all.iter().filter(applies_today).collect());
         let variants =
@@ -81,7 +79,7 @@ impl Rates {
         let has_minimum = provider == "groq" && matches!(&*id, "whisper-large-v3" | "whisper-large-v3-turbo");
         Some(Self {
             catalog: Arc::clone(catalog),
-            schedule: BTreeSet::from_iter(changes.chain([0])).into_iter().map(tariff).collect::<Option<_>>()?,
+            schedule: BTreeSet::from_iter(changes.chain([Time::MIN])).into_iter().map(tariff).collect::<Option<_>>()?,
             multipliers: own.into_iter().chain(of_provider).filter(is_for_model).collect(),
             prices_audio_apart: matches!(provider, "openai" | "azure") && id.contains("audio"),
             least_audio_seconds: if has_minimum { 10.0 } else { 0.0 },
@@ -89,9 +87,8 @@ impl Rates {
         })
     }
 
-    /// `now` is in milliseconds since 1970.
-    pub(super) fn cost(&self, billed: &Billed<'_>, facts: &CallFacts, reply: &ModelResponse, now: i64) -> Option<f64> {
-        let (_, tariff) = self.schedule.iter().rfind(|(start, _)| *start <= now % DAY_MS)?;
+    pub(super) fn cost(&self, billed: &Billed<'_>, facts: &CallFacts, reply: &ModelResponse, now: Time) -> Option<f64> {
+        let (_, tariff) = self.schedule.iter().rfind(|(start, _)| *start <= now)?;
         let (standard, operation, mut units) = (tariff.standard.as_ref()?, facts.request.operation, *billed.units);
         // The input of several steps is a sum, which can pass the threshold for a long context although no step did.
         let has_steps = reply.has_steps || units.web_searches > 0 || units.file_searches > 0;
@@ -164,9 +161,10 @@ impl Rates {
 }
 
 impl Tariff {
-    fn at(time: i64, periods: &[&Value], variants: &[&Value]) -> Option<Self> {
-        let is_in_force = |it: &Value| {
-            hours(it).is_none_or(|[start, end]| (time - start).rem_euclid(DAY_MS) < (end - start).rem_euclid(DAY_MS))
+    fn at(time: Time, periods: &[&Value], variants: &[&Value]) -> Option<Self> {
+        let is_in_force = |it: &Value| match hours(it) {
+            Some([start, end]) if end < start => !(end..start).contains(&time),
+            hours => hours.is_none_or(|[start, end]| (start..end).contains(&time)),
         };
         let standard = periods.iter().rfind(|it| is_in_force(it)).or(periods.first())?;
         let variants = variants.iter().filter_map(|&it| Some((BTreeMap::deserialize(&it["when"]).ok()?, it)));
@@ -194,10 +192,10 @@ impl Tariff {
     }
 }
 
-/// The milliseconds of the day in UTC at which some prices start and end, unless they hold all day.
-fn hours(prices: &Value) -> Option<[i64; 2]> {
+/// The times of day in UTC at which some prices start and end, unless they hold all day.
+fn hours(prices: &Value) -> Option<[Time; 2]> {
     let time = |key| format!("1970-01-02T{}", prices["constraint"][key].as_str()?).parse::<Timestamp>().ok();
-    Some([time("start_time")?, time("end_time")?].map(|time| time.as_millisecond() % DAY_MS))
+    Some([time("start_time")?, time("end_time")?].map(|time| Offset::UTC.to_datetime(time).time()))
 }
 
 /// Whether a count is zero or has its price.
