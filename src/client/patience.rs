@@ -7,7 +7,7 @@ use opentelemetry::context::FutureExt;
 use crate::{
     http::ResponseHead,
     span::{Enclosing, current_context},
-    usage::{Blocker, BudgetExceeded, Turn},
+    usage::{Blocker, BudgetExceeded, Place, Turn},
 };
 
 /// Tries at one request, of which each but the last is turned away before it is sent.
@@ -30,7 +30,7 @@ impl Patience {
     ) -> Result<Option<Res>, E> {
         let context = current_context();
         let mut inner = Enclosing::of(&context).clone();
-        inner.turn = can_repeat.then(|| self.0.place());
+        inner.turn = Some(if can_repeat { self.0.place() } else { Place::used_up() });
         let context = if inner.budgets.is_empty() { context } else { inner.enter(&context) };
         // The place in the queue is given up as soon as the layer has decided, and not when the response comes.
         let mut sending = pin!(async { call().await }.with_context(context));

@@ -131,7 +131,10 @@ impl Budgets {
     }
 
     /// The refusal of the innermost budget that is spent. Nothing is held, and calls in flight do not matter.
+    ///
+    /// It blocks its thread to read each stored budget. While the store is down, its last word stands.
     pub(crate) fn exhausted(&self) -> Option<BudgetExceeded> {
+        self.iter().filter(|it| it.store.is_some()).for_each(|it| drop(pollster::block_on(it.fetch())));
         Some(self.judge(None, |_, books| books.lasting_obstacle(false, books.held.calls)).err()?.refusal)
     }
 
@@ -162,23 +165,29 @@ impl Budgets {
         let inherits = is_same_call || (place.is_none() && replaced.amounts != Amounts::default());
         let is_settled = |budget: &Budget| budget.store.is_none() || (inherits && replaced.budgets.has(budget));
         let (to_ask, number) = (self.only(|budget| !is_settled(budget)), place.and_then(|place| place.number));
-        let Some(first @ Placed { budget: Budget { store: Some(store), .. }, .. }) = to_ask.placed().first() else {
-            return self.hold_here(wanted, &replaced, number);
-        };
+        let stored = to_ask.placed().iter().chain(self.placed()).find_map(|it| Some((it, it.budget.store.as_ref()?)));
+        let Some((first, store)) = stored else { return self.hold_here(wanted, &replaced, number) };
         let refusal = |limit, retry_after| first.refusal(&first.budget.lock(), limit, retry_after);
         let invalid = |problem| refusal(Limit::Invalid(ConfigError::new("BudgetStore", problem)), None);
         if to_ask.iter().flat_map(|budget| &budget.store).any(|other| !other.is(store)) {
             return Err(Denial::new(invalid("the budgets around a call are in two stores"), None));
         }
-        place.ok_or_else(|| Denial::new(invalid(CANNOT_ASK), None))?;
+        if place.is_none() && !to_ask.is_empty() {
+            return Err(Denial::new(invalid(CANNOT_ASK), None));
+        }
         drop(to_ask.judge(None, |_, books| books.problem())?);
+        // The innermost layer's hold is the one that is charged, so a hold that is taken over needs the allowance too.
         if let Some((error, allowance)) = store.outage() {
             let hold = self.hold_here(wanted, &replaced, number)?;
             let more = Self::default().with(allowance, "outage", None).hold_here(wanted, &replaced, number);
             let down = |it: Box<Denial>| Denial { refusal: refusal(Limit::StoreDown(error), Some(PAUSE)), ..*it };
             return Ok(hold.joined(more.map_err(down)?));
         }
-        let reservation = Reservation::new(self.only(is_settled).hold_here(wanted, &replaced, number)?);
+        let local = self.only(is_settled).hold_here(wanted, &replaced, number)?;
+        if to_ask.is_empty() {
+            return Ok(local);
+        }
+        let reservation = Reservation::new(local);
         drop(replaced);
         store.ask(to_ask.clone(), wanted, number.is_some(), Arc::downgrade(&reservation));
         Err(Denial::new(invalid(CANNOT_ASK), Some(Cause::Store(reservation))))

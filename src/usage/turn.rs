@@ -31,6 +31,20 @@ pub(crate) struct Place {
     pub(super) reservation: Option<Arc<Reservation>>,
 }
 
+impl Place {
+    /// For a request that cannot be sent again.
+    #[cfg(any(feature = "async-openai", feature = "aws"))]
+    pub(crate) fn used_up() -> Self {
+        Self { number: None, reservation: Some(Arc::new(Reservation(Mutex::new(Reserved::collected())))) }
+    }
+
+    /// Whether a call must be decided where it is. If a retry beneath an adapter were turned back to ask the store,
+    /// the adapter would start again from the first attempt, without end.
+    pub(crate) fn is_used_up(&self) -> bool {
+        self.reservation.as_ref().is_some_and(|it| lock(&it.0).is_collected)
+    }
+}
+
 /// What a call has to wait for.
 #[derive(Clone)]
 pub(crate) struct Blocker {
@@ -195,6 +209,13 @@ struct Reserved {
     answer: Option<Notice>,
     full: Option<Budget>,
     waker: Option<Waker>,
+    is_collected: bool,
+}
+
+impl Reserved {
+    fn collected() -> Self {
+        Self { is_collected: true, ..Self::default() }
+    }
 }
 
 /// What a store tells a call.
@@ -220,7 +241,7 @@ impl Reservation {
 
     /// All that the call holds, or the store's refusal. With neither, the call asks again.
     pub(super) fn take(&self) -> Option<Result<Hold, BudgetExceeded>> {
-        let Reserved { local, answer, .. } = take(&mut *lock(&self.0));
+        let Reserved { local, answer, .. } = replace(&mut *lock(&self.0), Reserved::collected());
         match answer? {
             Notice::Granted(stored) => Some(Ok(local.joined(stored))),
             Notice::Refused(refusal) => Some(Err(refusal)),

@@ -8,12 +8,17 @@ mod biller;
 #[path = "../api/support/mod.rs"]
 mod support;
 
+#[cfg(feature = "aws")]
+mod aws;
 mod calendar;
 mod connecting;
 mod failures;
+#[cfg(feature = "async-openai")]
+mod openai;
 mod provider;
 mod replica;
 mod replicas;
 mod rules;
 mod server;
+mod sockets;
 mod stacks;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tower::{BoxError, Layer, ServiceBuilder, ServiceExt};
+use tower::{BoxError, Layer, ServiceBuilder};
 use tower_genai::{
     Budget, BudgetLayer, ChatLayer, ModelCall, Scope,
     model::{ModelResponse, Usage},
@@ -23,7 +23,7 @@ fn describe() -> Result<(), BoxError> {
 }
 
 /// Makes calls until one is refused, each under a new handle of the budget, and checks the store's sum.
-async fn assert_four_are_served(server: &Server, name: &str, call: impl AsyncFn() -> Result<(), BoxError>) {
+pub(crate) async fn assert_four_are_served(server: &Server, name: &str, call: impl AsyncFn() -> Result<(), BoxError>) {
     let store = server.connect().await;
     let budget = || store.budget(name).usd(LIMIT);
     let refusal = until_refused(async || without_hanging(scope(&budget()).run(call())).await).await;
@@ -47,40 +47,41 @@ async fn described_calls_and_stacked_layers_count_once() {
 }
 
 #[tokio::test]
+async fn stacked_layers_keep_to_the_allowance_for_an_outage() {
+    let Some(mut server) = Server::start() else { return };
+    let stores = [server.connect().await, server.connect().await, server.connect().await];
+    server.kill();
+    let allowances = [Budget::new().usd(LIMIT), Budget::new().calls(4), Budget::new().tokens(7 * TOKENS)];
+    for (store, allowance) in stores.into_iter().zip(allowances) {
+        let (budget, biller) = (store.while_down(allowance.clone()).budget("tenant"), Biller::usual(Reply::Whole));
+        let llm = (BudgetLayer::new(), ChatLayer::new().waiting(), ChatLayer::new()).layer(biller.clone());
+        let ask = async || ModelCall::chat("openai", "gpt-4o").run(fetch(llm.clone(), usual_request())).await;
+        let refusal = until_refused(async || without_hanging(scope(&budget).run(ask())).await).await;
+        assert!(matches!(refusal.limit, Limit::StoreDown(_)) && holds_nothing(&allowance), "{refusal}");
+        assert_eq!(biller.calls(), 4);
+    }
+}
+
+#[tokio::test]
+async fn any_number_of_handles_can_be_fetched_at_once() {
+    let Some(server) = Server::start() else { return };
+    let store = server.connect().await;
+    call(&Biller::usual(Reply::Whole), &store.budget("tenant")).await.unwrap();
+    let handles = Vec::from_iter((0..1_500).map(|_| store.budget("tenant")));
+    let mut fetches = Box::pin(tokio::task::unconstrained(join_all(handles.iter().map(Budget::fetch))));
+    server.signal("STOP");
+    assert!(futures_util::poll!(&mut fetches).is_pending());
+    server.signal("CONT");
+    assert!(fetches.await.into_iter().all(|spent| spent.unwrap().tokens == 2 * TOKENS));
+}
+
+#[tokio::test]
 async fn a_buffer_with_its_context_carried_asks_the_store() {
     let Some(server) = Server::start() else { return };
     let buffer = tower_genai::CarryContextLayer::new(tower::buffer::BufferLayer::new(8));
     let llm = ServiceBuilder::new().layer(BudgetLayer::new()).layer(buffer).layer(ChatLayer::new().waiting());
     let llm = llm.service(Biller::usual(Reply::Whole));
     assert_four_are_served(&server, "buffer", async || fetch(llm.clone(), usual_request()).await.map(drop)).await;
-}
-
-#[cfg(feature = "async-openai")]
-#[tokio::test]
-async fn an_adapter_asks_the_store_for_a_plain_layer_beneath_it() {
-    use async_openai::middleware::HttpRequestFactory;
-    use http_body_util::BodyExt;
-
-    let Some(server) = Server::start() else { return };
-    let biller = Biller::usual(Reply::Whole);
-    let inner = biller.clone();
-    let provider = tower::service_fn(move |request: reqwest::Request| {
-        let sent = inner.clone().oneshot(http::Request::<reqwest::Body>::try_from(request).unwrap());
-        async {
-            let (head, body) = sent.await?.into_parts();
-            Ok::<_, BoxError>(reqwest::Response::from(http::Response::from_parts(
-                head,
-                body.collect().await?.to_bytes(),
-            )))
-        }
-    });
-    let provider = tower::util::BoxCloneSyncService::new(provider);
-    let llm = (tower_genai::AsyncOpenAiLayer::new(), ChatLayer::new()).layer(provider);
-    let request =
-        HttpRequestFactory::new(async || Ok(reqwest::Client::new().post(CHAT_URL).json(&usual_body()).build()?));
-    let ask = async || Ok(llm.clone().oneshot(request.clone()).await?.bytes().await.map(drop)?);
-    assert_four_are_served(&server, "adapter", ask).await;
-    assert_eq!(biller.calls(), 4);
 }
 
 #[tokio::test]

@@ -89,6 +89,9 @@ impl Call {
 
     /// Asks the budgets for the call, until they let it through or refuse it. Without `cx` it cannot wait.
     pub(super) fn poll_admit(&mut self, span: &mut OpenSpan, mut cx: Option<&mut task::Context<'_>>) -> Poll<()> {
+        if cx.is_none() && span.outer.turn.as_ref().is_some_and(Place::is_used_up) {
+            self.admit_now(span);
+        }
         while let Admission::Due(turn) = &mut self.admission {
             let mut place = None;
             if let Some(cx) = &mut cx {

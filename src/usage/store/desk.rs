@@ -154,7 +154,7 @@ impl Desk {
         held: Amounts,
         changes: impl IntoIterator<Item = (Change, Instant)>,
     ) {
-        let (now, line) = (self.time(Instant::now()), self.line(key));
+        let (now, is_up, line) = (self.time(Instant::now()), self.trouble.is_none(), self.line(key));
         let is_current = |at: &Instant| {
             key.calendar.bounds(now).is_none_or(|(start, _)| now - start > at.elapsed().as_millis() as i64)
         };
@@ -169,7 +169,7 @@ impl Desk {
             }
         }
         let is_new = line.readers.last().is_none_or(|last| last.address() != reader.address());
-        line.readers.extend((is_new && line.readers.len() < MAX_READERS).then(|| reader.clone()));
+        line.readers.extend((is_new && (is_up || line.readers.len() < MAX_READERS)).then(|| reader.clone()));
         self.make_due(key);
     }
 
