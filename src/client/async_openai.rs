@@ -51,7 +51,8 @@ pub struct AsyncOpenAiLayer {
     retry: OpenAIRetryLayer,
 }
 
-/// The service of an [`AsyncOpenAiLayer`].
+/// The service of an [`AsyncOpenAiLayer`]. Its future is
+/// `Pin<Box<dyn Future<Output = Result<reqwest::Response, OpenAIError>> + Send>>`.
 pub type AsyncOpenAi<S> = OpenAIRetry<BuildRequest<S>>;
 
 impl AsyncOpenAiLayer {

@@ -6,6 +6,7 @@ use crate::model::ConfigError;
 /// The names that attributes and metrics go by. See [`Config::conventions`](crate::Config::conventions).
 ///
 /// `TOWER_GENAI_CONVENTIONS` takes `genai`, `genai-1.41` and `openinference`, alone or as `genai,openinference`.
+/// See `docs/reference.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Conventions {
     gen_ai: Option<Version>,

@@ -17,7 +17,7 @@ use crate::{
     span::{Complete, Enclosing, ResponseFuture, current_context},
     usage::{
         Budget, Budgets, ScopeAttributes,
-        scope::{Entry, is_identity},
+        scope::{ScopeEntry, is_identity},
     },
 };
 
@@ -112,7 +112,7 @@ impl Scope {
 
     fn with(mut self, attribute: KeyValue, is_local: bool) -> Self {
         if !names::is_reserved(attribute.key.as_str()) {
-            self.attributes.set(Entry { attribute, is_local });
+            self.attributes.set(ScopeEntry { attribute, is_local });
         }
         self
     }

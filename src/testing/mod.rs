@@ -12,9 +12,9 @@
 //! - The span processors of `Telemetry` do not run, so spans that you make with [`Recorder::tracer_provider`] get no
 //!   scope attributes and no deduplication.
 
+mod collector;
 mod recorder;
 mod recording;
 mod span;
-mod store;
 
 pub use self::{recorder::Recorder, recording::Recording, span::RecordedSpan};

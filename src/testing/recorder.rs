@@ -5,7 +5,7 @@ use opentelemetry_sdk::{
     trace::{Sampler, SdkTracerProvider, ShouldSample, SpanLimits},
 };
 
-use super::{Recording, store::Store};
+use super::{Recording, collector::Collector};
 use crate::{config::Config, layer::scope::Scope};
 
 /// Collects the spans, usage records and events of one test. Clones share one [`Recording`].
@@ -35,7 +35,7 @@ pub struct Recorder {
     config: Config,
     tracer_provider: SdkTracerProvider,
     logger_provider: SdkLoggerProvider,
-    store: Store,
+    collector: Collector,
 }
 
 impl Recorder {
@@ -46,15 +46,15 @@ impl Recorder {
 
     /// Records the spans that `sampler` keeps, and still every usage record.
     pub fn sampling(sampler: impl ShouldSample + 'static) -> Self {
-        let store = Store::default();
+        let collector = Collector::default();
         let tracer_provider = SdkTracerProvider::builder()
             .with_sampler(sampler)
             .with_span_limits(SpanLimits::default())
-            .with_span_processor(store.clone())
+            .with_span_processor(collector.clone())
             .build();
-        let logger_provider = SdkLoggerProvider::builder().with_log_processor(store.clone()).build();
+        let logger_provider = SdkLoggerProvider::builder().with_log_processor(collector.clone()).build();
         let config = Config::new().enabled(true).same_provider_as_tracing(false).separate_ledger();
-        Self { config, tracer_provider, logger_provider, store }
+        Self { config, tracer_provider, logger_provider, collector }
     }
 
     /// Adds settings, such as content capture or prices. The recorder's providers replace any that `config` has.
@@ -74,14 +74,14 @@ impl Recorder {
 
     /// Settings that record here, for what runs outside [`run`](Self::run), such as the layers of a spawned server.
     pub fn config(&self) -> Config {
-        let store = self.store.clone();
+        let collector = self.collector.clone();
         let config = self.config.clone().tracer_provider(&self.tracer_provider).logger_provider(&self.logger_provider);
-        config.observe_usage(Arc::new(move |record| store.lock().records.push(record.clone())))
+        config.observe_usage(Arc::new(move |record| collector.lock().records.push(record.clone())))
     }
 
     /// What has been recorded, and what will be.
     pub fn recording(&self) -> Recording {
-        Recording(self.store.clone())
+        Recording(self.collector.clone())
     }
 
     /// The provider behind the recording, to record spans of your own too.

@@ -2,14 +2,14 @@ use std::{fmt, mem};
 
 use opentelemetry_sdk::logs::SdkLogRecord;
 
-use super::{RecordedSpan, store::Store};
+use super::{RecordedSpan, collector::Collector};
 use crate::{sdk::render_trees, usage::UsageRecord};
 
 /// What a [`Recorder`](super::Recorder) has collected. `Display` prints it as a tree, without content.
 ///
 /// It is a live view. A stream or a task that outlives the block goes on adding to it, so read that to its end first.
 #[derive(Clone)]
-pub struct Recording(pub(super) Store);
+pub struct Recording(pub(super) Collector);
 
 impl Recording {
     /// The spans that have ended, in the order in which they ended.
@@ -44,8 +44,8 @@ impl Recording {
 
     /// The names of the spans that have started and not ended, the oldest first.
     pub fn open_spans(&self) -> Vec<String> {
-        let contents = self.0.lock();
-        let mut open: Vec<_> = contents.open.values().collect();
+        let collected = self.0.lock();
+        let mut open: Vec<_> = collected.open.values().collect();
         open.sort_by_key(|span| span.number);
         open.into_iter().map(|span| span.name.clone()).collect()
     }

@@ -22,7 +22,7 @@ pub(crate) struct Account<Holder: ?Sized = dyn Any + Send + Sync> {
     parent: OnceLock<Arc<Account>>,
     /// The agent's name, if this is an agent's account.
     agent: Option<Arc<str>>,
-    tally: Mutex<Tally>,
+    tally: Mutex<AccountSums>,
     /// What the layer that opened the account shares with the code beneath it.
     pub(crate) holder: Holder,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Account<Holder: ?Sized = dyn Any + Send + Sync> {
 crate::model::opaque_debug!(Account);
 
 #[derive(Default)]
-struct Tally {
+struct AccountSums {
     sums: Sums,
     is_closed: bool,
     is_discarded: bool,
@@ -119,7 +119,7 @@ impl Account {
     }
 
     /// Returns the event if it is for an agent further up.
-    fn hear(&self, tally: &mut Tally, mut event: Option<CallEvent>) -> Option<CallEvent> {
+    fn hear(&self, tally: &mut AccountSums, mut event: Option<CallEvent>) -> Option<CallEvent> {
         match event.take_if(|_| self.agent.is_some()) {
             Some(CallEvent::Ended(failed)) => tally.retries += u64::from(replace(&mut tally.last_call_failed, failed)),
             Some(event) => tally.last_call_refused = matches!(event, CallEvent::Refused),

@@ -23,13 +23,13 @@ pub struct ScopeAttributes(Option<Arc<Entries>>);
 
 #[derive(Clone, Default)]
 struct Entries {
-    entries: SmallVec<[Entry; 2]>,
+    entries: SmallVec<[ScopeEntry; 2]>,
     /// The scopes that this one was entered in, innermost first. Only their addresses are used.
     outer: Vec<Weak<Entries>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct ScopeEntry {
     pub(crate) attribute: KeyValue,
     /// Whether the attribute is kept out of baggage.
     pub(crate) is_local: bool,
@@ -64,11 +64,11 @@ impl ScopeAttributes {
         self.entries().iter().map(|entry| &entry.attribute)
     }
 
-    pub(crate) fn entries(&self) -> &[Entry] {
+    pub(crate) fn entries(&self) -> &[ScopeEntry] {
         self.0.as_ref().map_or(&[], |shared| &shared.entries)
     }
 
-    pub(crate) fn set(&mut self, mut entry: Entry) {
+    pub(crate) fn set(&mut self, mut entry: ScopeEntry) {
         bound(&mut entry.attribute);
         Arc::make_mut(self.0.get_or_insert_default()).set(entry);
     }
@@ -101,7 +101,7 @@ pub(crate) fn is_identity(key: &Key) -> bool {
 }
 
 impl Entries {
-    fn set(&mut self, entry: Entry) {
+    fn set(&mut self, entry: ScopeEntry) {
         let has_room = self.entries.len() < MAX_ATTRIBUTES || is_identity(&entry.attribute.key);
         match self.entries.iter_mut().find(|known| known.attribute.key == entry.attribute.key) {
             Some(known) => *known = entry,
@@ -113,10 +113,7 @@ impl Entries {
 
 impl Serialize for ScopeAttributes {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.entries().iter().map(|entry| {
-            let KeyValue { key, value, .. } = &entry.attribute;
-            (key.as_str(), to_json(value))
-        }))
+        serializer.collect_map(self.iter().map(|attribute| (attribute.key.as_str(), to_json(&attribute.value))))
     }
 }
 

@@ -18,13 +18,13 @@ pub(crate) trait Message: GetExtensions {
         None
     }
 
-    fn subject(&self) -> Option<Subject<'_>> {
+    fn topic(&self) -> Option<Topic<'_>> {
         None
     }
 }
 
 /// What a message is about.
-pub(crate) enum Subject<'a> {
+pub(crate) enum Topic<'a> {
     Tool(&'a CallToolRequestParams),
     Prompt(&'a str),
     Resource(&'a str),
@@ -72,13 +72,13 @@ impl Message for ClientRequest {
         ListToolsRequest ListPromptsRequest ListResourcesRequest ListResourceTemplatesRequest ListSkillsRequest
     }
 
-    fn subject(&self) -> Option<Subject<'_>> {
+    fn topic(&self) -> Option<Topic<'_>> {
         match self {
-            Self::CallToolRequest(request) => Some(Subject::Tool(&request.params)),
-            Self::GetPromptRequest(request) => Some(Subject::Prompt(&request.params.name)),
-            Self::ReadResourceRequest(request) => Some(Subject::Resource(&request.params.uri)),
-            Self::SubscribeRequest(request) => Some(Subject::Resource(&request.params.uri)),
-            Self::UnsubscribeRequest(request) => Some(Subject::Resource(&request.params.uri)),
+            Self::CallToolRequest(request) => Some(Topic::Tool(&request.params)),
+            Self::GetPromptRequest(request) => Some(Topic::Prompt(&request.params.name)),
+            Self::ReadResourceRequest(request) => Some(Topic::Resource(&request.params.uri)),
+            Self::SubscribeRequest(request) => Some(Topic::Resource(&request.params.uri)),
+            Self::UnsubscribeRequest(request) => Some(Topic::Resource(&request.params.uri)),
             _ => None,
         }
     }
@@ -92,21 +92,21 @@ impl Message for ServerRequest {
 impl Message for ClientNotification {
     method_and_meta!(NotificationMetaObject);
 
-    fn subject(&self) -> Option<Subject<'_>> {
+    fn topic(&self) -> Option<Topic<'_>> {
         let Self::CancelledNotification(cancelled) = self else { return None };
-        Some(Subject::Cancelled(cancelled.params.request_id.as_ref()?, cancelled.params.reason.as_deref()))
+        Some(Topic::Cancelled(cancelled.params.request_id.as_ref()?, cancelled.params.reason.as_deref()))
     }
 }
 
 impl Message for ServerNotification {
     method_and_meta!(NotificationMetaObject);
 
-    fn subject(&self) -> Option<Subject<'_>> {
+    fn topic(&self) -> Option<Topic<'_>> {
         match self {
             Self::CancelledNotification(cancelled) => {
-                Some(Subject::Cancelled(cancelled.params.request_id.as_ref()?, cancelled.params.reason.as_deref()))
+                Some(Topic::Cancelled(cancelled.params.request_id.as_ref()?, cancelled.params.reason.as_deref()))
             }
-            Self::ResourceUpdatedNotification(updated) => Some(Subject::Resource(&updated.params.uri)),
+            Self::ResourceUpdatedNotification(updated) => Some(Topic::Resource(&updated.params.uri)),
             _ => None,
         }
     }

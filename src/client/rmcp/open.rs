@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use opentelemetry::Context;
 use rmcp::model::{CallToolResult, RequestId};
 
-use super::message::{Message, Subject};
+use super::message::{Message, Topic};
 use crate::{
     layer::{
         level::{Handle, LevelCall, Whole, begin},
@@ -31,24 +31,24 @@ pub(super) struct OpenMessage {
 
 impl OpenMessage {
     pub(super) fn in_tool(mcp: &Mcp, message: &impl Message, caller: &Context) -> Option<Self> {
-        let Subject::Tool(params) = message.subject()? else { return None };
+        let Topic::Tool(params) = message.topic()? else { return None };
         let in_flight = Arc::new(());
         let call = mcp.mark(caller, Some(&params.name), Arc::downgrade(&in_flight))?;
         Some(Self { call, context: caller.clone(), level: None, content: None, _in_flight: Some(in_flight) })
     }
 
     pub(super) fn start(operation: McpOperation, message: &impl Message, parent: &Context, may_capture: bool) -> Self {
-        let mut operation = match message.subject() {
-            Some(Subject::Tool(params)) => operation.tool(&params.name),
-            Some(Subject::Prompt(name)) => operation.prompt(name),
-            Some(Subject::Resource(uri)) => operation.resource(uri),
+        let mut operation = match message.topic() {
+            Some(Topic::Tool(params)) => operation.tool(&params.name),
+            Some(Topic::Prompt(name)) => operation.prompt(name),
+            Some(Topic::Resource(uri)) => operation.resource(uri),
             _ => operation,
         };
         operation.0.parent = Some(parent.clone());
         let level = begin(operation);
         let context = level.context().unwrap_or(parent).clone();
         let handle = Handle::<McpOperation>::of(context.clone());
-        if let (true, Some(Subject::Tool(params))) = (may_capture, message.subject()) {
+        if let (true, Some(Topic::Tool(params))) = (may_capture, message.topic()) {
             params.arguments.as_ref().inspect(|arguments| _ = handle.arguments(arguments));
         }
         let (call, content) = (handle.call(), may_capture.then_some(handle));

@@ -15,7 +15,7 @@ use rmcp::{
 
 use super::{
     TICKET, has_span_or_scope,
-    message::{Message, Reply, Subject},
+    message::{Message, Reply, Topic},
     open::{OpenMessage, Unanswered},
 };
 use crate::{
@@ -159,7 +159,7 @@ where
                 None
             }
             JsonRpcMessage::Notification(message) => {
-                if let Some(Subject::Cancelled(id, reason)) = message.notification.subject()
+                if let Some(Topic::Cancelled(id, reason)) = message.notification.topic()
                     && let Some(open) = self.take_sent(id)
                     && reason.is_some_and(|reason| TIMEOUTS.contains(&reason))
                 {
@@ -199,7 +199,7 @@ where
                 None
             }
             Some(JsonRpcMessage::Notification(message)) => {
-                if let Some(Subject::Cancelled(id, _)) = message.notification.subject() {
+                if let Some(Topic::Cancelled(id, _)) = message.notification.topic() {
                     self.received.take(id);
                 }
                 let open = self.open_received(&mut message.notification);

@@ -8,7 +8,7 @@ use std::{
 use opentelemetry::{Context, trace::TraceContextExt};
 
 use super::{
-    response::{self, Response},
+    response::{self, OpenResponse},
     session::{self, Session},
 };
 use crate::{
@@ -122,7 +122,7 @@ impl Calls {
     }
 
     /// A response that the server starts unasked cannot be refused.
-    fn open(&self, request: ModelRequest, is_asked: bool) -> Guard<Response> {
+    fn open(&self, request: ModelRequest, is_asked: bool) -> Guard<OpenResponse> {
         Guard::start(|| {
             let parent = self.parent();
             let (mut call, mut span) = self.new_call(request, &parent)?;
@@ -148,7 +148,7 @@ impl Calls {
                 call.enter_unasked(&span);
             }
             call.start_span(&mut span, true);
-            Some(Box::new(Response { chunks: ChunkClock::new(&span, &call.facts, true), span, call }))
+            Some(Box::new(OpenResponse { chunks: ChunkClock::new(&span, &call.facts, true), span, call }))
         })
     }
 
@@ -167,7 +167,7 @@ impl Calls {
 }
 
 impl Observer for Calls {
-    type Call = Guard<Response>;
+    type Call = Guard<OpenResponse>;
     type Refusal = BudgetExceeded;
 
     fn wants_content(&mut self) -> bool {
@@ -205,7 +205,7 @@ impl Observer for Calls {
     }
 
     fn end(&mut self, mut ended: Ended<Self::Call>) {
-        if let (Some(id), Some(Response { call, .. })) = (ended.id, ended.call.0.as_deref_mut()) {
+        if let (Some(id), Some(OpenResponse { call, .. })) = (ended.id, ended.call.0.as_deref_mut()) {
             let earlier =
                 self.unbilled.iter().position(|(known, _)| *known == id).and_then(|at| self.unbilled.remove(at));
             if ended.response.has_bill() {

@@ -3,7 +3,7 @@ use futures_core::Stream;
 use super::{
     Payload, SocketMessage, TracedSocket,
     calls::Calls,
-    response::{self, Response},
+    response::{self, OpenResponse},
 };
 use crate::{
     http::ResponseHead,
@@ -32,10 +32,10 @@ const ORDERLY_CLOSES: [u16; 2] = [1000, 1005];
 /// # Ok::<(), tower_genai::BudgetExceeded>(())
 /// ```
 #[must_use]
-pub struct Connection(Option<Box<Reading>>);
+pub struct Connection(Option<Box<Conversation>>);
 
-struct Reading {
-    reader: SocketReader<Guard<Response>>,
+struct Conversation {
+    reader: SocketReader<Guard<OpenResponse>>,
     calls: Calls,
     /// Whether this side has begun to close, so that the end is its own doing.
     is_closing: bool,
@@ -44,21 +44,21 @@ struct Reading {
 impl Connection {
     pub(super) const UNREAD: Self = Self(None);
 
-    pub(super) fn new(reader: SocketReader<Guard<Response>>, calls: Calls) -> Self {
+    pub(super) fn new(reader: SocketReader<Guard<OpenResponse>>, calls: Calls) -> Self {
         calls.tell_gateway_caller();
-        Self(Some(Box::new(Reading { reader, calls, is_closing: false })))
+        Self(Some(Box::new(Conversation { reader, calls, is_closing: false })))
     }
 
     /// Reads the response to the WebSocket's handshake, in which an [internal](crate::Config::internal_hosts) gateway
     /// says that it reports the usage. This side then leaves the usage off its spans and metrics.
     pub fn upgraded(mut self, response: &mut impl ResponseHead) -> Self {
-        self.0.iter_mut().for_each(|reading| reading.calls.upgraded(response));
+        self.0.iter_mut().for_each(|conversation| conversation.calls.upgraded(response));
         self
     }
 
     pub(super) fn poll_socket<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         match &mut self.0 {
-            Some(reading) => reading.calls.poll_socket(poll),
+            Some(conversation) => conversation.calls.poll_socket(poll),
             None => poll(),
         }
     }
@@ -80,7 +80,7 @@ impl Connection {
     ///
     /// If the message would start a response and a budget has no room for it. Do not send it then.
     pub fn sending(&mut self, message: Payload<'_>) -> Result<(), BudgetExceeded> {
-        let Some(Reading { reader, calls, is_closing }) = self.0.as_deref_mut() else { return Ok(()) };
+        let Some(Conversation { reader, calls, is_closing }) = self.0.as_deref_mut() else { return Ok(()) };
         match message {
             Payload::Data(data) => return contain(|| reader.sending(data, calls)).unwrap_or(Ok(())),
             Payload::Close(_) => *is_closing = true,
@@ -91,28 +91,28 @@ impl Connection {
 
     /// Reads a message from the server.
     pub fn received(&mut self, message: Payload<'_>) {
-        let Some(reading) = &mut self.0 else { return };
+        let Some(conversation) = &mut self.0 else { return };
         match message {
-            Payload::Data(data) => _ = contain(|| reading.reader.received(data, &mut reading.calls)),
-            Payload::Close(code) => reading.close(code),
+            Payload::Data(data) => _ = contain(|| conversation.reader.received(data, &mut conversation.calls)),
+            Payload::Close(code) => conversation.close(code),
             Payload::Other => {}
         }
     }
 
     /// Sending has failed. This ends the responses that the server has not begun; the others may still be read.
     pub fn send_failed(&mut self, error: &impl TracedError) {
-        if let Some(reading) = &mut self.0 {
-            let waiting = contain(|| reading.reader.abandon_waiting());
+        if let Some(conversation) = &mut self.0 {
+            let waiting = contain(|| conversation.reader.abandon_waiting());
             waiting.into_iter().flatten().for_each(|ended| response::end(ended, |call| failure(call, error)));
         }
     }
 
     /// Receiving has failed. This ends every open response.
     pub fn receive_failed(&mut self, error: &impl TracedError) {
-        if let Some(reading) = &mut self.0 {
-            let is_closing = reading.is_closing;
-            reading.end_all(|call| if is_closing { Outcome::Interrupted } else { failure(call, error) });
-            if let Some(session) = reading.calls.session.take() {
+        if let Some(conversation) = &mut self.0 {
+            let is_closing = conversation.is_closing;
+            conversation.end_all(|call| if is_closing { Outcome::Interrupted } else { failure(call, error) });
+            if let Some(session) = conversation.calls.session.take() {
                 let failure = (!is_closing).then(|| describe_error(error, &session.settings));
                 session.end(failure.as_ref().map(|failure| &*failure.error_type));
             }
@@ -125,11 +125,11 @@ impl Connection {
     }
 }
 
-fn failure(call: &Guard<Response>, error: &impl TracedError) -> Outcome {
+fn failure(call: &Guard<OpenResponse>, error: &impl TracedError) -> Outcome {
     call.get().map_or(Outcome::Interrupted, |response| Outcome::Failure(response.span.describe(error)))
 }
 
-impl Reading {
+impl Conversation {
     fn close(&mut self, code: Option<u16>) {
         let is_closing = self.is_closing;
         let fault =
@@ -146,12 +146,12 @@ impl Reading {
         self.calls.session.take().into_iter().for_each(|session| session.end(error_type));
     }
 
-    fn end_all(&mut self, outcome: impl Fn(&Guard<Response>) -> Outcome) {
+    fn end_all(&mut self, outcome: impl Fn(&Guard<OpenResponse>) -> Outcome) {
         contain(|| self.reader.abandon_all()).into_iter().flatten().for_each(|ended| response::end(ended, &outcome));
     }
 }
 
-impl Drop for Reading {
+impl Drop for Conversation {
     fn drop(&mut self) {
         self.end_all(|_| Outcome::Interrupted);
         self.end_session(None);

@@ -15,21 +15,21 @@ use crate::{
     },
 };
 
-pub(super) struct Response {
+pub(super) struct OpenResponse {
     pub(super) span: OpenSpan,
     pub(super) call: Call,
     pub(super) chunks: ChunkClock,
 }
 
 /// Finishes a response's call. `unfinished` gives the outcome if its last event never came.
-pub(super) fn end(ended: Ended<Guard<Response>>, unfinished: impl FnOnce(&Guard<Response>) -> Outcome) {
+pub(super) fn end(ended: Ended<Guard<OpenResponse>>, unfinished: impl FnOnce(&Guard<OpenResponse>) -> Outcome) {
     let Ended { call: mut guard, mut response, ending, gap, session_id, charge, was_stopped, .. } = ended;
     let outcome = match ending {
         Ending::Unfinished => unfinished(&guard),
         _ if was_stopped => Outcome::Interrupted,
         _ => Outcome::Success,
     };
-    let Some(Response { span, mut call, chunks }) = guard.0.take().map(|own| *own) else { return };
+    let Some(OpenResponse { span, mut call, chunks }) = guard.0.take().map(|own| *own) else { return };
     let how = CallEnding {
         streamed: call.facts.request.stream,
         cut_short: matches!(ending, Ending::Damaged | Ending::Unfinished),
@@ -44,7 +44,7 @@ pub(super) fn end(ended: Ended<Guard<Response>>, unfinished: impl FnOnce(&Guard<
     contain(|| call.finish(&span, &mut response, how, outcome, attributes));
 }
 
-impl Finish for Response {
+impl Finish for OpenResponse {
     fn span(&self) -> &OpenSpan {
         &self.span
     }

@@ -34,9 +34,9 @@ pub(super) struct Desk {
     pub(super) trouble: Option<StoreError>,
     /// The calls that have yet to be shown to the store.
     pub(super) fresh: VecDeque<Ask>,
-    pub(super) lines: HashMap<Arc<str>, Line>,
-    /// The lines that have something to say, each with the latest request when it got that.
-    pub(super) due: VecDeque<(u64, Key)>,
+    pub(super) stakes: HashMap<Arc<str>, Stake>,
+    /// The stakes that have something to say, each with the latest request when it got that.
+    pub(super) due: VecDeque<(u64, BudgetKey)>,
     /// The changes that the store may not have, oldest first.
     pub(super) journal: VecDeque<JournalEntry>,
     /// The latest request, and the last that the store is known to have applied.
@@ -57,14 +57,14 @@ pub(super) struct Desk {
 
 /// Which budget of a store this is.
 #[derive(Clone)]
-pub(super) struct Key {
+pub(super) struct BudgetKey {
     pub(super) text: Arc<str>,
     pub(super) calendar: Calendar,
 }
 
-/// This process's part in one budget. It exists only while there is something to say of it.
-pub(super) struct Line {
-    key: Key,
+/// What this process has in one budget. It exists only while there is something to say of it.
+pub(super) struct Stake {
+    key: BudgetKey,
     pub(super) held: Amounts,
     pub(super) changes: Vec<(Change, Instant)>,
     /// The handles to bring up to date with the next balance.
@@ -82,7 +82,7 @@ pub(super) struct Line {
 }
 
 pub(super) struct JournalEntry {
-    pub(super) key: Key,
+    pub(super) key: BudgetKey,
     /// The request that first had it, and when that began.
     pub(super) number: u64,
     pub(super) sent: Instant,
@@ -93,7 +93,7 @@ pub(super) struct JournalEntry {
 pub(super) struct Ask {
     pub(super) budgets: Budgets,
     /// The key of each budget, and what the call would hold there.
-    pub(super) parts: Vec<(Key, Budget, Amounts)>,
+    pub(super) parts: Vec<(BudgetKey, Budget, Amounts)>,
     pub(super) wanted: Amounts,
     pub(super) arrived: Instant,
     pub(super) caller: Weak<Reservation>,
@@ -104,9 +104,9 @@ pub(super) struct Ask {
 
 impl Books {
     /// No label has a colon, so no name can pass for another budget's.
-    pub(super) fn key(&self) -> Key {
+    pub(super) fn key(&self) -> BudgetKey {
         let text = format!("{}:{}", self.calendar.label(), self.name.as_deref().unwrap_or_default());
-        Key { text: text.into(), calendar: self.calendar.clone() }
+        BudgetKey { text: text.into(), calendar: self.calendar.clone() }
     }
 }
 
@@ -123,15 +123,15 @@ impl Ask {
 }
 
 impl Desk {
-    pub(super) fn line(&mut self, key: &Key) -> &mut Line {
-        self.lines.entry(Arc::clone(&key.text)).or_insert_with(|| {
+    pub(super) fn stake(&mut self, key: &BudgetKey) -> &mut Stake {
+        self.stakes.entry(Arc::clone(&key.text)).or_insert_with(|| {
             let ((held, changes, readers, claims, queue, balance, is_due), now) = (Default::default(), Instant::now());
-            Line { key: key.clone(), held, changes, readers, claims, queue, balance, is_due, renewed: now, moved: now }
+            Stake { key: key.clone(), held, changes, readers, claims, queue, balance, is_due, renewed: now, moved: now }
         })
     }
 
-    pub(super) fn make_due(&mut self, key: &Key) {
-        if !replace(&mut self.line(key).is_due, true) {
+    pub(super) fn make_due(&mut self, key: &BudgetKey) {
+        if !replace(&mut self.stake(key).is_due, true) {
             self.due.push_back((self.number, key.clone()));
         }
     }
@@ -149,27 +149,27 @@ impl Desk {
 
     pub(super) fn note(
         &mut self,
-        key: &Key,
+        key: &BudgetKey,
         reader: &Budget,
         held: Amounts,
         changes: impl IntoIterator<Item = (Change, Instant)>,
     ) {
-        let (now, is_up, line) = (self.time(Instant::now()), self.trouble.is_none(), self.line(key));
+        let (now, is_up, stake) = (self.time(Instant::now()), self.trouble.is_none(), self.stake(key));
         let is_current = |at: &Instant| {
             key.calendar.bounds(now).is_none_or(|(start, _)| now - start > at.elapsed().as_millis() as i64)
         };
-        line.held = line.held + held;
+        stake.held = stake.held + held;
         for (change, at) in changes {
-            match (line.changes.last_mut(), change) {
+            match (stake.changes.last_mut(), change) {
                 // The charges of one period can be one, which keeps a long outage small.
                 (Some((Change::Charge(sum), first)), Change::Charge(more)) if is_current(first) => {
                     *sum = (Amounts::from(*sum) + more.into()).into();
                 }
-                _ => line.changes.push((change, at)),
+                _ => stake.changes.push((change, at)),
             }
         }
-        let is_new = line.readers.last().is_none_or(|last| last.address() != reader.address());
-        line.readers.extend((is_new && (is_up || line.readers.len() < MAX_READERS)).then(|| reader.clone()));
+        let is_new = stake.readers.last().is_none_or(|last| last.address() != reader.address());
+        stake.readers.extend((is_new && (is_up || stake.readers.len() < MAX_READERS)).then(|| reader.clone()));
         self.make_due(key);
     }
 
@@ -188,15 +188,15 @@ impl Desk {
     /// Renews holds, has waiting calls ask again, and ends those that are dropped or late.
     pub(super) fn tick(&mut self) {
         let (mut due, mut late) = (Vec::new(), VecDeque::new());
-        for line in self.lines.values_mut().filter(|line| !line.queue.is_empty() || line.renewed.elapsed() > RENEWAL) {
-            let length = line.queue.len();
-            for ask in take(&mut line.queue).into_iter().filter(|ask| ask.caller.strong_count() > 0) {
+        for stake in self.stakes.values_mut().filter(|it| !it.queue.is_empty() || it.renewed.elapsed() > RENEWAL) {
+            let length = stake.queue.len();
+            for ask in take(&mut stake.queue).into_iter().filter(|ask| ask.caller.strong_count() > 0) {
                 let has_time = ask.waits_in.is_some_and(|part| ask.has_time_for(part));
-                if has_time { &mut line.queue } else { &mut late }.push_back(ask);
+                if has_time { &mut stake.queue } else { &mut late }.push_back(ask);
             }
             // The longer a queue has stood still, the less often it asks.
-            if line.queue.len() < length || line.renewed.elapsed() >= LONGEST_SILENCE.min(line.moved.elapsed() / 4) {
-                due.push(line.key.clone());
+            if stake.queue.len() < length || stake.renewed.elapsed() >= LONGEST_SILENCE.min(stake.moved.elapsed() / 4) {
+                due.push(stake.key.clone());
             }
         }
         // Nobody may be polling a call, so a grant that it has not collected is taken back.
@@ -209,7 +209,7 @@ impl Desk {
     /// Shows a call's handles the store's last word on their budgets.
     pub(super) fn inform(&self, ask: &Ask) {
         for (key, budget, _) in &ask.parts {
-            let balance = self.lines.get(&key.text).and_then(|line| line.balance.as_ref());
+            let balance = self.stakes.get(&key.text).and_then(|stake| stake.balance.as_ref());
             balance.inspect(|(balance, now)| balance.show(&mut budget.lock(), *now));
         }
     }
@@ -225,16 +225,16 @@ impl Desk {
             return false;
         }
         self.notices.extend(is_new.then(|| (ask.caller.clone(), Notice::Queued(budget.clone()))));
-        let line = self.line(key);
-        (is_new && line.queue.is_empty()).then(|| line.moved = Instant::now());
-        line.queue.insert(line.queue.partition_point(|other| other.arrived <= ask.arrived), ask);
+        let stake = self.stake(key);
+        (is_new && stake.queue.is_empty()).then(|| stake.moved = Instant::now());
+        stake.queue.insert(stake.queue.partition_point(|other| other.arrived <= ask.arrived), ask);
         true
     }
 
     /// No call waits for a store that is down.
     pub(super) fn fail(&mut self, error: StoreError) {
         (self.trouble, self.failed_at) = (Some(error), Some(Instant::now()));
-        let asks = self.lines.values_mut().flat_map(|line| take(&mut line.queue)).chain(self.fresh.drain(..));
+        let asks = self.stakes.values_mut().flat_map(|stake| take(&mut stake.queue)).chain(self.fresh.drain(..));
         self.notices.extend(asks.map(|ask| (ask.caller, Notice::AskAgain)));
     }
 }

@@ -8,18 +8,25 @@ use redis::{
 
 use super::{Backend, Request, Response, StoreError, worker::TIMEOUT};
 
-type Connection = Box<dyn ConnectionLike + Send>;
+type AnyConnection = Box<dyn ConnectionLike + Send>;
 
 /// The version of the stored format. It is in every key.
 const VERSION: &str = "v1";
 
 /// A Redis or Valkey server, or a cluster of them, for [`BudgetStore::new`](crate::BudgetStore::new).
 /// See `docs/budgets.md`.
+///
+/// ```no_run
+/// use tower_genai::{BudgetStore, usage::store::Redis};
+///
+/// let store = BudgetStore::new(Redis::open("redis://budgets:6379")?.namespace("support"))?;
+/// # Ok::<(), tower::BoxError>(())
+/// ```
 pub struct Redis {
     client: Client,
     prefix: String,
     script: Arc<Script>,
-    connection: Option<Connection>,
+    connection: Option<AnyConnection>,
     /// The nodes of a cluster, any of which will do if the URL's is down.
     nodes: Vec<ConnectionInfo>,
 }
@@ -57,7 +64,7 @@ impl Redis {
         Self { prefix: format!("{{{}/{VERSION}}}:", namespace.as_ref().replace(['{', '}'], "_")), ..self }
     }
 
-    fn connect(&mut self) -> RedisResult<Connection> {
+    fn connect(&mut self) -> RedisResult<AnyConnection> {
         let slots = || redis::cmd("CLUSTER").arg("SLOTS").clone();
         if self.nodes.is_empty() {
             let mut server = self.client.get_connection_with_timeout(TIMEOUT)?;
@@ -99,7 +106,7 @@ impl Backend for Redis {
         request.budgets.iter().for_each(|budget| _ = call.key(format!("{}budget:{}", self.prefix, budget.key)));
         call.arg(serde_json::to_vec(request)?);
         // A server may have closed an idle connection. A request is safe to repeat, so it gets a new one at once.
-        let attempt = |mut connection: Connection| call.invoke::<Vec<u8>>(&mut *connection).map(|it| (it, connection));
+        let attempt = |mut server: AnyConnection| call.invoke::<Vec<u8>>(&mut *server).map(|it| (it, server));
         let result = match self.connection.take().map(attempt) {
             Some(Err(error)) if error.is_io_error() && !error.is_timeout() => self.connect().and_then(attempt),
             Some(result) => result,

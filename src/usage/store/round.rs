@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    desk::{Ask, Desk, JournalEntry, Key},
+    desk::{Ask, BudgetKey, Desk, JournalEntry},
     protocol::{Balance, Call, Change, Entry, Figures, Presence, Request, Response, Want, small},
 };
 use crate::usage::{Amounts, Budget, hold::Hold, turn::Notice};
@@ -26,7 +26,7 @@ pub(super) struct Round {
     pub(super) started: Instant,
     asks: Vec<Ask>,
     /// In the order of the request's budgets, each with its readers.
-    lines: Vec<(Key, Vec<Budget>)>,
+    stakes: Vec<(BudgetKey, Vec<Budget>)>,
     indices: HashMap<Arc<str>, usize>,
 }
 
@@ -34,12 +34,12 @@ impl Round {
     pub(super) fn start(desk: &mut Desk) -> (Self, Request) {
         desk.number += 1;
         let (process, number, acknowledged) = (Arc::clone(&desk.process), desk.number, desk.acknowledged);
-        let mut round = Self { started: Instant::now(), asks: Vec::new(), lines: Vec::new(), indices: HashMap::new() };
+        let mut round = Self { started: Instant::now(), asks: Vec::new(), stakes: Vec::new(), indices: HashMap::new() };
         let judged_at = desk.failed_at.is_none_or(|at| at.elapsed() > GRACE).then(|| desk.time(round.started));
         let mut request = Request { process, number, acknowledged, judged_at, ..Request::default() };
         let mut asks = Vec::new();
         for ask in Vec::from_iter(desk.fresh.drain(..desk.fresh.len().min(MAX_BATCH))) {
-            let has_queue = |key: &Key| desk.lines.get(&key.text).is_some_and(|line| !line.queue.is_empty());
+            let has_queue = |key: &BudgetKey| desk.stakes.get(&key.text).is_some_and(|stake| !stake.queue.is_empty());
             let is_limited = |budget: &Budget| budget.lock().obstacle(ask.wanted, Amounts::default(), true).is_some();
             match ask.parts.iter().position(|(key, budget, _)| has_queue(key) && is_limited(budget)) {
                 Some(part) if ask.has_time_for(part) => _ = desk.turn_away(part, ask),
@@ -50,14 +50,14 @@ impl Round {
         let due = if desk.trouble.is_some() { 0 } else { desk.due.len().min(MAX_BATCH) };
         for (_, key) in Vec::from_iter(desk.due.drain(..due)) {
             round.include(&key, desk, &mut request);
-            let line = desk.line(&key);
-            line.is_due = false;
-            asks.extend(line.queue.drain(..line.queue.len().min(HEADS)));
+            let stake = desk.stake(&key);
+            stake.is_due = false;
+            asks.extend(stake.queue.drain(..stake.queue.len().min(HEADS)));
         }
         asks.retain(|ask| ask.caller.strong_count() > 0);
         asks.sort_by_key(|ask| ask.arrived);
         for ask in &asks {
-            let want = |(key, handle, hold): &(Key, Budget, Amounts)| {
+            let want = |(key, handle, hold): &(BudgetKey, Budget, Amounts)| {
                 let (budget, rules) = (round.include(key, desk, &mut request), &handle.lock().rules);
                 let (limits, max_calls_in_flight) = (Figures::of(rules.limits), rules.max_calls_in_flight.map(small));
                 let (is_free, counts_estimates) = (ask.wanted.is_free(), !rules.allows_unpriced);
@@ -76,21 +76,21 @@ impl Round {
     }
 
     /// The index of a budget in the request. Its holds and its changes go together, so that no charge is in neither.
-    fn include(&mut self, key: &Key, desk: &mut Desk, request: &mut Request) -> usize {
+    fn include(&mut self, key: &BudgetKey, desk: &mut Desk, request: &mut Request) -> usize {
         *self.indices.entry(Arc::clone(&key.text)).or_insert_with(|| {
-            let (number, sent, is_up, line) = (desk.number, self.started, desk.trouble.is_none(), desk.line(key));
-            line.renewed = sent;
-            let held = line.held.into();
-            let head = line.queue.front().and_then(|ask| Some((ask.arrived, ask.parts[ask.waits_in?].2)));
+            let (number, sent, is_up, stake) = (desk.number, self.started, desk.trouble.is_none(), desk.stake(key));
+            stake.renewed = sent;
+            let held = stake.held.into();
+            let head = stake.queue.front().and_then(|ask| Some((ask.arrived, ask.parts[ask.waits_in?].2)));
             let (changes, readers) =
-                if is_up { (take(&mut line.changes), take(&mut line.readers)) } else { Default::default() };
+                if is_up { (take(&mut stake.changes), take(&mut stake.readers)) } else { Default::default() };
             let entry = |change| JournalEntry { key: key.clone(), number, sent, change };
             desk.journal.extend(changes.into_iter().map(entry));
             let waiting = head.map(|(arrived, hold)| (desk.time(arrived), hold.into()));
             let (period, is_rate) = (key.calendar.bounds(desk.time(sent)), key.calendar.is_rate());
             request.budgets.push(Presence { key: Arc::clone(&key.text), period, is_rate, held, waiting });
-            self.lines.push((key.clone(), readers));
-            self.lines.len() - 1
+            self.stakes.push((key.clone(), readers));
+            self.stakes.len() - 1
         })
     }
 
@@ -104,14 +104,14 @@ impl Round {
         {
             desk.journal.pop_front();
         }
-        if applied != desk.number || (blocked_by.len(), budgets.len()) != (self.asks.len(), self.lines.len()) {
+        if applied != desk.number || (blocked_by.len(), budgets.len()) != (self.asks.len(), self.stakes.len()) {
             self.undo(desk);
             return false;
         }
-        for ((key, readers), balance) in self.lines.iter().zip(budgets) {
+        for ((key, readers), balance) in self.stakes.iter().zip(budgets) {
             readers.iter().for_each(|reader| balance.show(&mut reader.lock(), now));
             claim_thresholds(key, readers, &balance, desk);
-            desk.line(key).balance = Some((balance, now));
+            desk.stake(key).balance = Some((balance, now));
         }
         for ((ask, call), blocked_by) in self.asks.into_iter().zip(&request.calls).zip(blocked_by) {
             match blocked_by.filter(|&part| part < ask.parts.len()) {
@@ -124,29 +124,29 @@ impl Round {
             }
             // The next in line asks at once, and other processes stop leaving room for this call.
             for want in call.wants.iter().filter(|want| request.budgets[want.budget].waiting.is_some()) {
-                let (key, _) = &self.lines[want.budget];
-                desk.line(key).moved = Instant::now();
+                let (key, _) = &self.stakes[want.budget];
+                desk.stake(key).moved = Instant::now();
                 desk.make_due(key);
             }
         }
-        for (key, _) in &self.lines {
-            let line = desk.line(key);
-            if !line.is_due && line.queue.is_empty() && line.held == Amounts::default() {
-                desk.lines.remove(&key.text);
+        for (key, _) in &self.stakes {
+            let stake = desk.stake(key);
+            if !stake.is_due && stake.queue.is_empty() && stake.held == Amounts::default() {
+                desk.stakes.remove(&key.text);
             }
         }
         desk.settled = desk.due.front().map_or(applied, |&(since, _)| since);
         true
     }
 
-    /// Puts everything back, first in line. The store may have granted holds, which the next word on each line undoes.
+    /// Puts everything back, first in line. The store may have granted holds, which the next word on each stake undoes.
     pub(super) fn undo(self, desk: &mut Desk) {
         self.asks.into_iter().rev().for_each(|ask| desk.fresh.push_front(ask));
         desk.due.retain(|(_, key)| !self.indices.contains_key(&key.text));
-        for (key, readers) in self.lines.into_iter().rev() {
-            let line = desk.line(&key);
-            line.readers.splice(..0, readers);
-            line.is_due = true;
+        for (key, readers) in self.stakes.into_iter().rev() {
+            let stake = desk.stake(&key);
+            stake.readers.splice(..0, readers);
+            stake.is_due = true;
             desk.due.push_front((0, key));
         }
     }
@@ -155,24 +155,24 @@ impl Round {
 fn grant(ask: Ask, desk: &mut Desk) {
     desk.inform(&ask);
     for (key, _, hold) in &ask.parts {
-        let line = desk.line(key);
-        line.held = line.held + *hold;
+        let stake = desk.stake(key);
+        stake.held = stake.held + *hold;
     }
     desk.granted.extend(ask.waits_in.map(|_| (ask.caller.clone(), Instant::now())));
     desk.notices.push((ask.caller, Notice::Granted(Hold { budgets: ask.budgets, amounts: ask.wanted })));
 }
 
 /// Runs the hooks of the thresholds that the store has given this process, and claims those that are newly reached.
-fn claim_thresholds(key: &Key, readers: &[Budget], balance: &Balance, desk: &mut Desk) {
+fn claim_thresholds(key: &BudgetKey, readers: &[Budget], balance: &Balance, desk: &mut Desk) {
     // The store has seen each claim by now, since a budget's changes go with every word on it while it is up.
-    let decided = if desk.trouble.is_none() { take(&mut desk.line(key).claims) } else { Vec::new() };
+    let decided = if desk.trouble.is_none() { take(&mut desk.stake(key).claims) } else { Vec::new() };
     let is_ours = |share: u32| balance.passed.iter().any(|(it, process)| *it == share && **process == *desk.process);
     desk.alerts.extend(decided.into_iter().filter(|alert| is_ours(alert.0.millionths)));
     for mut alerts in readers.iter().map(|reader| reader.lock().take_alerts()).filter(|it| !it.is_empty()) {
-        let line = desk.line(key);
-        alerts.retain(|new| line.claims.iter().all(|old| old.0 != new.0));
-        line.changes.extend(alerts.iter().map(|alert| (Change::Pass(alert.0.millionths), Instant::now())));
-        line.claims.append(&mut alerts);
+        let stake = desk.stake(key);
+        alerts.retain(|new| stake.claims.iter().all(|old| old.0 != new.0));
+        stake.changes.extend(alerts.iter().map(|alert| (Change::Pass(alert.0.millionths), Instant::now())));
+        stake.claims.append(&mut alerts);
         desk.make_due(key);
     }
 }

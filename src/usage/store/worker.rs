@@ -92,7 +92,7 @@ impl Worker {
         // A hook may be slow, and admissions must not wait for it.
         hooks.extend(desk.alerts.drain(..).filter_map(|alert| spawn(|| alert.raise()).ok()));
         hooks.retain(|hook| !hook.is_finished());
-        let is_quiet = || hooks.is_empty() && desk.lines.values().all(|line| line.claims.is_empty());
+        let is_quiet = || hooks.is_empty() && desk.stakes.values().all(|stake| stake.claims.is_empty());
         let has_ended = |flush: &mut Flush| match (&desk.trouble, flush.started.elapsed()) {
             (Some(_), waited) => waited >= flush.patience,
             _ if desk.settled <= flush.after => false,
@@ -157,7 +157,7 @@ impl Worker {
                 desk.fail(self.error(format!("no answer in {} seconds", TIMEOUT.as_secs())));
             }
             desk.tick();
-            let (pause, is_over) = (if desk.lines.is_empty() { IDLE_TICK } else { TICK }, self.is_over(&agenda));
+            let (pause, is_over) = (if desk.stakes.is_empty() { IDLE_TICK } else { TICK }, self.is_over(&agenda));
             self.release(agenda);
             if is_over {
                 return self.work.notify_one();
@@ -167,7 +167,7 @@ impl Worker {
     }
 
     fn is_over(&self, agenda: &Agenda) -> bool {
-        self.in_use.strong_count() == 0 && agenda.desk.lines.is_empty() && agenda.flushes.is_empty()
+        self.in_use.strong_count() == 0 && agenda.desk.stakes.is_empty() && agenda.flushes.is_empty()
     }
 }
 

@@ -39,37 +39,38 @@ impl Download {
 
     /// Returns whether nothing more is wanted.
     pub(super) fn feed(&mut self, bytes: &[u8], call: &mut Call, span: &OpenSpan) -> bool {
-        let mut bill = Bill { span, call, models: &mut self.models };
-        self.reader.as_mut().is_none_or(|reader| !reader.feed(bytes, &mut |result| bill.add(result)))
+        let mut keeper = Bookkeeper { span, call, models: &mut self.models };
+        self.reader.as_mut().is_none_or(|reader| !reader.feed(bytes, &mut |result| keeper.add(result)))
     }
 
     /// There is no `end` if the reader missed a frame.
     pub(super) fn finish(&mut self, mut outcome: Outcome, end: Option<End>, call: &mut Call, span: &OpenSpan) {
         let Some(reader) = &mut self.reader else { return };
-        let (mut bill, memory) = (Bill { span, call, models: &mut self.models }, span.listeners.settings.memory());
-        if let Some(ending) = reader.finish(end.unwrap_or(End::Broken), &mut |result| bill.add(result)) {
+        let memory = span.listeners.settings.memory();
+        let mut keeper = Bookkeeper { span, call, models: &mut self.models };
+        if let Some(ending) = reader.finish(end.unwrap_or(End::Broken), &mut |result| keeper.add(result)) {
             // All that a download did not get to is one missed result. After a whole one, a repeat misses nothing.
-            let (rest, duties) = (ending.rest, bill.take_duties(ending.rest));
+            let (rest, duties) = (ending.rest, keeper.take_duties(ending.rest));
             if ending.is_whole {
-                bill.call.line = memory.line(rest.0);
-                let entry = (RecordId::next(), bill.able().when(bill.call.line.is_some()));
+                keeper.call.line = memory.line(rest.0);
+                let entry = (RecordId::next(), keeper.able().when(keeper.call.line.is_some()));
                 let mut nothing = ModelResponse { usage: Usage::new(0, 0), waived: true, ..ModelResponse::default() };
-                bill.enter(entry, &mut nothing, CallEnding::default(), Outcome::Success);
+                keeper.enter(entry, &mut nothing, CallEnding::default(), Outcome::Success);
             } else {
                 if end == Some(End::Clean) && reader.is_readable() {
                     outcome = Outcome::failure(INCOMPLETE);
                 }
-                bill.call.line = Some(memory.line_or_new(rest.0));
+                keeper.call.line = Some(memory.line_or_new(rest.0));
                 let gap = ending.gap.map(Gap::as_str).or(end.is_none().then_some(UNREADABLE));
                 let ending = CallEnding { gap, cut_short: true, ..CallEnding::default() };
-                bill.enter((RecordId::derived(rest), duties), &mut ModelResponse::default(), ending, outcome.clone());
+                keeper.enter((RecordId::derived(rest), duties), &mut ModelResponse::default(), ending, outcome.clone());
             }
         }
         self.models.end(call.yielded(span).0, &outcome);
     }
 }
 
-struct Bill<'a> {
+struct Bookkeeper<'a> {
     /// Never started: it holds the download's context and listeners.
     span: &'a OpenSpan,
     /// Describes the latest result.
@@ -77,7 +78,7 @@ struct Bill<'a> {
     models: &'a mut ModelSpans,
 }
 
-impl Bill<'_> {
+impl Bookkeeper<'_> {
     fn add(&mut self, result: BatchResult<'_>) {
         let (mut none, facts) = (ModelResponse::default(), &mut self.call.facts);
         let (id, response, gap) = match result {

@@ -62,12 +62,12 @@ pub(super) struct Tier {
 }
 
 /// A sum in dollars.
-struct Bill {
+struct Subtotal {
     input_tokens: f64,
     total: f64,
 }
 
-impl Bill {
+impl Subtotal {
     /// Returns the count that was charged. A share with no rate of its own is left to be billed with its whole.
     fn charge(&mut self, rate: &Option<Rate>, count: f64, per: f64) -> f64 {
         let rate = match rate {
@@ -92,7 +92,7 @@ impl RateCard {
 
     /// The cost with `factor` on the rates of input and output. It is NaN if shares exceed their whole.
     pub(super) fn cost(&self, usage: &Usage, units: &Units, factor: f64) -> Option<f64> {
-        let mut bill = Bill { input_tokens: number(usage.input_tokens), total: 0.0 };
+        let mut bill = Subtotal { input_tokens: number(usage.input_tokens), total: 0.0 };
         self.charge_input(usage, &mut bill)?;
         self.charge_output(usage, &mut bill)?;
         bill.charge(&self.input_mchars, units.characters as f64, MILLION);
@@ -110,7 +110,7 @@ impl RateCard {
     }
 
     /// Each share comes before its whole, and otherwise in the library's order, since a sum of floats depends on it.
-    fn charge_input(&self, usage: &Usage, bill: &mut Bill) -> Option<()> {
+    fn charge_input(&self, usage: &Usage, bill: &mut Subtotal) -> Option<()> {
         let Usage { audio, image, video, cache_read_tokens, cache_write_tokens, cache_write_12h_tokens, .. } = usage;
         let mut charge = |rate, count| bill.charge(rate, count, MILLION);
         let (mut media, mut read) = (0.0, 0.0);
@@ -145,7 +145,7 @@ impl RateCard {
         (covers_12h && !lacks_whole && !(has_media_rate && written > 0.0)).then_some(())
     }
 
-    fn charge_output(&self, usage: &Usage, bill: &mut Bill) -> Option<()> {
+    fn charge_output(&self, usage: &Usage, bill: &mut Subtotal) -> Option<()> {
         let Usage { audio, image, video, output_tokens, reasoning_tokens, .. } = usage;
         let mut charge = |rate, count| bill.charge(rate, count, MILLION);
         let media = charge(&self.output_audio_mtok, audio.output as f64)

@@ -50,7 +50,7 @@ pub(super) struct Provider {
 }
 
 /// A model as the data gives it.
-pub(super) struct Entry {
+pub(super) struct Listing {
     pub(super) model: Value,
     /// Whether the prices are those of another provider, whose tiers and tool fees are not the reseller's.
     pub(super) is_resold: bool,
@@ -62,18 +62,18 @@ impl Catalog {
     }
 
     /// The model that a name, an alias or a dated name stands for.
-    pub(super) fn find(&self, provider: &str, name: &str) -> Option<Entry> {
+    pub(super) fn find(&self, provider: &str, name: &str) -> Option<Listing> {
         names::with_parent(provider).find_map(|provider| {
             let found = self.matcher.calculate(&PriceRequest::new(name, &Usage::new()).with_provider_id(provider));
             self.entry(provider, &found.ok()?.model_id)
         })
     }
 
-    fn entry(&self, provider: &str, id: &str) -> Option<Entry> {
+    fn entry(&self, provider: &str, id: &str) -> Option<Listing> {
         let (own, id) = (self.providers.get(provider)?, id.to_lowercase());
         let others = own.fallback_model_providers.iter().flatten().filter_map(|other| self.providers.get(other));
         let model = serde_json::from_str(iter::once(own).chain(others).find_map(|it| it.models.get(&id))?).ok()?;
-        Some(Entry { model, is_resold: !own.models.contains_key(&id) })
+        Some(Listing { model, is_resold: !own.models.contains_key(&id) })
     }
 
     pub(super) fn warn_if_old(&self, today: PriceDate, warnings: &Warnings) {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{
     card::{Rate, RateCard},
-    catalog::{Catalog, Entry, list},
+    catalog::{Catalog, Listing, list},
 };
 use crate::{
     model::{CallFacts, Charge, ModelResponse, Operation},
@@ -59,7 +59,7 @@ impl Rates {
     pub(super) fn new(
         catalog: &Arc<Catalog>,
         provider: &str,
-        Entry { model, is_resold }: Entry,
+        Listing { model, is_resold }: Listing,
         of_provider: impl Iterator<Item = Multiplier>,
         day: PriceDate,
     ) -> Option<Self> {

@@ -17,10 +17,10 @@ use super::RecordedSpan;
 use crate::{layer::ancestry::level_spans, span::Enclosing, unwind::lock, usage::UsageRecord};
 
 #[derive(Clone, Default)]
-pub(super) struct Store(Arc<Mutex<Contents>>);
+pub(super) struct Collector(Arc<Mutex<Collected>>);
 
 #[derive(Default)]
-pub(super) struct Contents {
+pub(super) struct Collected {
     started: HashSet<SpanId>,
     pub(super) open: HashMap<SpanId, Started>,
     pub(super) ended: Vec<RecordedSpan>,
@@ -34,18 +34,18 @@ pub(super) struct Started {
     parent: Option<SpanId>,
 }
 
-impl Store {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Contents> {
+impl Collector {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Collected> {
         lock(&self.0)
     }
 }
 
-impl SpanProcessor for Store {
+impl SpanProcessor for Collector {
     fn on_start(&self, span: &mut Span, cx: &Context) {
         let Some(span) = span.exported_data() else { return };
         // The parent may be a `tracing` span that goes to another provider. The enclosing level then stands in for it.
         let ancestors: Vec<_> = [span.parent_span_id].into_iter().chain(level_spans(Enclosing::of(cx))).collect();
-        let Contents { started, open, .. } = &mut *self.lock();
+        let Collected { started, open, .. } = &mut *self.lock();
         let parent = ancestors.into_iter().find(|ancestor| started.contains(ancestor));
         let id = span.span_context.span_id();
         open.insert(id, Started { number: started.len(), name: span.name.into_owned(), parent });
@@ -53,10 +53,10 @@ impl SpanProcessor for Store {
     }
 
     fn on_end(&self, data: SpanData) {
-        let mut contents = self.lock();
-        let parent = contents.open.remove(&data.span_context.span_id()).and_then(|span| span.parent);
+        let mut collected = self.lock();
+        let parent = collected.open.remove(&data.span_context.span_id()).and_then(|span| span.parent);
         if data.span_context.is_sampled() {
-            contents.ended.push(RecordedSpan { data, parent });
+            collected.ended.push(RecordedSpan { data, parent });
         }
     }
 
@@ -69,7 +69,7 @@ impl SpanProcessor for Store {
     }
 }
 
-impl LogProcessor for Store {
+impl LogProcessor for Collector {
     fn emit(&self, event: &mut SdkLogRecord, _: &InstrumentationScope) {
         self.lock().events.push(event.clone());
     }
@@ -83,4 +83,4 @@ impl LogProcessor for Store {
     }
 }
 
-crate::model::opaque_debug!(Store);
+crate::model::opaque_debug!(Collector);
