@@ -13,6 +13,7 @@ use super::{
     books::{Books, Obstacle, PAUSE},
     period::time_of,
     refusal::Details,
+    store::BudgetStore,
     turn::{Blocker, Cause, Place, Reservation, TurnNumber},
 };
 use crate::model::ConfigError;
@@ -132,10 +133,24 @@ impl Budgets {
 
     /// The refusal of the innermost budget that is spent. Nothing is held, and calls in flight do not matter.
     ///
-    /// It blocks its thread to read each stored budget. While the store is down, its last word stands.
+    /// It blocks its thread to read each stored budget.
     pub(crate) fn exhausted(&self) -> Option<BudgetExceeded> {
         self.iter().filter(|it| it.store.is_some()).for_each(|it| drop(pollster::block_on(it.fetch())));
-        Some(self.judge(None, |_, books| books.lasting_obstacle(false, books.held.calls)).err()?.refusal)
+        let spent = |it: &Self| it.judge(None, |_, books| books.lasting_obstacle(false, books.held.calls)).err();
+        let in_outage = || self.outage().and_then(|(allowance, refusal)| spent(&allowance).and(Some(refusal)));
+        spent(self).map(|denial| denial.refusal).or_else(in_outage)
+    }
+
+    fn first_stored(&self) -> Option<(&Placed, &BudgetStore)> {
+        self.placed().iter().find_map(|placed| Some((placed, placed.budget.store.as_ref()?)))
+    }
+
+    /// While the store is down: the allowance, unless it is one of these budgets, and the refusal once it is spent.
+    fn outage(&self) -> Option<(Self, BudgetExceeded)> {
+        let (first, store) = self.first_stored()?;
+        let (error, allowance) = store.outage()?;
+        let refusal = first.refusal(&first.budget.lock(), Limit::StoreDown(error), Some(PAUSE));
+        Some((Self::default().with(allowance, "outage", None).only(|it| !self.has(it)), refusal))
     }
 
     /// Why a store has turned a call away, by what it said of these budgets. If nothing else is in the way, the call is
@@ -165,10 +180,11 @@ impl Budgets {
         let inherits = is_same_call || (place.is_none() && replaced.amounts != Amounts::default());
         let is_settled = |budget: &Budget| budget.store.is_none() || (inherits && replaced.budgets.has(budget));
         let (to_ask, number) = (self.only(|budget| !is_settled(budget)), place.and_then(|place| place.number));
-        let stored = to_ask.placed().iter().chain(self.placed()).find_map(|it| Some((it, it.budget.store.as_ref()?)));
-        let Some((first, store)) = stored else { return self.hold_here(wanted, &replaced, number) };
-        let refusal = |limit, retry_after| first.refusal(&first.budget.lock(), limit, retry_after);
-        let invalid = |problem| refusal(Limit::Invalid(ConfigError::new("BudgetStore", problem)), None);
+        let Some((first, store)) = to_ask.first_stored().or(self.first_stored()) else {
+            return self.hold_here(wanted, &replaced, number);
+        };
+        let limit = |problem| Limit::Invalid(ConfigError::new("BudgetStore", problem));
+        let invalid = |problem| first.refusal(&first.budget.lock(), limit(problem), None);
         if to_ask.iter().flat_map(|budget| &budget.store).any(|other| !other.is(store)) {
             return Err(Denial::new(invalid("the budgets around a call are in two stores"), None));
         }
@@ -177,11 +193,10 @@ impl Budgets {
         }
         drop(to_ask.judge(None, |_, books| books.problem())?);
         // The innermost layer's hold is the one that is charged, so a hold that is taken over needs the allowance too.
-        if let Some((error, allowance)) = store.outage() {
+        if let Some((allowance, refusal)) = self.outage() {
             let hold = self.hold_here(wanted, &replaced, number)?;
-            let more = Self::default().with(allowance, "outage", None).hold_here(wanted, &replaced, number);
-            let down = |it: Box<Denial>| Denial { refusal: refusal(Limit::StoreDown(error), Some(PAUSE)), ..*it };
-            return Ok(hold.joined(more.map_err(down)?));
+            let more = allowance.hold_here(wanted, &replaced, number).map_err(|it| Denial { refusal, ..*it })?;
+            return Ok(hold.joined(more));
         }
         let local = self.only(is_settled).hold_here(wanted, &replaced, number)?;
         if to_ask.is_empty() {
@@ -208,6 +223,14 @@ impl Budgets {
         }
         self.iter().filter(|it| it.store.is_some()).for_each(|it| it.settle(wanted, Amounts::default(), None));
         Ok(Hold { budgets: self.clone(), amounts: wanted })
+    }
+
+    /// Charges what held nothing, such as a response that a socket's server started unasked.
+    pub(super) fn charge(&self, charge: Amounts) {
+        self.settle(Amounts::default(), charge, None);
+        if let Some((allowance, _)) = (charge.calls > 0).then(|| self.outage()).flatten() {
+            allowance.settle(Amounts::default(), charge, None);
+        }
     }
 
     /// Changes what is held and what is spent in each budget. See [`Budget::settle`].

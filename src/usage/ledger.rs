@@ -303,7 +303,7 @@ impl Claim {
             self.tell(&outer, |beneath| beneath.open -= 1);
         }
         if running.hold.budgets.is_empty() {
-            budgets.settle(Amounts::default(), charge, None);
+            budgets.charge(charge);
         }
         running.hold.settle(charge);
         running.shown.take().map(|(_, shown)| shown).unwrap_or_default()

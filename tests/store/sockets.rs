@@ -58,6 +58,22 @@ async fn sockets_share_a_limit_and_go_on_when_it_is_raised() {
 }
 
 #[tokio::test]
+async fn sockets_keep_to_the_allowance_for_an_outage() {
+    for start in [ask as fn(&mut Connection) -> _, speak] {
+        let Some(mut server) = Server::start() else { return };
+        let store = server.connect().await.while_down(Budget::new().usd(LIMIT));
+        server.kill();
+        for turn in 0..4 {
+            let mut connection = connect(store.budget("tenant").usd(1.0)).await;
+            start(&mut connection).unwrap();
+            answer(&mut connection, turn);
+        }
+        let refusal = start(&mut connect(store.budget("tenant").usd(1.0)).await).unwrap_err();
+        assert!(matches!(refusal.limit, Limit::StoreDown(_)), "{refusal}");
+    }
+}
+
+#[tokio::test]
 async fn a_socket_waits_for_no_room_and_leaves_no_hold_when_it_is_dropped() {
     let Some(server) = Server::start() else { return };
     let budget = server.connect().await.budget("tenant").usd(ONE_CALL);

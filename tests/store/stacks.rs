@@ -63,6 +63,16 @@ async fn stacked_layers_keep_to_the_allowance_for_an_outage() {
 }
 
 #[tokio::test]
+async fn an_allowance_for_an_outage_that_is_also_around_the_call_holds_it_once() {
+    let Some(mut server) = Server::start() else { return };
+    let (local, biller) = (Budget::new().usd(LIMIT), Biller::usual(Reply::Whole));
+    let stored = server.connect().await.while_down(local.clone()).budget("tenant");
+    server.kill();
+    scope(&stored).run(call(&biller, &local)).await.unwrap();
+    assert!(holds_nothing(&local) && local.spent().calls == 1, "{local:?}");
+}
+
+#[tokio::test]
 async fn any_number_of_handles_can_be_fetched_at_once() {
     let Some(server) = Server::start() else { return };
     let store = server.connect().await;
