@@ -28,8 +28,6 @@ use crate::{
 
 /// As many as the SDK keeps for an instrument.
 const MAX_SERIES: usize = 2_000;
-/// The SDK never forgets a bound series, even of deltas, so half of its room stays free for the others.
-const MAX_BOUND_SERIES: usize = MAX_SERIES / 2;
 /// An ordinary call records on seven instruments.
 const MAX_TRACKS: usize = 24;
 
@@ -65,10 +63,7 @@ pub(crate) type Recorder = Box<dyn Fn(f64) + Send + Sync>;
 type Track = (&'static Metric, Box<[&'static str]>, Recorder);
 
 /// The recorders that a series has needed.
-struct Tracks {
-    all: [OnceLock<Track>; MAX_TRACKS],
-    are_bound: bool,
-}
+type Tracks = [OnceLock<Track>; MAX_TRACKS];
 
 /// The measurements that have the same labels.
 pub(super) struct Series<'a, 'names> {
@@ -86,8 +81,8 @@ impl Series<'_, '_> {
     /// `kinds` are the values of the metric's own keys.
     pub(super) fn record_as(&self, metric: &'static Metric, kinds: &[&'static str], value: f64) {
         let recorder = |binds| self.instruments.recorder(metric, self.labels, kinds, binds);
-        let (tracks, binds) = self.tracks.as_ref().map_or((&[][..], false), |tracks| (&tracks.all, tracks.are_bound));
-        let mut tracks = tracks.iter().map(|track| track.get_or_init(|| (metric, kinds.into(), recorder(binds))));
+        let tracks = self.tracks.iter().flat_map(|tracks| tracks.iter());
+        let mut tracks = tracks.map(|track| track.get_or_init(|| (metric, kinds.into(), recorder(true))));
         match tracks.find(|track| ptr::eq(track.0, metric) && *track.1 == *kinds) {
             Some((_, _, record)) => record(value),
             None => recorder(false)(value),
@@ -112,8 +107,7 @@ impl Instruments {
         if tracks.is_none() && labels.standing == Standing::Served && known.has_room() {
             drop(known);
             let mut known = self.series.write().unwrap_or_else(PoisonError::into_inner);
-            let are_bound = known.values().count() < MAX_BOUND_SERIES;
-            known.insert(&key, Arc::new(Tracks { all: Default::default(), are_bound }));
+            known.insert(&key, Arc::default());
             tracks = known.get(&key).cloned();
         }
         Series { instruments: self, labels, tracks }
@@ -135,7 +129,8 @@ impl Instruments {
             ($instrument:ident.$measure:ident) => {{
                 #[cfg(feature = "otlp")]
                 if binds {
-                    let bound = $instrument.bind(&attributes);
+                    // A bound series is exported even if it is empty, so it is bound at its first measurement.
+                    let bound = std::sync::LazyLock::new(move || $instrument.bind(&attributes));
                     return Box::new(move |value| bound.$measure(value as _));
                 }
                 Box::new(move |value| $instrument.$measure(value as _, &attributes))

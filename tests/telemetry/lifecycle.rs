@@ -5,7 +5,11 @@ use std::{env, net::TcpListener, time::Duration};
 use http::StatusCode;
 use opentelemetry::{global, trace::Tracer};
 use tokio::runtime::{Builder, Runtime};
-use tower_genai::Telemetry;
+use tower::BoxError;
+use tower_genai::{
+    BudgetStore, Telemetry,
+    usage::store::{Backend, Request, Response},
+};
 
 use crate::{
     app::{self, ENDPOINT, PROTOCOL, PROTOCOLS},
@@ -165,4 +169,40 @@ fn a_stalled_backend_blocks_neither_calls_nor_shutdown() {
     for items in ["5000 spans", "5000 log records", "1 data point"] {
         assert!(output.stdout.contains(&format!("{items} undelivered at shutdown (timed out)")), "{output:?}");
     }
+}
+
+/// Shuts down with a budget store that is down, and gives the error and the warnings.
+fn shut_down_with_no_store(collector: &Collector) -> app::Output {
+    struct Down;
+
+    impl Backend for Down {
+        fn name(&self) -> String {
+            "the store".to_owned()
+        }
+
+        fn exchange(&mut self, _: &Request) -> Result<Response, BoxError> {
+            Err("no answer".into())
+        }
+    }
+
+    app::run(&[(ENDPOINT, &collector.url)], || {
+        let _store = BudgetStore::new(Down).unwrap();
+        let telemetry = Telemetry::builder().flush_timeout(Duration::from_secs(3)).install().unwrap();
+        app::work(&telemetry);
+        print!("{}", current_thread().block_on(telemetry.shutdown()).unwrap_err());
+    })
+}
+
+#[test]
+fn a_store_that_is_down_leaves_time_for_the_export() {
+    let collector = Collector::start(Answer::After(Duration::from_millis(100)));
+    let error = shut_down_with_no_store(&collector).stdout;
+    assert!(error.starts_with("could not export what was spent: ") && !error.contains(&collector.url), "{error}");
+    assert_eq!(collector.names(), ["done", "jobs", "work"]);
+}
+
+#[test]
+fn the_drop_that_ends_a_shutdown_does_not_wait_for_a_store_again() {
+    let output = shut_down_with_no_store(&Collector::start(Answer::Accept));
+    assert!(output.stdout.contains("what was spent") && !output.stderr.contains("what was spent"), "{output:?}");
 }

@@ -8,7 +8,11 @@ use std::{
 };
 
 use http::StatusCode;
-use opentelemetry::{global, trace::Tracer};
+use opentelemetry::{
+    KeyValue, global,
+    logs::{LogRecord, Logger, LoggerProvider},
+    trace::{Span, Tracer},
+};
 use opentelemetry_proto::tonic::metrics::v1::{metric::Data, number_data_point::Value};
 use tower_genai::Config;
 
@@ -63,6 +67,25 @@ fn content_is_shed_before_any_span() {
         assert!((1..100).contains(&whole), "{whole}");
         assert_eq!(metered["traces/content_shed"], 200 - whole);
         assert_eq!(error.stripped_of_content(), metered["traces/content_shed"] + metered["logs/content_shed"]);
+    });
+}
+
+#[test]
+fn an_item_that_is_stripped_for_the_console_too_is_counted_and_marked_once() {
+    const MARK: &str = "tower_genai.content.truncated";
+    run_losing(&[], || {
+        let collector = Collector::start(Answer::Accept);
+        let telemetry = exporting_to(&collector).console().max_queue_bytes(64 << 10).install().unwrap();
+        global::tracer("app").start("large").set_attribute(KeyValue::new("text", "x".repeat(100_000)));
+        let logger = telemetry.logger_provider().unwrap().logger("app");
+        let mut record = logger.create_log_record();
+        record.add_attribute("text", "x".repeat(100_000));
+        record.add_attribute(MARK, true);
+        logger.emit(record);
+
+        assert_eq!(telemetry.blocking_shutdown().unwrap_err().stripped_of_content(), 2);
+        let record = collector.accepted(|export| &export.logs).remove(0);
+        assert_eq!(Vec::from_iter(record.attributes.iter().map(|attribute| &attribute.key)), [MARK]);
     });
 }
 

@@ -5,11 +5,12 @@ use std::{env, thread};
 use http::StatusCode;
 use opentelemetry::{KeyValue, global};
 use opentelemetry_proto::tonic::metrics::v1::{metric::Data, number_data_point::Value};
-use tower_genai::{Config, Scope};
+use tower::BoxError;
+use tower_genai::{Config, ModelCall, Scope};
 
 use crate::{
     app::{self, chats, exporting_to},
-    collector::{Answer, Collector},
+    collector::{Answer, Collector, texts},
 };
 
 const INPUT: &str = "gen_ai.client.inference.usage.input_tokens";
@@ -148,7 +149,7 @@ fn each_collection_has_every_call_that_ended_on_any_thread() {
 }
 
 #[test]
-fn calls_count_alike_in_series_that_are_bound_remembered_or_neither() {
+fn calls_count_alike_in_series_that_are_remembered_and_in_those_past_the_limit() {
     for temporality in ["cumulative", "delta"] {
         app::run_quietly(&[("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality)], || {
             let collector = Collector::start(Answer::Accept);
@@ -242,5 +243,44 @@ fn a_later_cumulative_export_makes_up_for_one_that_timed_out() {
         collector.set(Answer::Accept);
         telemetry.blocking_shutdown().unwrap();
         assert_eq!(total(&collector, INPUT), 14);
+    });
+}
+
+#[test]
+fn a_call_with_no_second_chunk_makes_no_point_for_the_time_between_chunks() {
+    const NAME: &str = "gen_ai.client.inference.time_per_output_chunk";
+    app::run_quietly(&[("TOWER_GENAI_TIME_PER_OUTPUT_CHUNK", "true")], || {
+        let collector = Collector::start(Answer::Accept);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        chats(1, 10);
+        telemetry.blocking_flush().unwrap();
+        assert!(!collector.names().iter().any(|name| name == NAME));
+
+        let stream = || Ok::<_, BoxError>(_ = ModelCall::current().chunk().chunk().chunk());
+        ModelCall::chat("local", "tiny").run_sync(stream).unwrap();
+        telemetry.blocking_shutdown().unwrap();
+        assert_eq!(measurements(&collector, NAME), 2);
+    });
+}
+
+#[test]
+fn a_delta_that_was_merged_in_a_flood_of_series_gets_its_attributes_back() {
+    const CALLS: &str = "tower_genai.client.calls";
+    app::run_quietly(&[("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")], || {
+        let collector = Collector::start(Answer::Accept);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        for (model, error) in (0..21).flat_map(|model| (0..100).map(move |error| (model, error))) {
+            let fail = || Ok::<_, BoxError>(_ = ModelCall::current().fail(format!("error-{error}")));
+            ModelCall::chat("local", format!("model-{model}")).run_sync(fail).unwrap();
+        }
+        for _ in 0..3 {
+            chats(1, 10);
+            telemetry.blocking_flush().unwrap();
+        }
+        assert_eq!(total(&collector, CALLS), 2_103);
+        let last = collector.accepted(|export| &export.metrics).into_iter().rfind(|metric| metric.name == CALLS);
+        let Some(Data::Sum(sum)) = last.unwrap().data else { panic!("no sum") };
+        let attributes = texts(&sum.data_points[0].attributes);
+        assert!(attributes.contains_key("gen_ai.request.model"), "{attributes:?}");
     });
 }

@@ -1,7 +1,4 @@
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use opentelemetry::{Key, KeyValue, Value};
 use opentelemetry_sdk::{
@@ -110,7 +107,8 @@ impl TelemetryBuilder {
     /// Sets how long a flush or a shutdown waits, whether or not the backend is taking anything.
     ///
     /// By default it waits for up to 18 seconds, but gives up after five in which every export fails. Metrics go
-    /// last, so that they can tell of the other signals' losses, and get up to a second more.
+    /// last, so that they can tell of the other signals' losses, and get up to a second more. The wait for a dropped stream's
+    /// usage or for a [`BudgetStore`](crate::BudgetStore) is not cut short, and leaves the exports a third of the time.
     pub fn flush_timeout(mut self, timeout: Duration) -> Self {
         self.providers.flush_timeout = Some(timeout);
         self
@@ -168,7 +166,7 @@ impl TelemetryBuilder {
         // The layers cannot fail, so this is where their bad variables come to light.
         Config::from_env().err().filter(|error| !error.setting().starts_with("OTEL_")).map_or(Ok(()), Err)?;
         if !Config::new().is_enabled() {
-            return Ok(Telemetry { providers: Providers::default(), global_tracer: Weak::new(), global_meter: None });
+            return Ok(Telemetry::install(Providers::default()));
         }
         variables::warn_of_unsupported();
         let resource = variables::resource(&self.attributes);

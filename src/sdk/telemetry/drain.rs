@@ -63,6 +63,8 @@ impl Providers {
             thread::sleep(LOOK_AGAIN);
         }
         let mut problems = Vec::from_iter(BudgetStore::flush_all().map(|error| format!("what was spent: {error}")));
+        // Those waits may use up the whole limit, and must not cost the telemetry that is ready.
+        let (limit, start) = (limit.saturating_sub(start.elapsed()).max(limit / 3), Instant::now());
         // A provider's flush blocks and may have no time limit. So each gets a thread, which is left behind if it is late.
         let begin = |signal, providers: Self| (signal, spawn(move || providers.drain_one(signal, stops)), None);
         let wait = |(_, answer, result): &mut (_, mpsc::Receiver<_>, Option<OTelSdkResult>), limit: Duration| {
@@ -157,14 +159,16 @@ impl ExportError {
     }
 
     fn of(problems: Vec<String>, links: &[Arc<Link>]) -> Result<(), Self> {
-        let count = |link: &Arc<Link>, is_stripped: bool| -> u64 {
+        let count = |signal, is_stripped: bool| {
             let is_wanted = |reason: &Reason| (*reason == Reason::CONTENT_SHED) == is_stripped;
-            lock(&link.standing).lost.iter().filter(|(reason, _)| is_wanted(reason)).map(|(_, (count, _))| count).sum()
+            let of = |link: &Arc<Link>| {
+                lock(&link.standing).lost.iter().filter(|(why, _)| is_wanted(why)).map(|(_, (count, _))| count).sum()
+            };
+            // The console and OTLP each have a copy of every item, so their counts are not added.
+            links.iter().filter(|link| link.signal == signal).map(of).max().unwrap_or(0)
         };
-        // The console and OTLP each have a copy of every item, so their counts are not added.
-        let lost = |signal| links.iter().filter(|link| link.signal == signal).map(|link| count(link, false)).max();
-        let [spans, data_points, log_records] = [TRACES, METRICS, LOGS].map(|signal| lost(signal).unwrap_or(0));
-        let (problems, stripped) = (problems.join("; "), links.iter().map(|link| count(link, true)).sum());
+        let [spans, data_points, log_records] = [TRACES, METRICS, LOGS].map(|signal| count(signal, false));
+        let (problems, stripped) = (problems.join("; "), count(TRACES, true) + count(LOGS, true));
         if problems.is_empty() { Ok(()) } else { Err(Self { problems, spans, data_points, log_records, stripped }) }
     }
 }

@@ -95,7 +95,8 @@ impl Item for Log {
             _ => None,
         });
         let kept = self.0.attributes_iter().filter(|(key, value)| !is_shed((Some(key), any_bytes(value))));
-        self.0 = rebuild(&self.0, body, kept.cloned().chain([(CONTENT_TRUNCATED.into(), true.into())]).collect());
+        let kept = kept.filter(|(key, _)| key.as_str() != CONTENT_TRUNCATED).cloned();
+        self.0 = rebuild(&self.0, body, kept.chain([(CONTENT_TRUNCATED.into(), true.into())]).collect());
     }
 }
 

@@ -52,6 +52,7 @@ struct Shared {
     /// The size of all series that have a place.
     bytes: AtomicUsize,
     hasher: RandomState,
+    is_cumulative: bool,
 }
 
 impl Parts {
@@ -71,9 +72,9 @@ impl Parts {
             readers.fold(builder, |builder, reader| builder.with_reader(reader.build())).build()
         };
         let (first, further) = (make(), [const { OnceLock::new() }; MAX_PARTS]);
-        let (instruments, bytes, hasher) = Default::default();
-        let shared = Arc::new(Shared { make: Box::new(make), further, instruments, bytes, hasher });
-        if temporality != Cumulative {
+        let ((instruments, bytes, hasher), is_cumulative) = (Default::default(), temporality == Cumulative);
+        let shared = Arc::new(Shared { make: Box::new(make), further, instruments, bytes, hasher, is_cumulative });
+        if !is_cumulative {
             // The SDK forgets a delta's series at each collection, which is when it runs an instrument's callback.
             let (shared, meter) = (Arc::clone(&shared), first.meter("tower-genai"));
             meter.u64_observable_gauge("tower_genai.parts").with_callback(move |_| shared.forget_if_full()).build();
@@ -123,9 +124,10 @@ struct PartedMeter {
 }
 
 /// An instrument, with a copy in each part that holds any of its series.
+#[derive(Clone)]
 struct Parted<I> {
-    copies: [OnceLock<I>; MAX_PARTS],
-    copy_in: Box<dyn Fn(&SdkMeterProvider) -> I + Send + Sync>,
+    copies: Arc<[OnceLock<I>; MAX_PARTS]>,
+    copy_in: Arc<dyn Fn(&SdkMeterProvider) -> I + Send + Sync>,
     point_bytes: usize,
     places: Arc<Places>,
     shared: Arc<Shared>,
@@ -139,10 +141,10 @@ impl PartedMeter {
         build: impl Fn(&Meter) -> I + Send + Sync + 'static,
     ) -> Parted<I> {
         // The first provider takes no new instrument while it collects, and its callbacks record.
-        let (copies, scope) = ([const { OnceLock::new() }; MAX_PARTS], self.scope.clone());
+        let (copies, scope) = (Arc::new([const { OnceLock::new() }; MAX_PARTS]), self.scope.clone());
         copies[0].get_or_init(|| build(&self.first));
         let places = Arc::clone(lock(&self.shared.instruments).entry((scope.clone(), name)).or_default());
-        let copy_in = Box::new(move |part: &SdkMeterProvider| build(&part.meter_with_scope(scope.clone())));
+        let copy_in = Arc::new(move |part: &SdkMeterProvider| build(&part.meter_with_scope(scope.clone())));
         let (point_bytes, shared) = (FRAMING.0 + buckets * FRAMING.2, Arc::clone(&self.shared));
         Parted { copies, copy_in, point_bytes, places, shared }
     }
@@ -169,29 +171,35 @@ impl<I> Parted<I> {
     }
 }
 
-struct Bound<I>(I);
+struct Bound<F>(F);
+
+impl<T, F: Fn(T) + Send + Sync> BoundSyncInstrument<T> for Bound<F> {
+    fn measure(&self, value: T) {
+        self.0(value);
+    }
+}
 
 macro_rules! measured_by {
-    ($kind:ident::$measure:ident, $bound:ident) => {
-        impl<T: 'static> SyncInstrument<T> for Parted<$kind<T>> {
+    ($kind:ident::$measure:ident) => {
+        impl<T: Clone + 'static> SyncInstrument<T> for Parted<$kind<T>> {
             fn measure(&self, value: T, attributes: &[KeyValue]) {
                 self.with_series(attributes, |copy, attributes| copy.$measure(value, attributes));
             }
 
+            /// A bound series keeps its part, or its lack of one, for good. So deltas, which move, are never bound.
             fn bind(&self, attributes: &[KeyValue]) -> Box<dyn BoundSyncInstrument<T> + Send + Sync> {
-                Box::new(Bound(self.with_series(attributes, $kind::bind)))
-            }
-        }
-
-        impl<T> BoundSyncInstrument<T> for Bound<$bound<T>> {
-            fn measure(&self, value: T) {
-                self.0.$measure(value);
+                if self.shared.is_cumulative {
+                    let bound = self.with_series(attributes, $kind::bind);
+                    return Box::new(Bound(move |value| bound.$measure(value)));
+                }
+                let (parted, attributes) = (self.clone(), attributes.to_vec());
+                Box::new(Bound(move |value| parted.measure(value, &attributes)))
             }
         }
     };
 }
-measured_by!(Counter::add, BoundCounter);
-measured_by!(Histogram::record, BoundHistogram);
+measured_by!(Counter::add);
+measured_by!(Histogram::record);
 
 macro_rules! parted {
     ($builder:ident, $kind:ident $(, $boundaries:ident)?; $method:ident: $value:ty) => {

@@ -58,6 +58,7 @@ pub struct Telemetry {
     /// The global providers that are ours to remove.
     global_tracer: Weak<SdkTracerProvider>,
     global_meter: Option<Arc<dyn MeterProvider + Send + Sync>>,
+    has_stopped: bool,
 }
 
 impl Telemetry {
@@ -139,14 +140,17 @@ impl Telemetry {
             global::set_meter_provider(meter.clone());
         }
         providers.logger.iter().for_each(set_default_logger);
-        let meter = providers.meter.as_ref().map(|meter| meter.meter_with_scope(instrumentation_scope()));
-        let meter = meter.unwrap_or_else(|| global::meter_with_scope(instrumentation_scope()));
-        metrics::count_losses(&meter, providers.links.clone());
-        Self { providers, global_tracer, global_meter }
+        if !providers.links.is_empty() {
+            let meter = providers.meter.as_ref().map(|meter| meter.meter_with_scope(instrumentation_scope()));
+            let meter = meter.unwrap_or_else(|| global::meter_with_scope(instrumentation_scope()));
+            metrics::count_losses(&meter, providers.links.clone());
+        }
+        Self { providers, global_tracer, global_meter, has_stopped: false }
     }
 
     /// A stopped provider left in its slot would break propagation, and the next `Telemetry` would take it as given.
     fn take(&mut self) -> Providers {
+        self.has_stopped = true;
         if mem::take(&mut self.global_tracer).strong_count() > 0 {
             global::set_tracer_provider(NoopTracerProvider::new());
         }
@@ -161,7 +165,9 @@ impl Drop for Telemetry {
     fn drop(&mut self) {
         // The warning below has the final figures.
         self.providers.has_warned.store(true, Relaxed);
-        if let Err(error) = self.take().drain(true) {
+        if !self.has_stopped
+            && let Err(error) = self.take().drain(true)
+        {
             warn(error.to_string());
         }
     }
