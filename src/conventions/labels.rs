@@ -21,14 +21,14 @@ const MAX_REFUSED_VALUES: usize = 20;
 
 /// Whether a call came to anything. Anybody can make calls with junk names that are refused.
 #[derive(Clone, Copy, Hash, PartialEq)]
-pub(crate) enum Standing {
+pub(super) enum Standing {
     Served,
     Refused,
 }
 
 impl Standing {
     /// A tool that a model made up fails, as does an agent that a caller made up.
-    pub(crate) fn of(outcome: &Outcome) -> Self {
+    pub(super) fn of(outcome: &Outcome) -> Self {
         Self::served_if(outcome.error_type().is_none())
     }
 

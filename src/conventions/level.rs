@@ -9,6 +9,7 @@ use super::{
     attributes::{span_name, upsert},
     call::put_destination,
     labels::{Labels, Places, Standing},
+    mcp::McpFacts,
     metrics::Metric,
     names::*,
     openinference,
@@ -32,12 +33,16 @@ pub(crate) struct LevelKind {
     /// The value of `openinference.span.kind`.
     pub(crate) openinference_kind: &'static str,
     pub(crate) duration: Option<&'static Metric>,
+    /// Whether the calls beneath are attributed to the level's name.
+    pub(crate) is_agent: bool,
+    /// Whether the level counts as a tool call in the totals.
+    pub(crate) is_tool_call: bool,
 }
 
 impl LevelKind {
     /// An operation that GenAI defines.
     pub(crate) const fn new(operation: &'static str, kind: &'static str, duration: Option<&'static Metric>) -> Self {
-        Self { operation, is_standard: true, openinference_kind: kind, duration }
+        Self { operation, is_standard: true, openinference_kind: kind, duration, is_agent: false, is_tool_call: false }
     }
 
     /// One that it does not, which has no metric.
@@ -54,12 +59,14 @@ pub(crate) struct LevelFacts {
     /// With the attribute that holds it. It names the span and the level's budgets.
     pub(crate) name: Option<(&'static str, Arc<str>)>,
     attributes: Vec<KeyValue>,
+    /// The MCP message that the level's span stands for. A tool learns of it while it runs.
+    pub(crate) mcp: Option<Box<McpFacts>>,
 }
 
 impl LevelFacts {
     pub(crate) fn new(kind: &'static LevelKind, name: Option<(&'static str, &str)>) -> Self {
         let name = name.map(|(key, name)| (key, name.into()));
-        Self { kind, span_kind: SpanKind::Internal, name, attributes: Vec::new() }
+        Self { kind, span_kind: SpanKind::Internal, name, attributes: Vec::new(), mcp: None }
     }
 
     pub(crate) fn name(&self) -> Option<&Arc<str>> {
@@ -113,14 +120,16 @@ impl LevelFacts {
 }
 
 impl Instruments {
-    /// Records a level's duration, if its kind is measured, and `counts` with it.
+    /// Records a level's duration, if its kind is measured or it is an MCP message, and `counts` with it.
     pub(crate) fn record_level(
         &self,
         facts: &LevelFacts,
-        (outcome, standing): (&Outcome, Standing),
+        outcome: &Outcome,
         duration: Duration,
         counts: &[(&'static Metric, u64)],
     ) {
+        facts.mcp.iter().for_each(|mcp| self.record_mcp_operation(mcp, outcome, duration));
+        let standing = facts.mcp.as_ref().map_or_else(|| Standing::of(outcome), |mcp| mcp.standing(outcome));
         let (Some(metric), mut labels) = (facts.kind.duration, Labels::new(standing)) else { return };
         labels.put_in(Places::Unneeded, OPERATION_NAME, Some(facts.kind.operation));
         facts.name.iter().for_each(|(key, name)| labels.put(key, Some(&**name)));

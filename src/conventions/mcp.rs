@@ -67,7 +67,7 @@ impl McpFacts {
     }
 
     /// A made-up name need not fail a span, but must not take the place of a real one. Only a result shows it is real.
-    pub(crate) fn standing(&self, outcome: &Outcome) -> Standing {
+    pub(super) fn standing(&self, outcome: &Outcome) -> Standing {
         let is_unknown = self.is_served && self.is_notification && !METHODS.contains(&&*self.method);
         Standing::served_if(matches!(outcome, Outcome::Success) && self.status_code.is_none() && !is_unknown)
     }
@@ -86,7 +86,7 @@ impl McpFacts {
 }
 
 impl Instruments {
-    pub(crate) fn record_mcp_operation(&self, facts: &McpFacts, outcome: &Outcome, duration: Duration) {
+    pub(super) fn record_mcp_operation(&self, facts: &McpFacts, outcome: &Outcome, duration: Duration) {
         if facts.is_evicted {
             return;
         }

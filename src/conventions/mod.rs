@@ -27,4 +27,3 @@ pub(crate) use event::{emit_details, event_fields};
 #[cfg(feature = "otlp")]
 pub(crate) use instruments::bind_instruments_of;
 pub(crate) use instruments::{Instruments, Recorder};
-pub(crate) use labels::Standing;

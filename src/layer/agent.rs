@@ -21,7 +21,8 @@ use crate::{
     usage::BudgetExceeded,
 };
 
-const LOCAL: LevelKind = LevelKind::new("invoke_agent", "AGENT", Some(&metrics::AGENT_DURATION));
+const LOCAL: LevelKind =
+    LevelKind { is_agent: true, ..LevelKind::new("invoke_agent", "AGENT", Some(&metrics::AGENT_DURATION)) };
 const REMOTE: LevelKind = LevelKind { duration: Some(&metrics::REMOTE_AGENT_DURATION), ..LOCAL };
 
 /// Traces each call of an agent loop as an `invoke_agent {name}` span, with the totals of everything beneath it.
@@ -162,10 +163,6 @@ fn edit_delegating_tool(outer: &Enclosing, edit: impl FnOnce(&mut ToolState)) {
 }
 
 impl LevelState for AgentState {
-    fn is_agent(&self) -> bool {
-        true
-    }
-
     fn place(&mut self, facts: &mut LevelFacts, outer: &Enclosing, _: &mut Enclosing) {
         edit_delegating_tool(outer, |tool| tool.delegate_started(facts));
     }

@@ -7,7 +7,6 @@ use crate::{
     conventions::{
         SpanStart,
         level::{LevelFacts, LevelKind},
-        mcp::McpFacts,
         metrics, names,
     },
     model::{
@@ -20,7 +19,8 @@ use crate::{
 };
 
 const OTHER: &str = "_OTHER";
-const KIND: LevelKind = LevelKind::new("execute_tool", "TOOL", Some(&metrics::TOOL_DURATION));
+const KIND: LevelKind =
+    LevelKind { is_tool_call: true, ..LevelKind::new("execute_tool", "TOOL", Some(&metrics::TOOL_DURATION)) };
 
 /// Traces each call of a tool invoker as an `execute_tool {name}` span.
 ///
@@ -86,7 +86,7 @@ impl<Req: ToolCall, Res> Default for ToolLayer<Req, Res> {
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Tool(pub(super) Description, pub(super) ToolState);
+pub struct Tool(pub(super) Description, ToolState);
 
 level_methods!(Tool, ToolState);
 
@@ -181,7 +181,6 @@ crate::model::opaque_debug!(Delegation<'a>);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ToolState {
-    pub(super) mcp: Option<Box<McpFacts>>,
     /// The name of the agent that the call delegates to.
     target: Option<Arc<str>>,
     delegate: Option<Box<FinishedDelegate>>,
@@ -212,10 +211,6 @@ impl ToolState {
 }
 
 impl LevelState for ToolState {
-    fn is_tool_call(&self) -> bool {
-        true
-    }
-
     fn place(&mut self, facts: &mut LevelFacts, _: &Enclosing, _: &mut Enclosing) {
         facts.get(names::TOOL_TYPE).is_none().then(|| facts.set(names::TOOL_TYPE, Some("function")));
     }
@@ -231,25 +226,17 @@ impl LevelState for ToolState {
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {
-        let outcome = self.mcp.iter().fold(outcome, |outcome, mcp| mcp.judge(outcome));
         let unfinished = self.delegate.as_ref().filter(|delegate| delegate.is_unfinished);
         unfinished.map_or(outcome, |delegate| Outcome::failure(format!("delegate_{}", delegate.finish_reason)))
     }
 
     fn end(self: Box<Self>, mut ending: LevelEnding<'_>) {
-        let (Self { mut mcp, target, delegate }, agent) = (*self, ending.span.outer.agent());
-        if let (Some(instruments), Some(mcp)) = (&ending.span.listeners.instruments, &mut mcp) {
-            (mcp.tool, ending.standing) = (ending.notes.facts.name().cloned(), mcp.standing(&ending.outcome));
-            instruments.record_mcp_operation(mcp, &ending.outcome, ending.duration);
-        }
+        let (Self { target, delegate }, agent) = (*self, ending.span.outer.agent());
         ending.notes.facts.set(names::AGENT_NAME, agent.cloned());
         ending.measure(&[]);
-        ending.end_span(|attributes, _| {
+        ending.end_span(|attributes, ending| {
             attributes.put_some(names::AGENT_NAME, agent.cloned());
-            if let Some(mcp) = mcp {
-                attributes.put(names::MCP_METHOD_NAME, Arc::clone(&mcp.method));
-                mcp.put(attributes);
-            }
+            attributes.put_some(names::MCP_METHOD_NAME, ending.notes.facts.mcp.as_ref().map(|mcp| mcp.method.clone()));
             attributes.put_some(names::TRANSFER_TARGET_NAME, target);
             attributes.put_some(names::DELEGATION_FINISH_REASON, delegate.map(|delegate| delegate.finish_reason));
         });

@@ -8,12 +8,11 @@ use super::level::{
 };
 use crate::{
     conventions::{
-        SpanStart,
         level::{LevelFacts, LevelKind},
         metrics, names,
     },
     model::Outcome,
-    span::{Enclosing, OpenSpan},
+    span::Enclosing,
 };
 
 const KIND: LevelKind = LevelKind::new("invoke_workflow", "CHAIN", Some(&metrics::AGENT_DURATION));
@@ -53,7 +52,9 @@ level_methods!(Workflow, WorkflowState);
 impl Workflow {
     /// A run of the workflow of this name, which metrics are grouped by.
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self(Description::new(&KIND, Some((names::AGENT_NAME, name.as_ref()))), WorkflowState::default())
+        let mut description = Description::new(&KIND, Some((names::AGENT_NAME, name.as_ref())));
+        description.facts.set(names::WORKFLOW_NAME, description.facts.name().cloned());
+        Self(description, WorkflowState::default())
     }
 
     text_setters! {
@@ -110,12 +111,6 @@ pub(super) fn run_status(outcome: &Outcome, is_suspended: bool) -> &'static str 
 }
 
 impl LevelState for WorkflowState {
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, is_streamed: bool) -> SpanStart {
-        let mut start = ().span_start(facts, span, is_streamed);
-        start.attributes.put_some(names::WORKFLOW_NAME, facts.name().cloned());
-        start
-    }
-
     /// A suspension often leaves as an error or a drop, which is then no failure.
     fn judge(&self, outcome: Outcome) -> Outcome {
         if self.is_suspended { Outcome::Success } else { outcome }

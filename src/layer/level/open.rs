@@ -14,7 +14,7 @@ use opentelemetry::{KeyValue, Value, trace::SpanContext};
 
 use crate::{
     conventions::{
-        Attributes, LevelContent, SpanStart, Standing,
+        Attributes, LevelContent, SpanStart,
         level::{LevelFacts, put_totals},
         metrics::Metric,
         names, upsert,
@@ -30,16 +30,6 @@ const MAX_OWN_ATTRIBUTES: usize = 64;
 
 /// The state and the rules of one kind of level. A kind that is only its description has `()`.
 pub(crate) trait LevelState: Any + Send {
-    /// Whether the calls beneath are attributed to the level's name.
-    fn is_agent(&self) -> bool {
-        false
-    }
-
-    /// Whether the level counts as a tool call in the totals.
-    fn is_tool_call(&self) -> bool {
-        false
-    }
-
     /// Learns what is around the level, and may add to what the code inside it sees. It runs again if the caller
     /// proves to be another at the first poll.
     fn place(&mut self, _facts: &mut LevelFacts, _outer: &Enclosing, _inner: &mut Enclosing) {}
@@ -91,7 +81,6 @@ pub(crate) struct LevelEnding<'a> {
     pub(crate) span: &'a OpenSpan,
     pub(crate) statement: &'a Statement,
     pub(crate) outcome: Outcome,
-    pub(crate) standing: Standing,
     pub(crate) duration: Duration,
     pub(crate) notes: Notes,
 }
@@ -100,7 +89,7 @@ impl LevelEnding<'_> {
     /// Records the level's duration, and `counts` with it.
     pub(crate) fn measure(&self, counts: &[(&'static Metric, u64)]) {
         if let Some(instruments) = &self.span.listeners.instruments {
-            instruments.record_level(&self.notes.facts, (&self.outcome, self.standing), self.duration, counts);
+            instruments.record_level(&self.notes.facts, &self.outcome, self.duration, counts);
         }
     }
 
@@ -112,7 +101,8 @@ impl LevelEnding<'_> {
         let mut attributes = Attributes::closing();
         put_totals(&mut attributes, &self.statement.sums);
         put(&mut attributes, &self);
-        let Notes { noted, own_attributes, content, .. } = self.notes;
+        let Notes { facts, noted, own_attributes, content, .. } = self.notes;
+        facts.mcp.into_iter().for_each(|mcp| mcp.put(&mut attributes));
         attributes.extend(noted);
         self.span.end(self.duration, &self.outcome, attributes, own_attributes, |attributes, room| {
             let mut content = content.unwrap_or_default();

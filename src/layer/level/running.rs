@@ -10,7 +10,6 @@ use opentelemetry::Context;
 use super::{Description, Level, LevelEnding, LevelState, OpenLevel};
 use crate::{
     config::Config,
-    conventions::Standing,
     model::{Failure, Outcome},
     span::{Enclosing, InFlight, Listeners, OpenSpan, TracedError, TracingSpan},
     unwind::contain,
@@ -53,7 +52,7 @@ impl Running {
         let (outer, is_model_call) = (Enclosing::of(parent), L::State::is_model_call());
         let mut inner = outer.narrowed(&config, &budgets);
         state.place(&mut facts, outer, &mut inner);
-        let (agent, is_tool_call) = (facts.name().filter(|_| state.is_agent()).cloned(), state.is_tool_call());
+        let (agent, is_tool_call) = (facts.name().filter(|_| facts.kind.is_agent).cloned(), facts.kind.is_tool_call);
         let account = Account::open(outer.account.as_ref(), agent, OpenLevel::new::<L>(state, facts, attributes));
         if is_tool_call {
             account.count(CallCounts { tool_calls: 1, ..CallCounts::default() }, false, None);
@@ -168,9 +167,9 @@ impl LevelSpan {
             }
             (Some(noted), _) => Outcome::Failure(noted),
             (None, Outcome::Interrupted) if notes.is_completed => state.judge(Outcome::Success),
-            (None, outcome) => state.judge(outcome),
+            (None, outcome) => state.judge(notes.facts.mcp.iter().fold(outcome, |outcome, mcp| mcp.judge(outcome))),
         };
-        state.end(LevelEnding { span, statement, standing: Standing::of(&outcome), outcome, duration, notes });
+        state.end(LevelEnding { span, statement, outcome, duration, notes });
     }
 }
 

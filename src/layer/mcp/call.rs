@@ -1,12 +1,9 @@
 use std::fmt::Display;
 
-use super::{operation::OperationState, peer_text};
+use super::peer_text;
 use crate::{
     conventions::{mcp::McpFacts, names},
-    layer::{
-        level::Handle,
-        tool::{Tool, ToolState},
-    },
+    layer::level::Handle,
 };
 
 /// A request in progress, for recording how it went. With telemetry off every method does nothing.
@@ -54,11 +51,6 @@ impl McpCall {
     }
 
     pub(crate) fn edit<T>(&self, edit: impl FnOnce(&mut McpFacts) -> T) -> Option<T> {
-        let level = self.0.open()?;
-        if level.is::<Tool>() {
-            level.edit(|tool: &mut ToolState| tool.mcp.as_deref_mut().map(edit))?
-        } else {
-            level.edit(|operation: &mut OperationState| edit(&mut operation.facts))
-        }
+        self.0.open()?.with_notes(|notes| notes.facts.mcp.as_deref_mut().map(edit))?
     }
 }

@@ -22,7 +22,7 @@ use super::{
     continue_trace::ContinueTraceLayer,
     entering::ContextChange,
     level::{Handle, OpenLevel},
-    tool::{Tool, ToolState, word_or_other},
+    tool::{Tool, word_or_other},
 };
 use crate::{
     config::Config,
@@ -170,7 +170,8 @@ impl Mcp {
         F: Future<Output = Result<T, E>>,
         E: TracedError,
     {
-        (tool.0.facts.span_kind, tool.1.mcp) = (SpanKind::Server, Some(Box::new(self.facts(CALL_TOOL, true))));
+        let facts = McpFacts { tool: tool.0.facts.name().cloned(), ..self.facts(CALL_TOOL, true) };
+        (tool.0.facts.span_kind, tool.0.facts.mcp) = (SpanKind::Server, Some(Box::new(facts)));
         let handle = async { handler(McpCall::on(&Tool::current())).await };
         async { tool.run(handle).await }.with_context(self.extract(meta)).await
     }
@@ -178,12 +179,12 @@ impl Mcp {
     /// Makes the innermost level's span that of a `tools/call` too, if it is a tool of that name and stands for no other
     /// request. If the tool tries again, the last try decides how it ends.
     pub(crate) fn mark(&self, context: &Context, name: Option<&str>, in_flight: Weak<()>) -> Option<McpCall> {
-        let level = OpenLevel::all(Enclosing::of(context)).next()?;
-        let is_named = |own: &Arc<str>| name.is_none_or(|name| **own == *word_or_other(name));
-        level.with_notes(|notes| notes.facts.name().is_some_and(is_named)).filter(|&is_named| is_named)?;
-        let earlier = level.edit(|tool: &mut ToolState| {
-            let is_taken = tool.mcp.as_ref().is_some_and(|it| it.is_served || it.in_flight.strong_count() > 0);
-            (!is_taken).then(|| tool.mcp.replace(Box::new(McpFacts { in_flight, ..self.facts(CALL_TOOL, false) })))
+        let level = OpenLevel::all(Enclosing::of(context)).next().filter(|level| level.is::<Tool>())?;
+        let earlier = level.with_notes(|notes| {
+            let tool = notes.facts.name().filter(|&own| name.is_none_or(|name| **own == *word_or_other(name)))?;
+            let facts = McpFacts { tool: Some(Arc::clone(tool)), in_flight, ..self.facts(CALL_TOOL, false) };
+            let is_taken = notes.facts.mcp.as_ref().is_some_and(|it| it.is_served || it.in_flight.strong_count() > 0);
+            (!is_taken).then(|| notes.facts.mcp.replace(Box::new(facts)))
         })??;
         earlier.inspect(|_| level.set_failure(None));
         Some(McpCall::on(&Handle::<Tool>::of(context.clone())))

@@ -11,10 +11,10 @@ use crate::{
         names,
     },
     layer::{
-        level::{Description, Handle, LevelEnding, LevelState, level_methods},
+        level::{Description, Handle, LevelState, level_methods},
         tool::{to_json, word_or_other},
     },
-    model::{Outcome, plausible::is_label, without_uri_secrets},
+    model::{plausible::is_label, without_uri_secrets},
     span::OpenSpan,
 };
 
@@ -51,10 +51,10 @@ impl Mcp {
     }
 
     pub(crate) fn operation(&self, method: &str, is_served: bool) -> McpOperation {
-        let (facts, config) = (self.facts(word_or_other(method), is_served), self.config.clone());
         let mut description = Description::new(if method == CALL_TOOL { &TOOL_CALL } else { &OTHER_METHOD }, None);
         description.facts.span_kind = if is_served { SpanKind::Server } else { SpanKind::Client };
-        McpOperation(Description { config, ..description }, OperationState { facts })
+        description.facts.mcp = Some(Box::new(self.facts(word_or_other(method), is_served)));
+        McpOperation(Description { config: self.config.clone(), ..description }, OperationState)
     }
 }
 
@@ -62,13 +62,13 @@ impl Mcp {
 impl McpOperation {
     /// The tool that is called.
     pub fn tool(mut self, name: &str) -> Self {
-        self.1.facts.tool = Some(word_or_other(name).into());
+        self.0.facts.mcp.iter_mut().for_each(|mcp| mcp.tool = Some(word_or_other(name).into()));
         self
     }
 
     /// The prompt that is asked for.
     pub fn prompt(mut self, name: &str) -> Self {
-        self.1.facts.prompt = Some(word_or_other(name).into());
+        self.0.facts.mcp.iter_mut().for_each(|mcp| mcp.prompt = Some(word_or_other(name).into()));
         self
     }
 
@@ -97,29 +97,16 @@ impl Handle<McpOperation> {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct OperationState {
-    pub(super) facts: McpFacts,
-}
+pub(crate) struct OperationState;
 
 impl LevelState for OperationState {
     fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
-        let McpFacts { method, tool, prompt, .. } = &self.facts;
-        let (mut facts, target) = (facts.clone(), tool.as_ref().or(prompt.as_ref()));
-        facts.set(names::MCP_METHOD_NAME, Some(method.clone()));
-        facts.set(names::TOOL_NAME, tool.clone());
-        facts.set(names::PROMPT_NAME, prompt.clone());
-        let name = target.map_or(method.to_string(), |target| format!("{method} {target}"));
+        let mut facts = facts.clone();
+        let McpFacts { method, tool, prompt, .. } = *facts.mcp.take().unwrap_or_default();
+        let name = tool.as_ref().or(prompt.as_ref()).map_or(method.to_string(), |target| format!("{method} {target}"));
+        facts.set(names::MCP_METHOD_NAME, Some(method));
+        facts.set(names::TOOL_NAME, tool);
+        facts.set(names::PROMPT_NAME, prompt);
         SpanStart { name: name.into(), ..facts.start("", span.listeners.settings.conventions) }
-    }
-
-    fn judge(&self, outcome: Outcome) -> Outcome {
-        self.facts.judge(outcome)
-    }
-
-    fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        if let Some(instruments) = &ending.span.listeners.instruments {
-            instruments.record_mcp_operation(&self.facts, &ending.outcome, ending.duration);
-        }
-        ending.end_span(|attributes, _| self.facts.put(attributes));
     }
 }
