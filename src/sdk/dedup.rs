@@ -1,4 +1,4 @@
-use std::{collections::hash_map::Entry, iter, mem::take, time::Duration};
+use std::{collections::hash_map::Entry, iter, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use opentelemetry::{Context, KeyValue, SpanId, TraceId, Value, trace::Span as _, trace::TraceContextExt};
@@ -85,9 +85,6 @@ impl<P: SpanProcessor> SpanProcessor for UsageDedupProcessor<P> {
 struct Ancestry {
     traces: HashMap<TraceId, Trace>,
     spans: usize,
-    /// Most traces are small and short, so the room of one is kept for the next.
-    spare: HashMap<SpanId, Member>,
-    spare_count: Option<Box<Counted>>,
 }
 
 #[derive(Default)]
@@ -122,9 +119,8 @@ struct Counted {
 
 impl Ancestry {
     fn open(&mut self, (trace, id): SpanKey, parent: SpanId) {
-        let new_trace = || Trace { spans: take(&mut self.spare), ..Trace::default() };
         if self.spans < MAX_SPANS
-            && let trace = self.traces.entry(trace).or_insert_with(new_trace)
+            && let trace = self.traces.entry(trace).or_default()
             && let Entry::Vacant(entry) = trace.spans.entry(id)
         {
             entry.insert(Member { parent, position: trace.started, is_open: true, beneath: None });
@@ -145,13 +141,10 @@ impl Ancestry {
         beneath.iter().for_each(|beneath| beneath.take_from(span));
         let affects_others = span.span_context.is_sampled() && (trace.open > 0 || !trace.exported.is_empty());
         if affects_others && let Some(counted) = Counted::by(span, beneath.as_deref()) {
-            trace.pass_up(span, parent, &counted, &mut self.spare_count);
+            trace.pass_up(span, parent, &counted);
         }
-        self.spare_count = beneath.or(self.spare_count.take());
         if trace.open == 0 {
-            self.spare = entry.remove().spans;
-            self.spans -= self.spare.drain().len();
-            self.spare.shrink_to(SPARE_SPANS);
+            self.spans -= entry.remove().spans.len();
         } else if trace.spans.len() > 2 * (trace.open + trace.kept) + SPARE_SPANS {
             self.spans -= trace.forget_ended();
         }
@@ -160,15 +153,15 @@ impl Ancestry {
 
 impl Trace {
     /// Tells the ancestors of an ended span what it counted.
-    fn pass_up(&mut self, span: &mut SpanData, parent: SpanId, counted: &Counted, spare: &mut Option<Box<Counted>>) {
+    fn pass_up(&mut self, span: &mut SpanData, parent: SpanId, counted: &Counted) {
         let id = span.span_context.span_id();
         let repeat = self.take_repeat(id, counted);
-        self.credit(parent, repeat.map(|(ancestor, _)| ancestor), counted, spare);
+        self.credit(parent, repeat.map(|(ancestor, _)| ancestor), counted);
         if let Some((ancestor, usage)) = repeat {
             // The ancestor is exported already, so this span gives way. Those above know of the ancestor's usage.
             subtract(&mut span.attributes, usage, false);
             let rest = Counted { usage: remainder(counted.usage, usage), ..Counted::default() };
-            self.credit(ancestor, None, &rest, spare);
+            self.credit(ancestor, None, &rest);
         } else if !counted.is_partial && !is_ours(span) && self.open > 0 && self.spans.contains_key(&id) {
             self.exported.insert(id, (counted.usage, self.started));
         }
@@ -183,7 +176,7 @@ impl Trace {
     }
 
     /// Tells `parent` and every open span above it, up to `end`.
-    fn credit(&mut self, mut parent: SpanId, end: Option<SpanId>, more: &Counted, spare: &mut Option<Box<Counted>>) {
+    fn credit(&mut self, mut parent: SpanId, end: Option<SpanId>, more: &Counted) {
         // Counted, since an id generator that repeats itself can make a cycle.
         for _ in 0..self.spans.len() {
             let Some(member) = self.spans.get_mut(&parent).filter(|_| Some(parent) != end) else { return };
@@ -192,7 +185,7 @@ impl Trace {
                     (all.usage, all.foreign) = (sum(all.usage, more.usage), sum(all.foreign, more.foreign));
                     all.is_partial |= more.is_partial;
                 }
-                None if member.is_open => **member.beneath.insert(spare.take().unwrap_or_default()) = *more,
+                None if member.is_open => member.beneath = Some(Box::new(*more)),
                 None => {}
             }
             parent = member.parent;

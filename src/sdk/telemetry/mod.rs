@@ -129,9 +129,9 @@ impl Telemetry {
     fn install(providers: Providers) -> Self {
         let (mut global_tracer, mut global_meter) = (Weak::new(), None);
         if let Some(tracer) = providers.tracer.as_ref().filter(|_| !global_tracer_is_set()) {
-            let (provider, ours) = (Arc::new(tracer.clone()), tracer.tracer_with_scope(instrumentation_scope()));
+            let provider = Arc::new(tracer.clone());
             global_tracer = if providers.is_ours(TRACES) { Arc::downgrade(&provider) } else { Weak::new() };
-            global::set_tracer_provider(Watched { provider, ours });
+            global::set_tracer_provider(Watched(provider));
         }
         if let Some(parts) = &providers.parts {
             global::set_meter_provider(parts.clone());
@@ -181,17 +181,13 @@ impl fmt::Debug for Telemetry {
 }
 
 /// The global tracer provider cannot be compared with another, but it is dropped when it is replaced.
-struct Watched {
-    provider: Arc<SdkTracerProvider>,
-    /// The layers ask for this crate's tracer at each span.
-    ours: SdkTracer,
-}
+struct Watched(Arc<SdkTracerProvider>);
 
 impl TracerProvider for Watched {
     type Tracer = SdkTracer;
 
     fn tracer_with_scope(&self, scope: InstrumentationScope) -> SdkTracer {
-        if scope == instrumentation_scope() { self.ours.clone() } else { self.provider.tracer_with_scope(scope) }
+        self.0.tracer_with_scope(scope)
     }
 }
 

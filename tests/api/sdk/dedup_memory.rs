@@ -93,7 +93,7 @@ fn spans_that_never_end_stop_at_the_limit() {
 fn spans_followed(tracer: &SdkTracer) -> u64 {
     let mut open = Vec::with_capacity(2 * MAX_SPANS as usize);
     let mut open_trace = |trace| measure(|| open.push(start(tracer, &caller(trace)))).bytes_current;
-    // The first trace reuses the room of an earlier one, if there is any.
+    // The first span of a thread sets up its id generator.
     open_trace(0);
     let bytes: Vec<_> = (1..2 * MAX_SPANS).map(open_trace).collect();
     1 + bytes.iter().filter(|&taken| Some(taken) > bytes.last()).count() as u64
