@@ -206,3 +206,9 @@ fn the_drop_that_ends_a_shutdown_does_not_wait_for_a_store_again() {
     let output = shut_down_with_no_store(&Collector::start(Answer::Accept));
     assert!(output.stdout.contains("what was spent") && !output.stderr.contains("what was spent"), "{output:?}");
 }
+
+#[test]
+fn what_is_undelivered_is_counted_with_a_store_down_too() {
+    let error = shut_down_with_no_store(&Collector::start(Answer::Never)).stdout;
+    assert!(error.contains("what was spent") && error.contains("1 span undelivered at shutdown"), "{error}");
+}

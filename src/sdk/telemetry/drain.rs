@@ -55,16 +55,17 @@ impl Providers {
 
     /// Flushes or stops traces and logs side by side, and then metrics, which tell of the others' losses.
     pub(super) fn drain(&self, stops: bool) -> Result<(), ExportError> {
-        let (start, limit) = (Instant::now(), self.flush_timeout.unwrap_or(FLUSH_TIMEOUT));
         // A stream that its caller dropped at the finish reason has a span that is about to end.
         let is_on = self.tracer.is_some() || self.meter.is_some() || self.logger.is_some();
         let streams = LateStream::all(None);
         while is_on && !streams.iter().all(|stream| stream.has_ended()) {
             thread::sleep(LOOK_AGAIN);
         }
-        let mut problems = Vec::from_iter(BudgetStore::flush_all().map(|error| format!("what was spent: {error}")));
-        // Those waits may use up the whole limit, and must not cost the telemetry that is ready.
-        let (limit, start) = (limit.saturating_sub(start.elapsed()).max(limit / 3), Instant::now());
+        // A store's last answer may raise alerts, which record. One that is down must not use up the exports' time.
+        let stores = BudgetStore::flush_all().map(|error| format!("what was spent: {error}"));
+        let stores = spawn(|| Vec::from_iter(stores));
+        let unsettled = stores.recv_timeout(LAST_CHANCE);
+        let (start, limit) = (Instant::now(), self.flush_timeout.unwrap_or(FLUSH_TIMEOUT));
         // A provider's flush blocks and may have no time limit. So each gets a thread, which is left behind if it is late.
         let begin = |signal, providers: Self| (signal, spawn(move || providers.drain_one(signal, stops)), None);
         let wait = |(_, answer, result): &mut (_, mpsc::Receiver<_>, Option<OTelSdkResult>), limit: Duration| {
@@ -77,6 +78,7 @@ impl Providers {
         others.iter_mut().for_each(|flush| wait(flush, limit.saturating_add(LAST_CHANCE)));
         wait(&mut metrics, if has_given_up { start.elapsed() } else { limit }.saturating_add(LAST_CHANCE));
 
+        let mut problems = unsettled.or_else(|_| stores.recv()).unwrap_or_default();
         for (signal, _, result) in others.into_iter().chain([metrics]) {
             let (is_late, before) = (!matches!(result, Some(Ok(()))), problems.len());
             for link in self.links.iter().filter(|link| link.signal == signal) {
