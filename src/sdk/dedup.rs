@@ -93,9 +93,6 @@ struct Trace {
     spans: HashMap<SpanId, Member>,
     open: usize,
     started: u64,
-    /// The usage that other libraries' ended spans were exported with, and how many spans had started by then.
-    /// A descendant among those may repeat it.
-    exported: HashMap<SpanId, (Amounts, u64)>,
     /// How many ended spans the last clearing kept.
     kept: usize,
 }
@@ -105,10 +102,13 @@ struct Member {
     position: u64,
     is_open: bool,
     beneath: Option<Box<Counted>>,
+    /// The usage that another library's span was exported with, and how many spans had started by then.
+    /// A descendant among those may repeat it.
+    exported: Option<Box<(Amounts, u64)>>,
 }
 
 /// Usage that is accounted for.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Counted {
     usage: Amounts,
     /// Some of it is reported elsewhere, with a cost and modalities that are not known here.
@@ -123,7 +123,7 @@ impl Ancestry {
             && let trace = self.traces.entry(trace).or_default()
             && let Entry::Vacant(entry) = trace.spans.entry(id)
         {
-            entry.insert(Member { parent, position: trace.started, is_open: true, beneath: None });
+            entry.insert(Member { parent, position: trace.started, is_open: true, beneath: None, exported: None });
             (trace.started, trace.open, self.spans) = (trace.started + 1, trace.open + 1, self.spans + 1);
         }
     }
@@ -139,9 +139,9 @@ impl Ancestry {
             trace.open -= 1;
         }
         beneath.iter().for_each(|beneath| beneath.take_from(span));
-        let affects_others = span.span_context.is_sampled() && (trace.open > 0 || !trace.exported.is_empty());
+        let affects_others = span.span_context.is_sampled() && (trace.open > 0 || trace.spans.len() > 1);
         if affects_others && let Some(counted) = Counted::by(span, beneath.as_deref()) {
-            trace.pass_up(span, parent, &counted);
+            trace.pass_up(span, parent, counted);
         }
         if trace.open == 0 {
             self.spans -= entry.remove().spans.len();
@@ -152,68 +152,44 @@ impl Ancestry {
 }
 
 impl Trace {
-    /// Tells the ancestors of an ended span what it counted.
-    fn pass_up(&mut self, span: &mut SpanData, parent: SpanId, counted: &Counted) {
+    /// Tells the open ancestors of an ended span what it counted.
+    fn pass_up(&mut self, span: &mut SpanData, mut parent: SpanId, mut counted: Counted) {
         let id = span.span_context.span_id();
-        let repeat = self.take_repeat(id, counted);
-        self.credit(parent, repeat.map(|(ancestor, _)| ancestor), counted);
-        if let Some((ancestor, usage)) = repeat {
-            // The ancestor is exported already, so this span gives way. Those above know of the ancestor's usage.
-            subtract(&mut span.attributes, usage, false);
-            let rest = Counted { usage: remainder(counted.usage, usage), ..Counted::default() };
-            self.credit(ancestor, None, &rest);
-        } else if !counted.is_partial && !is_ours(span) && self.open > 0 && self.spans.contains_key(&id) {
-            self.exported.insert(id, (counted.usage, self.started));
-        }
-    }
-
-    /// Finds an ancestor that ended while this span ran and was exported with the same counts, once.
-    fn take_repeat(&mut self, id: SpanId, counted: &Counted) -> Option<(SpanId, Amounts)> {
-        let position = (!counted.is_partial && !self.exported.is_empty()).then(|| self.spans.get(&id))??.position;
-        let repeats = |(usage, started): &(Amounts, u64)| position < *started && is_same_call(usage, &counted.usage);
-        let ancestor = self.ancestors(id).find(|ancestor| self.exported.get(ancestor).is_some_and(repeats))?;
-        self.exported.remove(&ancestor).map(|(usage, _)| (ancestor, usage))
-    }
-
-    /// Tells `parent` and every open span above it, up to `end`.
-    fn credit(&mut self, mut parent: SpanId, end: Option<SpanId>, more: &Counted) {
+        // Only whole counts can be a repeat or be repeated, and only once.
+        let mut position = self.spans.get(&id).filter(|_| !counted.is_partial).map(|own| own.position);
         // Counted, since an id generator that repeats itself can make a cycle.
         for _ in 0..self.spans.len() {
-            let Some(member) = self.spans.get_mut(&parent).filter(|_| Some(parent) != end) else { return };
-            match &mut member.beneath {
-                Some(all) => {
-                    (all.usage, all.foreign) = (sum(all.usage, more.usage), sum(all.foreign, more.foreign));
-                    all.is_partial |= more.is_partial;
-                }
-                None if member.is_open => member.beneath = Some(Box::new(*more)),
-                None => {}
+            let Some(ancestor) = self.spans.get_mut(&parent) else { break };
+            let repeats = |(usage, started)| position.is_some_and(|own| own < started) && is_same(usage, counted.usage);
+            if ancestor.is_open {
+                let all = ancestor.beneath.get_or_insert_default();
+                (all.usage, all.foreign) = (sum(all.usage, counted.usage), sum(all.foreign, counted.foreign));
+                all.is_partial |= counted.is_partial;
+            } else if let Some(same) = ancestor.exported.take_if(|exported| repeats(**exported)) {
+                // The ancestor is exported already, so this span gives way. Those above know of the ancestor's usage.
+                subtract(&mut span.attributes, same.0, false);
+                (counted, position) = (Counted { usage: remainder(counted.usage, same.0), ..Counted::default() }, None);
             }
-            parent = member.parent;
+            parent = ancestor.parent;
         }
-    }
-
-    fn ancestors(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
-        let parent = |id: &SpanId| self.spans.get(id).map(|member| member.parent);
-        iter::successors(parent(&id), parent).take(self.spans.len())
+        if let Some(own) = self.spans.get_mut(&id).filter(|_| position.is_some() && !is_ours(span)) {
+            own.exported = Some(Box::new((counted.usage, self.started)));
+        }
     }
 
     /// Drops and counts the ended spans that no open span can repeat. Their children go to the nearest one left.
     fn forget_ended(&mut self) -> usize {
-        let is_ended = |id: &SpanId| self.spans.get(id).is_some_and(|member| !member.is_open);
-        let needed_by = |id| self.ancestors(id).take_while(is_ended).find(|id| self.exported.contains_key(id));
-        let open = self.spans.iter().filter(|(_, member)| member.is_open && !self.exported.is_empty());
-        let kept: HashSet<_> = open.filter_map(|(&id, _)| needed_by(id)).collect();
-        self.kept = kept.len();
-        self.exported.retain(|id, _| kept.contains(id));
-
-        let ended = self.spans.extract_if(|id, member| !member.is_open && !kept.contains(id));
-        let ended: HashMap<_, _> = ended.map(|(id, member)| (id, member.parent)).collect();
-        self.spans.shrink_to(2 * self.spans.len() + SPARE_SPANS);
-        for Member { parent, .. } in self.spans.values_mut() {
-            let line = iter::successors(ended.get(parent), |id| ended.get(id)).take(ended.len());
-            *parent = *line.last().unwrap_or(parent);
-        }
-        ended.len()
+        let (spans, before) = (&self.spans, self.spans.len());
+        let ancestors = |id| iter::successors(Some(id), |id| Some(spans.get(id)?.parent)).skip(1).take(before);
+        let matters = |id: &SpanId| spans.get(id).is_some_and(|member| member.is_open || member.exported.is_some());
+        let open = spans.iter().filter(|(_, member)| member.is_open);
+        let kept: HashSet<_> = open.flat_map(|(&id, _)| ancestors(id).find(matters).into_iter().chain([id])).collect();
+        let parent = |id| ancestors(id).find(|id| kept.contains(id)).unwrap_or(SpanId::INVALID);
+        let links = Vec::from_iter(kept.iter().map(|&id| (id, parent(id))));
+        let relinked = |(id, parent)| Some((id, Member { parent, ..self.spans.remove(&id)? }));
+        self.spans = links.into_iter().filter_map(relinked).collect();
+        self.kept = self.spans.len() - self.open;
+        before - self.spans.len()
     }
 }
 
@@ -235,15 +211,14 @@ impl Counted {
     fn take_from(&self, ancestor: &mut SpanData) {
         if !is_ours(ancestor) {
             subtract(&mut ancestor.attributes, self.usage, self.is_partial);
-        } else if self.foreign[TOTAL] > 0.0
-            && amounts::reported(&ancestor.attributes).is_some_and(|own| is_same_call(&self.foreign, &own))
-        {
+        } else if amounts::reported(&ancestor.attributes).is_some_and(|own| is_same(self.foreign, own)) {
             subtract(&mut ancestor.attributes, self.foreign, false);
         }
     }
 }
 
-fn is_same_call(one: &Amounts, other: &Amounts) -> bool {
+/// Whether the counts are those of one call.
+fn is_same(one: Amounts, other: Amounts) -> bool {
     one[TOTAL] > 0.0 && (one[INPUT], one[OUTPUT]) == (other[INPUT], other[OUTPUT])
 }
 
