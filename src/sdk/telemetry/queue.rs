@@ -65,7 +65,6 @@ struct Backlog<T> {
     next_turn: u64,
     /// Items numbered below this are sent without waiting for more.
     due_before: u64,
-    is_worker_asleep: bool,
     is_closed: bool,
 }
 
@@ -97,7 +96,8 @@ impl<T: Item> Processor<T> {
             delay => (ENOUGH.0, delay.unwrap_or(Duration::from_secs(if link.signal == LOGS { 1 } else { 5 }))),
         };
         let enough = (items.min(batch).min(max_items.div_ceil(2)), ENOUGH.1.min(max_bytes / 4));
-        let (backlog, changed, open) = Default::default();
+        let (lanes, sending, changed, open) = Default::default();
+        let backlog = Mutex::new(Backlog { lanes, sending, bytes: 0, next_turn: 0, due_before: 0, is_closed: false });
         let queue = Arc::new(Queue { link, limits, max_items, max_bytes, enough, backlog, changed, open });
         let worker = Arc::clone(&queue);
         thread::Builder::new()
@@ -120,13 +120,10 @@ impl<T: Item> Queue<T> {
             self.link.lose(Reason::CONTENT_SHED, 1, "");
         }
         let mut backlog = lock(&self.backlog);
-        if !backlog.is_closed {
-            let number = backlog.next_turn;
-            backlog.push(item, Tag { number, bytes, ..Tag::default() });
-            self.keep_bounds(&mut backlog);
-        }
-        if backlog.is_worker_asleep && self.has_enough(&backlog) {
-            backlog.is_worker_asleep = false;
+        let (number, had_enough) = (backlog.next_turn, self.has_enough(&backlog));
+        backlog.push(item, Tag { number, bytes, ..Tag::default() });
+        self.keep_bounds(&mut backlog);
+        if !had_enough && self.has_enough(&backlog) {
             self.changed.notify_all();
         }
     }
@@ -162,13 +159,9 @@ impl<T: Item> Queue<T> {
                 let (reply, cause) = self.link.send(sender, &items);
                 // One item alone finds out whether the backend is down, at little cost to either side.
                 max_items = if matches!(reply, Reply::Failed | Reply::Lost(Reason::UNANSWERED)) { 1 } else { batch };
-                max_bytes = match reply {
-                    Reply::Lost(Reason::TOO_LARGE | Reason::UNANSWERED) => {
-                        items.iter().map(T::bytes).sum::<usize>() / 2
-                    }
-                    _ => max_bytes + max_bytes / 8,
-                }
-                .clamp(SMALL_REQUEST_BYTES, MAX_REQUEST_BYTES);
+                let shrinks = matches!(reply, Reply::Lost(Reason::TOO_LARGE | Reason::UNANSWERED));
+                let wanted = if shrinks { items.iter().map(T::bytes).sum::<usize>() / 2 } else { max_bytes / 8 * 9 };
+                max_bytes = wanted.clamp(SMALL_REQUEST_BYTES, MAX_REQUEST_BYTES);
                 self.settle(&mut items, reply, &cause);
             }
             self.link.warn_of_loss();
@@ -180,11 +173,8 @@ impl<T: Item> Queue<T> {
 
     /// Waits until it is time for an export. There is none once the queue is closed.
     fn next(&self, delay: Duration, max_items: usize, max_bytes: usize) -> Option<Vec<T>> {
-        let is_idle = |backlog: &mut Backlog<T>| {
-            let is_due = self.has_enough(backlog) || backlog.before(backlog.due_before).next().is_some();
-            backlog.is_worker_asleep = !is_due && !backlog.is_closed;
-            backlog.is_worker_asleep
-        };
+        let is_due = |backlog: &Backlog<T>| backlog.before(backlog.due_before).next().is_some();
+        let is_idle = |backlog: &mut Backlog<T>| !(backlog.is_closed || self.has_enough(backlog) || is_due(backlog));
         let waited = self.changed.wait_timeout_while(lock(&self.backlog), delay, is_idle);
         let mut backlog = waited.unwrap_or_else(PoisonError::into_inner).0;
         (!backlog.is_closed).then(|| backlog.take(max_items, max_bytes))
@@ -240,13 +230,6 @@ impl<T: Item> Queue<T> {
     }
 }
 
-impl<T> Default for Backlog<T> {
-    fn default() -> Self {
-        let (lanes, sending) = Default::default();
-        Self { lanes, sending, bytes: 0, next_turn: 0, due_before: 0, is_worker_asleep: false, is_closed: false }
-    }
-}
-
 impl<T: Item> Backlog<T> {
     fn len(&self) -> usize {
         self.lanes.iter().map(VecDeque::len).sum()
@@ -254,16 +237,16 @@ impl<T: Item> Backlog<T> {
 
     /// The items that are numbered below `number`, and are waiting or being sent.
     fn before(&self, number: u64) -> impl Iterator<Item = &Tag> {
-        self.sending
-            .iter()
-            .chain(self.lanes.iter().flatten().map(|(_, tag)| tag))
-            .filter(move |tag| tag.number < number)
+        let waiting = self.lanes.iter().flatten().map(|(_, tag)| tag);
+        self.sending.iter().chain(waiting).filter(move |tag| tag.number < number)
     }
 
     fn push(&mut self, item: T, tag: Tag) {
-        self.lanes[UNSORTED].push_back((item, Tag { turn: self.next_turn, ..tag }));
-        (self.next_turn, self.bytes) = (self.next_turn + 1, self.bytes + tag.bytes);
-        self.sort_all_but(MAX_UNSORTED);
+        if !self.is_closed {
+            self.lanes[UNSORTED].push_back((item, Tag { turn: self.next_turn, ..tag }));
+            (self.next_turn, self.bytes) = (self.next_turn + 1, self.bytes + tag.bytes);
+            self.sort_all_but(MAX_UNSORTED);
+        }
     }
 
     fn sort_all_but(&mut self, newest: usize) {
