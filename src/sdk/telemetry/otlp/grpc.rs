@@ -1,12 +1,13 @@
 //! Learns how an export over gRPC ended. The exporter's error has the code, and only its log has the rest.
 
-use std::{cell::RefCell, collections::HashMap, fmt, sync::LazyLock, time::Duration};
+use std::{cell::RefCell, collections::HashMap, io, sync::LazyLock, time::Duration};
 
 use opentelemetry_otlp::{WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::error::OTelSdkResult;
 use tonic::{Request, Status, metadata::MetadataMap, transport::Endpoint};
 use tonic_types::StatusExt;
-use tracing_core::{Dispatch, Event, Field, LevelFilter, Metadata, Subscriber, dispatcher, span};
+use tracing_core::{Dispatch, Level, dispatcher};
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::{BoxError, Heard, Target};
 use crate::sdk::telemetry::link::{Reason, Reply};
@@ -51,7 +52,6 @@ fn tls(target: &Target) -> tonic::transport::ClientTlsConfig {
 }
 
 pub(super) async fn watch(export: impl Future<Output = OTelSdkResult>, timeout: Duration) -> Heard {
-    static LISTENER: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Listener));
     // `tracing` stops writing to `log` once any subscriber is set, which an application may depend on.
     let may_listen = dispatcher::has_been_set() || log::max_level() == log::LevelFilter::Off;
     let _listening = may_listen.then(|| dispatcher::set_default(&LISTENER));
@@ -83,31 +83,12 @@ pub(super) async fn watch(export: impl Future<Output = OTelSdkResult>, timeout: 
 }
 
 /// Hears the exporter's events, on the exporting thread alone.
-struct Listener;
-
-impl Subscriber for Listener {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && metadata.target() == "opentelemetry-otlp"
-    }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(LevelFilter::DEBUG)
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let shown = format!("{value:?}");
-            let text = serde_json::from_str(&shown).unwrap_or(shown);
-            _ = LOGGED.try_with(|logged| logged.borrow_mut().insert(field.name(), text));
-        });
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
-}
+static LISTENER: LazyLock<Dispatch> = LazyLock::new(|| {
+    let note = fmt::format::debug_fn(|_, field, value| {
+        let shown = format!("{value:?}");
+        let text = serde_json::from_str(&shown).unwrap_or(shown);
+        Ok(_ = LOGGED.try_with(|logged| logged.borrow_mut().insert(field.name(), text)))
+    });
+    let exporter = Targets::new().with_target("opentelemetry-otlp", Level::DEBUG);
+    tracing_subscriber::registry().with(fmt::layer().fmt_fields(note).with_writer(io::sink)).with(exporter).into()
+});
