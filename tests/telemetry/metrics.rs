@@ -199,6 +199,44 @@ fn series_in_several_requests_keep_their_sums_and_their_limit() {
 }
 
 #[test]
+fn deltas_stay_in_small_requests_when_only_some_have_been_collected() {
+    app::run_quietly(&[("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")], || {
+        let collector = Collector::start(Answer::UpTo(1 << 20));
+        let telemetry = exporting_to(&collector).install().unwrap();
+        let counter = global::meter("app").u64_counter("count").build();
+        for series in 0..7_500 {
+            counter.add(1, &[KeyValue::new("tenant", format!("{series:01000}"))]);
+            if series % 2_500 == 0 {
+                telemetry.meter_provider().unwrap().force_flush().unwrap();
+            }
+        }
+        telemetry.blocking_shutdown().unwrap();
+        assert_eq!(total(&collector, "count"), 7_500);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn flushes_in_an_outage_do_not_pile_up_threads() {
+    use std::time::Duration;
+
+    app::run(&[("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")], || {
+        let collector = Collector::start(Answer::Refuse(StatusCode::SERVICE_UNAVAILABLE));
+        let telemetry = exporting_to(&collector).flush_timeout(Duration::from_millis(500)).install().unwrap();
+        let threads_after = |flushes| {
+            thread::scope(|scope| {
+                (0..flushes).for_each(|_| _ = scope.spawn(|| telemetry.blocking_flush().unwrap_err()))
+            });
+            thread::sleep(Duration::from_millis(500));
+            std::fs::read_dir("/proc/self/task").unwrap().count()
+        };
+        chats(2, 10);
+        let (before, after) = (threads_after(1), threads_after(30));
+        assert!(after < before + 10, "{before} threads, and then {after}");
+    });
+}
+
+#[test]
 fn every_kind_of_instrument_arrives_as_it_was_described() {
     app::run_quietly(&[], || {
         let collector = Collector::start(Answer::Accept);

@@ -1,7 +1,7 @@
 //! Flushes or stops the providers, and tells what was lost.
 
 use std::{
-    sync::{Arc, atomic::AtomicBool, mpsc},
+    sync::{Arc, Mutex, TryLockError, atomic::AtomicBool, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -39,6 +39,8 @@ pub(super) struct Providers {
     /// It holds spans whose root has not ended.
     pub(super) console: Option<ConsoleExporter>,
     pub(super) flush_timeout: Option<Duration>,
+    /// Held while metrics are flushed, which can last as long as an outage.
+    flushing_metrics: Arc<Mutex<()>>,
 }
 
 impl Providers {
@@ -67,7 +69,7 @@ impl Providers {
         let unsettled = stores.recv_timeout(LAST_CHANCE);
         let (start, limit) = (Instant::now(), self.flush_timeout.unwrap_or(FLUSH_TIMEOUT));
         // A provider's flush blocks and may have no time limit. So each gets a thread, which is left behind if it is late.
-        let begin = |signal, providers: Self| (signal, spawn(move || providers.drain_one(signal, stops)), None);
+        let begin = |signal, providers: Self| (signal, spawn(move || providers.drain_one(signal, stops, limit)), None);
         let wait = |(_, answer, result): &mut (_, mpsc::Receiver<_>, Option<OTelSdkResult>), limit: Duration| {
             *result = result.take().or_else(|| answer.recv_timeout(limit.saturating_sub(start.elapsed())).ok());
         };
@@ -102,7 +104,7 @@ impl Providers {
         ExportError::of(problems, &self.links)
     }
 
-    fn drain_one(&self, signal: Signal, stops: bool) -> OTelSdkResult {
+    fn drain_one(&self, signal: Signal, stops: bool, limit: Duration) -> OTelSdkResult {
         let stops = stops && self.is_ours(signal);
         match (signal, self) {
             (TRACES, Self { tracer: Some(tracer), console, .. }) => {
@@ -111,10 +113,21 @@ impl Providers {
             }
             (LOGS, Self { logger: Some(logger), .. }) if stops => logger.shutdown(),
             (LOGS, Self { logger: Some(logger), .. }) => logger.force_flush(),
-            // A meter provider's shutdown waits five seconds at most, and its flush has no such limit.
-            (METRICS, Self { parts: Some(parts), .. }) => parts.force_flush(),
-            (METRICS, Self { meter: Some(meter), .. }) => meter.force_flush(),
+            (METRICS, Self { meter: Some(meter), .. }) => self.flush_metrics(meter, limit),
             _ => Ok(()),
+        }
+    }
+
+    /// A meter provider's shutdown waits five seconds at most, and its flush has no limit. So flushes take turns, and
+    /// one that is out of time before its turn leaves no thread behind.
+    fn flush_metrics(&self, meter: &SdkMeterProvider, limit: Duration) -> OTelSdkResult {
+        let start = Instant::now();
+        loop {
+            match self.flushing_metrics.try_lock() {
+                Err(TryLockError::WouldBlock) if start.elapsed() > limit => return Err(OTelSdkError::Timeout(limit)),
+                Err(TryLockError::WouldBlock) => thread::sleep(LOOK_AGAIN),
+                _turn => return self.parts.as_ref().map_or_else(|| meter.force_flush(), Parts::force_flush),
+            }
         }
     }
 }

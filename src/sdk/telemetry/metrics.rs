@@ -5,8 +5,9 @@
 
 use std::{
     hash::BuildHasher,
+    mem,
     panic::resume_unwind,
-    sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, atomic::AtomicUsize, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock, PoisonError, RwLock, RwLockWriteGuard, atomic::AtomicUsize, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -36,9 +37,6 @@ const MAX_SERIES: usize = 2_000;
 const FRAMING: (usize, usize, usize) = (72, 24, 16);
 const DEFAULT_BUCKETS: usize = 16;
 
-/// The part of each series of one instrument, by the hash of its attributes.
-type Places = RwLock<HashMap<u64, usize>>;
-
 #[derive(Clone)]
 pub(super) struct Parts {
     pub(super) first: SdkMeterProvider,
@@ -46,13 +44,20 @@ pub(super) struct Parts {
 }
 
 struct Shared {
-    make: Box<dyn Fn() -> SdkMeterProvider + Send + Sync>,
+    make: Box<dyn Fn(usize) -> SdkMeterProvider + Send + Sync>,
     further: [OnceLock<SdkMeterProvider>; MAX_PARTS],
-    instruments: Mutex<HashMap<(InstrumentationScope, String), Arc<Places>>>,
-    /// The size of all series that have a place.
-    bytes: AtomicUsize,
+    places: Arc<RwLock<Places>>,
     hasher: RandomState,
     is_cumulative: bool,
+}
+
+struct Places {
+    /// The part of each series, by the hashes of its instrument and of its attributes.
+    series: HashMap<u64, HashMap<u64, usize>>,
+    /// The size of each part's series.
+    bytes: [usize; MAX_PARTS],
+    /// The parts that are to forget their series at their next collection.
+    is_stale: [bool; MAX_PARTS],
 }
 
 impl Parts {
@@ -64,22 +69,24 @@ impl Parts {
         // An interval of zero would collect without pause.
         let interval =
             Duration::from_millis(variables::positive("OTEL_METRIC_EXPORT_INTERVAL").unwrap_or(60_000).into());
-        let make = move || {
+        let places = Places { series: HashMap::default(), bytes: [0; MAX_PARTS], is_stale: [false; MAX_PARTS] };
+        let (places, is_cumulative) = (Arc::new(RwLock::new(places)), temporality == Cumulative);
+        let of_deltas = (!is_cumulative).then(|| Arc::clone(&places));
+        let make = Box::new(move |part| {
             let exporter = |(link, sender)| Exporter { link, sender, temporality, unsent: AtomicUsize::new(0) };
-            let readers =
-                outlets.iter().map(|it| PeriodicReader::builder(exporter(it.clone())).with_interval(interval));
+            let reader = |outlet| PeriodicReader::builder(exporter(outlet)).with_interval(interval).build();
             let builder = SdkMeterProvider::builder().with_resource(resource.clone());
-            readers.fold(builder, |builder, reader| builder.with_reader(reader.build())).build()
-        };
-        let (first, further) = (make(), [const { OnceLock::new() }; MAX_PARTS]);
-        let ((instruments, bytes, hasher), is_cumulative) = (Default::default(), temporality == Cumulative);
-        let shared = Arc::new(Shared { make: Box::new(make), further, instruments, bytes, hasher, is_cumulative });
-        if !is_cumulative {
+            let provider = outlets.iter().cloned().map(reader).fold(builder, |it, one| it.with_reader(one)).build();
             // The SDK forgets a delta's series at each collection, which is when it runs an instrument's callback.
-            let (shared, meter) = (Arc::clone(&shared), first.meter("tower-genai"));
-            meter.u64_observable_gauge("tower_genai.parts").with_callback(move |_| shared.forget_if_full()).build();
-        }
-        Self { first, shared }
+            if let Some(places) = of_deltas.clone() {
+                let meter = provider.meter("tower-genai");
+                let gauge = meter.u64_observable_gauge("tower_genai.parts");
+                gauge.with_callback(move |_| Places::edit(&places).renew(part)).build();
+            }
+            provider
+        });
+        let (first, further, hasher) = (make(0), [const { OnceLock::new() }; MAX_PARTS], RandomState::default());
+        Self { first, shared: Arc::new(Shared { make, further, places, hasher, is_cumulative }) }
     }
 
     pub(super) fn force_flush(&self) -> OTelSdkResult {
@@ -94,14 +101,28 @@ impl Parts {
     }
 }
 
-impl Shared {
+impl Places {
+    fn edit(places: &RwLock<Self>) -> RwLockWriteGuard<'_, Self> {
+        places.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Puts a series in the first part that has room, unless its instrument has too many.
+    fn add(&mut self, instrument: u64, series: u64, bytes: usize) -> Option<usize> {
+        let all = Some(self.series.entry(instrument).or_default()).filter(|all| all.len() < MAX_SERIES)?;
+        let part = self.bytes.iter().position(|&bytes| bytes < PART_BYTES)?;
+        self.bytes[part] += if all.contains_key(&series) { 0 } else { bytes };
+        Some(*all.entry(series).or_insert(part))
+    }
+
     /// A series that moves to another part overlaps itself in time, so places are kept while there is room.
-    fn forget_if_full(&self) {
-        let instruments = lock(&self.instruments);
-        let mut all = Vec::from_iter(instruments.values().map(|it| it.write().unwrap_or_else(PoisonError::into_inner)));
-        if all.iter().any(|places| places.len() == MAX_SERIES) || self.bytes.load(Relaxed) > MAX_PARTS * PART_BYTES {
-            all.iter_mut().for_each(|places| places.clear());
-            self.bytes.store(0, Relaxed);
+    /// Each part is collected at its own time, and has no room for new series until then.
+    fn renew(&mut self, part: usize) {
+        if self.bytes[MAX_PARTS - 1] >= PART_BYTES || self.series.values().any(|all| all.len() == MAX_SERIES) {
+            self.is_stale = self.bytes.map(|bytes| bytes > 0);
+        }
+        if mem::take(&mut self.is_stale[part]) {
+            self.series.values_mut().for_each(|all| all.retain(|_, place| *place != part));
+            self.bytes[part] = 0;
         }
     }
 }
@@ -129,7 +150,8 @@ struct Parted<I> {
     copies: Arc<[OnceLock<I>; MAX_PARTS]>,
     copy_in: Arc<dyn Fn(&SdkMeterProvider) -> I + Send + Sync>,
     point_bytes: usize,
-    places: Arc<Places>,
+    /// The hash of its scope and name.
+    id: u64,
     shared: Arc<Shared>,
 }
 
@@ -143,28 +165,25 @@ impl PartedMeter {
         // The first provider takes no new instrument while it collects, and its callbacks record.
         let (copies, scope) = (Arc::new([const { OnceLock::new() }; MAX_PARTS]), self.scope.clone());
         copies[0].get_or_init(|| build(&self.first));
-        let places = Arc::clone(lock(&self.shared.instruments).entry((scope.clone(), name)).or_default());
+        let id = self.shared.hasher.hash_one((&scope, name));
         let copy_in = Arc::new(move |part: &SdkMeterProvider| build(&part.meter_with_scope(scope.clone())));
         let (point_bytes, shared) = (FRAMING.0 + buckets * FRAMING.2, Arc::clone(&self.shared));
-        Parted { copies, copy_in, point_bytes, places, shared }
+        Parted { copies, copy_in, point_bytes, id, shared }
     }
 }
 
 impl<I> Parted<I> {
     /// Calls `act` with the copy that holds the series, or with the SDK's series for all that are too many.
     fn with_series<R>(&self, attributes: &[KeyValue], act: impl FnOnce(&I, &[KeyValue]) -> R) -> R {
-        let Shared { make, further, bytes, hasher, .. } = &*self.shared;
+        let Shared { make, further, places, hasher, .. } = &*self.shared;
         let series = attributes.iter().fold(0, |sum: u64, attribute| sum.wrapping_add(hasher.hash_one(attribute)));
-        let known = self.places.read().unwrap_or_else(PoisonError::into_inner).get(&series).copied();
-        let part = known.or_else(|| {
-            let mut places = self.places.write().unwrap_or_else(PoisonError::into_inner);
-            let size = |attribute: &KeyValue| FRAMING.1 + attribute.key.as_str().len() + piece(attribute).1;
-            let place =
-                || bytes.fetch_add(self.point_bytes + attributes.iter().map(size).sum::<usize>(), Relaxed) / PART_BYTES;
-            (places.len() < MAX_SERIES).then(|| *places.entry(series).or_insert_with(place))
-        });
-        let copy = |part: usize| self.copies[part].get_or_init(|| (self.copy_in)(further[part].get_or_init(make)));
-        match part.filter(|&part| part < MAX_PARTS) {
+        let find = |places: &Places| places.series.get(&self.id)?.get(&series).copied();
+        let known = find(&places.read().unwrap_or_else(PoisonError::into_inner));
+        let size = |attribute: &KeyValue| FRAMING.1 + attribute.key.as_str().len() + piece(attribute).1;
+        let bytes = || self.point_bytes + attributes.iter().map(size).sum::<usize>();
+        let provider = |part: usize| further[part].get_or_init(|| make(part));
+        let copy = |part: usize| self.copies[part].get_or_init(|| (self.copy_in)(provider(part)));
+        match known.or_else(|| Places::edit(places).add(self.id, series, bytes())) {
             Some(part) => act(copy(part), attributes),
             None => act(copy(0), &[KeyValue::new("otel.metric.overflow", true)]),
         }
