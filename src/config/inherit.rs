@@ -52,16 +52,11 @@ impl Chosen {
     }
 
     fn resolve(&self, installed: Option<&(Choices, Settings)>) -> Settings {
-        let mut settings = match (self.environment.as_deref(), installed) {
-            (Some(environment), Some((of_process, _))) => self.choices.or(of_process).over(environment),
-            (None, Some((_, usual))) | (Some(usual), None) => self.choices.over(usual),
-            (None, None) => self.choices.over(&FROM_ENV),
-        };
-        // Each namer is for one type of error, so those of the process still apply to the other types.
-        if let (Some(_), Some((_, of_process))) = (&self.choices.error_namers, installed) {
-            settings.error_namers.extend_from_slice(&of_process.error_namers);
+        let environment = self.environment.as_deref();
+        match installed {
+            Some((of_process, usual)) => self.choices.or(of_process).over(environment.unwrap_or(usual)),
+            None => self.choices.over(environment.unwrap_or_else(|| &FROM_ENV)),
         }
-        settings
     }
 }
 

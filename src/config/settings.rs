@@ -40,11 +40,14 @@ macro_rules! settings {
         impl Choices {
             /// Whether these leave nothing for `other` to choose.
             pub(super) fn cover(&self, other: &Self) -> bool {
-                $((self.$field.is_some() || other.$field.is_none()))&&*
+                $((self.$field.is_some() || other.$field.is_none()))&&* && self.namers_only_in(other).next().is_none()
             }
 
             pub(super) fn or(&self, other: &Self) -> Self {
-                Self { $($field: self.$field.as_ref().or(other.$field.as_ref()).cloned(),)* }
+                let mut both = Self { $($field: self.$field.as_ref().or(other.$field.as_ref()).cloned(),)* };
+                let namers = self.error_namers.iter().flatten().chain(self.namers_only_in(other));
+                both.error_namers = both.error_namers.map(|_| namers.cloned().collect());
+                both
             }
 
             pub(super) fn over(&self, usual: &Settings) -> Settings {
@@ -80,6 +83,14 @@ settings! {
     meter_provider: Option<SharedMeterProvider>,
     logger: Option<Arc<dyn EventLogger>>,
     warnings: Arc<Warnings>,
+}
+
+impl Choices {
+    /// Each namer is for one type of error, so the outer ones still apply to the other types.
+    fn namers_only_in<'a>(&'a self, outer: &'a Self) -> impl Iterator<Item = &'a Arc<ErrorNamer>> {
+        let is_own = |namer| self.error_namers.iter().flatten().any(|own| Arc::ptr_eq(own, namer));
+        outer.error_namers.iter().flatten().filter(move |&namer| !is_own(namer))
+    }
 }
 
 impl Settings {

@@ -5,7 +5,7 @@ use std::{fmt, io, time::Duration};
 use futures_util::FutureExt;
 use serde_json::json;
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
-use tower_genai::{ChatLayer, Config, ContentKind, Tool, ToolLayer};
+use tower_genai::{ChatLayer, Config, ContentKind, Scope, Tool, ToolLayer};
 
 use crate::support::*;
 
@@ -49,6 +49,19 @@ async fn the_user_can_name_an_error_boxed_or_not() {
     let naming = |config: Config| config.error_type(|_: &Quota| "quota");
     assert_eq!(fail_with(naming, quota()).await.error_type().unwrap(), "quota");
     assert_eq!(fail_with(naming, BoxError::from(quota())).await.error_type().unwrap(), "quota");
+}
+
+#[tokio::test]
+async fn a_scopes_names_for_errors_apply_beside_those_of_a_level() {
+    let recorder = Recorder::new();
+    let outer = recorder.config().error_type(|_: &Quota| "quota").error_type(|_: &fmt::Error| "outer");
+    let tool = || Tool::new("t").config(Config::new().error_type(|_: &fmt::Error| "inner"));
+    let both = async {
+        tool().run_sync(|| Err::<(), _>(quota())).unwrap_err();
+        tool().run_sync(|| Err::<(), _>(fmt::Error)).unwrap_err();
+    };
+    Scope::new().config(outer).run(both).await;
+    assert_eq!(Vec::from_iter(recorder.spans().iter().filter_map(Span::error_type)), ["quota", "inner"]);
 }
 
 #[tokio::test]
