@@ -35,8 +35,13 @@ pub(crate) fn is_label(text: &str) -> bool {
         }
         weights
     };
-    text.len() <= MAX_LABEL_BYTES
-        && text.bytes().map(|byte| usize::from(WEIGHTS[usize::from(byte)])).sum::<usize>() <= MAX_SPACES
+    // Most labels are long ids, which are told a vector at a time.
+    let is_of_id = |byte: u8| matches!(byte, b'('..=b';' | b'@'..=b'z');
+    let is_id = |part: &[u8; 16]| part.iter().fold(true, |all, &byte| all & is_of_id(byte));
+    let bytes = text.as_bytes();
+    bytes.len() <= MAX_LABEL_BYTES
+        && (bytes.last_chunk().is_some_and(|last| bytes.as_chunks().0.iter().chain([last]).all(is_id))
+            || bytes.iter().map(|&byte| usize::from(WEIGHTS[usize::from(byte)])).sum::<usize>() <= MAX_SPACES)
 }
 
 pub(crate) fn is_possible_cost(usd: f64) -> bool {
@@ -108,11 +113,13 @@ fn are_possible(usage: &Usage, units: &Units) -> bool {
         usage.cache_write_12h_tokens,
         usage.reasoning_tokens,
     ];
-    let shares = [usage.text, usage.image, usage.audio, usage.video]
-        .map(|share| share.input.max(share.output).max(share.cache_read));
     let others =
         [units.web_searches, units.file_searches, units.images, units.characters, units.search_units, units.pages];
-    let most = |counts: &[u64]| counts.iter().fold(0, |most, &count| count.max(most));
-    most(&totals.map(Option::unwrap_or_default)).max(most(&shares)).max(most(&others)) <= MAX_COUNT
+    let fit = |counts: &[u64]| counts.iter().all(|&count| count <= MAX_COUNT);
+    totals.iter().all(|&count| count <= Some(MAX_COUNT))
+        && [usage.text, usage.image, usage.audio, usage.video]
+            .iter()
+            .all(|it| fit(&[it.input, it.output, it.cache_read]))
+        && fit(&others)
         && [units.audio_seconds, units.video_seconds].iter().all(|seconds| (0.0..=MAX_COUNT as f64).contains(seconds))
 }

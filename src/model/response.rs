@@ -164,18 +164,21 @@ impl FinishReason {
 
     /// Translates a provider's word, in any letter case. An unknown one is kept as it is.
     pub fn new(word: &str) -> Self {
-        let is_any = |spellings: &[&str]| spellings.iter().any(|known| word.eq_ignore_ascii_case(known));
-        if is_any(&["stop", "end_turn", "stop_sequence", "complete", "finish", "eos", "endoftext"]) {
-            Self::STOP
-        } else if is_any(&["tool_call", "tool_calls", "function_call", "tool_use"]) {
-            Self::TOOL_CALL
-        } else if is_any(&["length", "max_tokens", "max_output_tokens"]) {
-            Self::LENGTH
-        } else if is_any(&["content_filter", "content_filtered", "guardrail_intervened", "safety"]) {
-            Self::CONTENT_FILTER
-        } else {
-            Self(Cow::Owned(word.to_owned()))
-        }
+        let mut room = [0; "guardrail_intervened".len()];
+        let lower = room.get_mut(..word.len()).unwrap_or_default();
+        lower.iter_mut().zip(word.bytes()).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        Self::known(lower).unwrap_or_else(|| Self(word.to_owned().into()))
+    }
+
+    /// Translates a word in lower case.
+    pub(crate) fn known(word: &[u8]) -> Option<Self> {
+        Some(match word {
+            b"stop" | b"end_turn" | b"stop_sequence" | b"complete" | b"finish" | b"eos" | b"endoftext" => Self::STOP,
+            b"tool_call" | b"tool_calls" | b"function_call" | b"tool_use" => Self::TOOL_CALL,
+            b"length" | b"max_tokens" | b"max_output_tokens" => Self::LENGTH,
+            b"content_filter" | b"content_filtered" | b"guardrail_intervened" | b"safety" => Self::CONTENT_FILTER,
+            _ => return None,
+        })
     }
 
     /// The word that is recorded.

@@ -20,6 +20,12 @@ pub(crate) fn shared_name(name: &[u8]) -> Option<&'static str> {
     NAMES.get(name, is_word)
 }
 
+/// The same for a backend's fingerprint. Those change more often, and must not crowd out the models.
+pub(crate) fn shared_fingerprint(fingerprint: &[u8]) -> Option<&'static str> {
+    static NAMES: Names = Names::new();
+    NAMES.get(fingerprint, is_word)
+}
+
 /// The same for a span's name, which is these two with a space between them.
 pub(crate) fn shared_span_name(operation: &str, subject: &str) -> Option<&'static str> {
     static NAMES: Names = Names::new();
@@ -48,6 +54,7 @@ impl Names {
 }
 
 /// Returns what the slot then holds, which may be another thread's name.
+#[cold]
 fn fill<'a>(slot: &'a OnceLock<Box<str>>, name: &[u8], is_fit: fn(&str) -> bool) -> Option<&'a str> {
     let name = str::from_utf8(name).ok().filter(|name| is_fit(name))?;
     Some(slot.get_or_init(|| name.into()))

@@ -4,7 +4,7 @@ use super::{
     Format,
     formats::{Background, Codec},
     json::{Parser, Shape},
-    request_shape, router,
+    router,
 };
 use crate::model::Operation;
 
@@ -121,6 +121,6 @@ impl Endpoint {
     /// Whether an application's own API could well have this path.
     pub(crate) fn has_general_path(&self) -> bool {
         let is_specific = self.path.model.is_some() || self.path.polled_response_id.is_some();
-        !is_specific && request_shape::has_general_path(self.dialect.codec().name)
+        !is_specific && self.dialect.codec().fits.is_some()
     }
 }

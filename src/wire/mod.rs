@@ -27,7 +27,6 @@ mod provider_paths;
 mod providers;
 mod reply;
 mod request;
-mod request_shape;
 mod request_size;
 mod response;
 mod route;

@@ -5,15 +5,8 @@ const OLLAMA_PORT: u16 = 11434;
 pub(super) fn of(host: &str, port: Option<u16>) -> Option<&'static str> {
     let host = host.strip_suffix('.').unwrap_or(host).as_bytes();
     // Only capitals lack this bit among the characters of a host's name, but for `_` and brackets.
-    let by_host = if host.iter().fold(0x20, |all, byte| all & byte) == 0 {
-        let mut buffer = [0; 253];
-        let lower = buffer.get_mut(..host.len())?;
-        lower.copy_from_slice(host);
-        lower.make_ascii_lowercase();
-        by_host(lower)
-    } else {
-        by_host(host)
-    };
+    let is_lower_case = host.iter().fold(0x20, |all, byte| all & byte) != 0;
+    let by_host = if is_lower_case { by_host(host) } else { by_host(&host.to_ascii_lowercase()) };
     by_host.or((port == Some(OLLAMA_PORT)).then_some("ollama"))
 }
 

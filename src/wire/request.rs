@@ -1,3 +1,5 @@
+use std::borrow::Borrow;
+
 use http::{HeaderMap, HeaderName};
 
 use super::{
@@ -7,7 +9,6 @@ use super::{
     form::Form,
     formats::Background,
     json::{Parser, Value},
-    request_shape,
     request_size::RequestSize,
 };
 use crate::model::{Input, ModelRequest};
@@ -28,14 +29,14 @@ pub(crate) struct RequestReading {
 
 /// Reads a request whose body is in memory.
 pub(crate) fn read_request(call: &Endpoint, headers: &HeaderMap, detail: Detail, whole_body: &[u8]) -> RequestReading {
-    let mut reader = RequestReader::new(call, headers, detail);
+    let mut reader = RequestReader::of(call, headers, detail);
     reader.feed(whole_body);
     reader.finish()
 }
 
 /// Reads a request's body as it passes.
-pub(crate) struct RequestReader {
-    call: Endpoint,
+pub(crate) struct RequestReader<C = Endpoint> {
+    call: C,
     content: bool,
     guardrail_id: Option<Box<str>>,
     decoder: Decoder,
@@ -48,16 +49,17 @@ pub(crate) struct RequestReader {
 
 impl RequestReader {
     pub(crate) fn new(call: &Endpoint, headers: &HeaderMap, detail: Detail) -> Self {
-        let guardrail = call.path.model.as_ref().and_then(|_| headers.get(&GUARDRAIL)?.to_str().ok());
-        Self {
-            call: call.clone(),
-            content: detail.content,
-            guardrail_id: guardrail.map(Into::into),
-            decoder: Decoder::new(headers),
-            parser: None,
-            form: call.dialect.codec().takes_uploads.then(|| Form::new(headers, detail.content)).flatten(),
-            size: RequestSize::default(),
-        }
+        Self::of(call.clone(), headers, detail)
+    }
+}
+
+impl<C: Borrow<Endpoint>> RequestReader<C> {
+    fn of(call: C, headers: &HeaderMap, Detail { content, .. }: Detail) -> Self {
+        let Endpoint { path, dialect, .. } = call.borrow();
+        let guardrail_id = path.model.as_ref().and_then(|_| headers.get(&GUARDRAIL)?.to_str().ok()).map(Into::into);
+        let form = dialect.codec().takes_uploads.then(|| Form::new(headers, content)).flatten();
+        let (decoder, size) = (Decoder::new(headers), RequestSize::default());
+        Self { call, content, guardrail_id, decoder, parser: None, form, size }
     }
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
@@ -68,7 +70,7 @@ impl RequestReader {
             self.size.total += bytes.len() as u64;
             return self.decoder.feed(bytes, |bytes| form.feed(bytes));
         }
-        let dialect = &self.call.dialect;
+        let dialect = &self.call.borrow().dialect;
         let parser = self.parser.get_or_insert_with(|| dialect.parser(dialect.codec().request_shape, self.content));
         self.decoder.feed(bytes, |bytes| {
             self.size.feed(bytes);
@@ -78,8 +80,9 @@ impl RequestReader {
 
     /// Call it once, whether or not the body has ended.
     pub(crate) fn finish(&mut self) -> RequestReading {
-        let (codec, mut request) = (self.call.dialect.codec(), Box::<ModelRequest>::default());
-        request.operation = self.call.operation();
+        let call = self.call.borrow();
+        let (codec, mut request) = (call.dialect.codec(), Box::<ModelRequest>::default());
+        request.operation = call.operation();
         let (gap, stream_options) = (self.decoder.gap(), StreamOptions::Settled);
         let mut reading = RequestReading { request, gap, has_shape: false, stream_options };
         let mut media_bytes = self.size.media();
@@ -95,8 +98,8 @@ impl RequestReader {
             reading.gap = reading.gap.or(gap.filter(|_| !is_upload));
             media_bytes = if is_upload { self.size.total } else { media_bytes };
             self.read(parser.root(), &mut reading.request);
-            reading.has_shape = request_shape::fits(codec.name, parser.root());
-            let is_stream = reading.request.stream || self.call.path.stream;
+            reading.has_shape = codec.fits.is_none_or(|fits| fits(parser.root()));
+            let is_stream = reading.request.stream || call.path.stream;
             if is_stream && codec.usage_is_optional && reading.has_shape && reading.gap.is_none() {
                 reading.stream_options = StreamOptions::of(parser.root());
             }
@@ -107,18 +110,19 @@ impl RequestReader {
         request.openai_api_type = codec.openai_api_type.or(request.openai_api_type);
         request.output_type = request.output_type.or(codec.output_type);
         request.terms.runs_until_finished |=
-            codec.background == Background::WithRunningTotals && self.call.polled_response_id().is_some();
-        request.model = request.model.take().or_else(|| self.call.path.model.take());
+            codec.background == Background::WithRunningTotals && call.polled_response_id().is_some();
+        request.model = request.model.take().or_else(|| call.path.model.clone());
         request.guardrail_id = request.guardrail_id.take().or_else(|| self.guardrail_id.take().map(String::from));
-        request.stream |= self.call.path.stream;
+        request.stream |= call.path.stream;
         reading
     }
 
     fn read(&self, body: Value<'_>, request: &mut ModelRequest) {
-        match &self.call.dialect {
+        let call = self.call.borrow();
+        match &call.dialect {
             Dialect::BuiltIn(codec) => {
                 codec.read_request(body, self.content, request);
-                request.model.take_if(|_| codec.model_is_in_path && self.call.path.model.is_some());
+                request.model.take_if(|_| codec.model_is_in_path && call.path.model.is_some());
             }
             Dialect::Custom(format) if body.exists() => {
                 format.read_request(&body.to_serde(), request);

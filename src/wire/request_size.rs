@@ -1,33 +1,39 @@
 //! How much of a request is text, which decides what a budget holds for it. Media costs far less for each byte.
 
 /// One sample stands for this many bytes, so a large body is measured without being read.
-const STRIDE: u64 = 8 << 10;
+const STRIDE: usize = 8 << 10;
 /// Prose has a space or a comma in any sample of this length, and base64 has none.
-const SAMPLE: u64 = 64;
+const SAMPLE: usize = 64;
 
 /// However the body is cut, the result is the same.
 #[derive(Default)]
 pub(super) struct RequestSize {
     pub(super) total: u64,
     media: u64,
-    /// The start of the stride whose sample is next, and whether that sample has shown text so far.
-    stride: u64,
+    /// Whether the sample that the last frame ended in has shown text so far.
     has_text: bool,
 }
 
 impl RequestSize {
     pub(super) fn feed(&mut self, bytes: &[u8]) {
-        let offset = self.total;
+        // How far these bytes start past the start of a sample. Each is in the middle of its stride.
+        let past = ((self.total + STRIDE as u64 / 2) % STRIDE as u64) as usize;
         self.total += bytes.len() as u64;
-        while self.stride + STRIDE / 2 < self.total {
-            let (start, end) = (self.stride + STRIDE / 2, self.stride + STRIDE / 2 + SAMPLE);
-            let sample = &bytes[start.saturating_sub(offset) as usize..(end.min(self.total) - offset) as usize];
-            self.has_text |= sample.iter().fold(false, |any, &byte| any | is_of_prose(byte));
-            if end > self.total {
-                return;
-            }
-            self.media += if std::mem::take(&mut self.has_text) { 0 } else { STRIDE };
-            self.stride += STRIDE;
+        if past < SAMPLE {
+            self.sample(bytes, SAMPLE - past);
+        }
+        for stride in bytes.get(STRIDE - past..).unwrap_or_default().chunks(STRIDE) {
+            self.sample(stride, SAMPLE);
+        }
+    }
+
+    /// Takes the `due` bytes that complete a sample, as far as they have come.
+    fn sample(&mut self, bytes: &[u8], due: usize) {
+        let has_text = |sample: &[u8]| sample.iter().fold(false, |any, &byte| any | is_of_prose(byte));
+        match bytes.get(..due) {
+            Some(end) if std::mem::take(&mut self.has_text) | has_text(end) => {}
+            Some(_) => self.media += STRIDE as u64,
+            None => self.has_text |= has_text(bytes),
         }
     }
 

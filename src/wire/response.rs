@@ -280,10 +280,11 @@ impl Body {
 
     /// Reads what is left of an unfinished document or event.
     fn end(&mut self) -> Position {
-        if matches!(self.framing, Framing::Undecided(_)) {
-            self.decide();
-        }
+        self.decide();
         let interpreter = &mut self.interpreter;
+        if let Framing::Lines(lines) = &mut self.framing {
+            lines.end(interpreter);
+        }
         interpreter.catch_up();
         let midway_if = |is_midway| if is_midway { Position::Midway } else { Position::BetweenEvents };
         match &mut self.framing {

@@ -182,7 +182,7 @@ fn poll(path: &str, is_xai: impl FnOnce() -> bool) -> Option<Known> {
 
 fn split_last(path: &str) -> Option<(&str, &str)> {
     // Segments are too short for a vectorised search to pay.
-    let slash = path.bytes().rposition(|byte| byte == b'/')?;
+    let slash = path.as_bytes().iter().rposition(|&byte| byte == b'/')?;
     Some((&path[..slash], &path[slash + 1..]))
 }
 

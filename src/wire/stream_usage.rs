@@ -80,8 +80,7 @@ pub(crate) fn is_usage_chunk(data: &[u8]) -> bool {
     let mut parser = Parser::new(&Shape::Fields(&[("choices", Shape::List)]), false);
     let is_whole = parser.feed(data.trim_ascii()).is_some_and(<[u8]>::is_empty) && parser.is_done();
     let chunk = parser.root();
-    let has_more = ["error", "citations", "search_results"].iter().any(|&key| chunk.get(key).exists())
-        || chunk.get("choices").items().next().is_some();
+    let has_more = chunk.has(["error", "citations", "search_results"]) || chunk.get("choices").items().next().is_some();
     let is_usage_chunk = is_whole && chunk.get("usage").is_object() && !has_more;
     parser.recycle();
     is_usage_chunk

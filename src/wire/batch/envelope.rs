@@ -47,7 +47,7 @@ pub(super) fn provider_id<'a>(result: Value<'a>, reply: Value<'a>) -> &'a [u8] {
 }
 
 pub(super) fn has_usage(reply: Value<'_>) -> bool {
-    reply.any(["usage", "usageMetadata", "usage_info", "tokenCount"]).exists()
+    reply.has(["usage", "usageMetadata", "usage_info", "tokenCount"])
 }
 
 pub(super) fn open(result: Value<'_>, may_be_bare: bool) -> Contents<'_> {
@@ -59,7 +59,7 @@ pub(super) fn open(result: Value<'_>, may_be_bare: bool) -> Contents<'_> {
             b"errored" | b"canceled" | b"expired" => Contents::NotBilled,
             _ => Contents::NotAResult,
         }
-    } else if has_custom_id && response.any(["status_code", "body"]).exists() {
+    } else if has_custom_id && response.has(["status_code", "body"]) {
         match response.get("status_code").count() {
             None | Some(200..300) => openai_reply(response.get("body")),
             Some(_) => Contents::NotBilled,
@@ -78,7 +78,7 @@ pub(super) fn open(result: Value<'_>, may_be_bare: bool) -> Contents<'_> {
 }
 
 fn is_failure(result: Value<'_>, may_be_bare: bool) -> bool {
-    let has_status = result.any(["error", "error_message", "status", "code"]).exists();
+    let has_status = result.has(["error", "error_message", "status", "code"]);
     result.get("error").is_object() || (has_status && (may_be_bare || !key(result).is_empty()))
 }
 
@@ -103,6 +103,6 @@ fn gemini_reply(body: Value<'_>) -> Option<Contents<'_>> {
     if body.get("embedding").is_object() {
         return Some(Contents::Reply(&embeddings::GEMINI, body));
     }
-    let is_reply = body.any(["candidates", "usageMetadata", "promptFeedback"]).exists();
+    let is_reply = body.has(["candidates", "usageMetadata", "promptFeedback"]);
     is_reply.then_some(Contents::Reply(&gemini::GENERATE, body))
 }

@@ -1,12 +1,14 @@
 //! Anthropic's Messages, also on Vertex AI and Bedrock.
 
 use super::{
-    CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, anthropic_usage, content, error, event_kind, openai_usage,
+    CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, anthropic_usage, content, error, event_kind, names_model,
+    openai_usage,
 };
 use crate::model::{Input, Modality, Part, ToolDefinition};
 
 pub(in crate::wire) static MESSAGES: Codec = Codec {
     name: "anthropic.messages",
+    fits: Some(|body| (names_model(body) || body.has(["anthropic_version"])) && body.has(["messages"])),
     provider: "anthropic",
     read_input,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[

@@ -51,7 +51,7 @@ pub(in crate::wire) fn makes_media(model: &str) -> bool {
 
 fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
     settings::read(body, request);
-    if body.any(["prompt", "inputText"]).exists() {
+    if body.has(["prompt", "inputText"]) {
         request.operation = Operation::TextCompletion;
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! Writer serves Chat Completions at the same path, so a body with `choices` is read as that.
 
-use super::{Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, openai_chat, openai_content};
+use super::{
+    Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, names_model, openai_chat, openai_content,
+};
 use crate::model::{Input, Message, Part};
 
 pub(in crate::wire) static CHAT: Codec = Codec {
     name: "cohere.chat",
+    fits: Some(|body| names_model(body) && body.has(["messages", "message"])),
     provider: "cohere",
     read_input,
     reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[

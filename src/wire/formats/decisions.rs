@@ -1,10 +1,11 @@
 //! OpenAI's Decisions API, which has the input and the usage of Responses.
 
-use super::{Codec, Reply, Shape, Value, gemini_interactions, openai_responses, openai_usage};
+use super::{Codec, Reply, Shape, Value, gemini_interactions, names_model, openai_responses, openai_usage};
 use crate::model::{FinishReason, Input, Operation, Part};
 
 pub(in crate::wire) static DECISIONS: Codec = Codec {
     name: "openai.decisions",
+    fits: Some(|body| names_model(body) && body.has(["questions"])),
     provider: "openai",
     operation: Operation::Decide,
     read_input,

@@ -1,18 +1,24 @@
 //! Embeddings. Providers differ only in what they call each field, so one reader serves them all.
 
 use super::{
-    Codec, Reply, Shape, Value, advance, cohere, content, gemini, gemini_usage, headers, openai_content, openai_usage,
-    settings,
+    Codec, Reply, Shape, Value, advance, cohere, content, gemini, gemini_usage, headers, names_model, openai_content,
+    openai_usage, settings,
 };
 use crate::model::{Input, ModelRequest, Operation};
 
-pub(in crate::wire) static OPENAI: Codec = Codec { name: "openai.embeddings", provider: "openai", ..SHARED };
+pub(in crate::wire) static OPENAI: Codec = Codec {
+    name: "openai.embeddings",
+    fits: Some(|body| body.has(["input", "inputs"]) || (names_model(body) && body.has(["messages", "content"]))),
+    provider: "openai",
+    ..SHARED
+};
 pub(in crate::wire) static COHERE: Codec = Codec { name: "cohere.embed", provider: "cohere", ..SHARED };
 pub(in crate::wire) static OLLAMA: Codec = Codec { name: "ollama.embed", provider: "ollama", ..SHARED };
 pub(in crate::wire) static GEMINI: Codec =
-    Codec { name: "gemini.embed", provider: "gcp.gen_ai", model_is_in_path: true, ..SHARED };
+    Codec { name: "gemini.embed", fits: None, provider: "gcp.gen_ai", model_is_in_path: true, ..SHARED };
 pub(in crate::wire) static BEDROCK: Codec = Codec {
     name: "bedrock.embed",
+    fits: None,
     provider: "aws.bedrock",
     model_is_in_path: true,
     read_headers: headers::read_bedrock_counts,
@@ -21,6 +27,7 @@ pub(in crate::wire) static BEDROCK: Codec = Codec {
 
 const SHARED: Codec = Codec {
     operation: Operation::Embeddings,
+    fits: Some(|body| names_model(body) && body.has(["input", "inputs", "texts", "images", "prompt"])),
     request_shape: &Shape::Fields(&[
         ("embedding_types", Shape::FLAT),
         ("embeddingTypes", Shape::FLAT),

@@ -14,6 +14,7 @@ const FAILED_REASONS: [&str; 4] = ["error", "failed", "timeout", "insufficient_s
 
 /// Reads a failure from a body's `error` member, or from the body itself if it is known to be one. Returns whether
 /// there was one.
+#[inline]
 pub(in crate::wire) fn read(body: Value<'_>, is_failure: bool, reply: &mut Reply) -> bool {
     let error = body.get("error");
     let has_error = error.exists() && is_filled(error);
@@ -25,6 +26,7 @@ pub(in crate::wire) fn read(body: Value<'_>, is_failure: bool, reply: &mut Reply
 }
 
 /// Some servers send `""`, `{}` or an object of blanks when all is well.
+#[cold]
 fn is_filled(error: Value<'_>) -> bool {
     let has_substance = |value: Value<'_>| !value.bytes().is_empty() || value.count().is_some_and(|code| code > 0);
     !error.bytes().is_empty() || error.members().any(|(_, value)| has_substance(value))
@@ -36,6 +38,8 @@ fn is_tagged(body: Value<'_>) -> bool {
         || body.get("success").bool() == Some(false)
 }
 
+#[cold]
+#[inline(never)]
 fn describe(error: Value<'_>, body: Value<'_>, reply: &mut Reply) {
     let detail = body.get("detail");
     let sources = [error, detail, detail.first(), body];

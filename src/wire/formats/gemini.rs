@@ -124,7 +124,7 @@ fn read_reply(body: Value<'_>, reply: &mut Reply) {
                 reply.side_bill().seen.images += 1;
             }
             gemini_usage::read_tool_call(source, reply);
-            reply.has_output |= source.any(["functionCall", "inlineData", "fileData", "executableCode"]).exists();
+            reply.has_output |= source.has(["functionCall", "inlineData", "fileData", "executableCode"]);
             reply.parts(choice, source, |source, parts| parts.extend(part(source)));
             for piece in source.get("functionCall").get("partialArgs").items() {
                 let value = piece.any(["stringValue", "numberValue", "boolValue"]);

@@ -2,12 +2,13 @@
 
 use super::{
     Background, CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, error, event_kind, gemini_steps, gemini_usage,
-    settings, update,
+    names_model, settings, update,
 };
 use crate::model::{FinishReason, ModelRequest, Operation, OutputType};
 
 pub(in crate::wire) static INTERACTIONS: Codec = Codec {
     name: "gemini.interactions",
+    fits: Some(|body| (names_model(body) || body.get("agent").is_string()) && body.has(["input"])),
     provider: "gcp.gen_ai",
     operation: Operation::GenerateContent,
     background: Background::WithRunningTotals,
@@ -152,7 +153,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
         b"step.start" => match event.get("step") {
             call if call.get("type").bytes() == b"function_call" => read_delta(slot, call, reply),
             // A server tool's step starts empty, and a delta repeats it in full.
-            step if step.any(["content", "summary", "result"]).exists() || step.get("arguments").has_members() => {
+            step if step.has(["content", "summary", "result"]) || step.get("arguments").has_members() => {
                 reply.has_output = true;
                 read_step(step, reply);
             }

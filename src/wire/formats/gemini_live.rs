@@ -49,12 +49,12 @@ pub(in crate::wire) fn messages(sent: Value<'_>) -> Vec<Message> {
 }
 
 pub(in crate::wire) fn has_output(event: Value<'_>) -> bool {
-    event.get("toolCall").exists() || event.get("serverContent").any(["modelTurn", "outputTranscription"]).exists()
+    event.get("toolCall").exists() || event.get("serverContent").has(["modelTurn", "outputTranscription"])
 }
 
 /// Some messages have an empty `usageMetadata`.
 pub(in crate::wire) fn has_usage(event: Value<'_>) -> bool {
-    event.get("usageMetadata").any(["promptTokenCount", "responseTokenCount", "candidatesTokenCount"]).exists()
+    event.get("usageMetadata").has(["promptTokenCount", "responseTokenCount", "candidatesTokenCount"])
 }
 
 /// Why a turn ended, if not because the model had finished. Mostly its input or its output was blocked.

@@ -2,11 +2,15 @@
 
 use http::{HeaderMap, header::CONTENT_TYPE};
 
-use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, openai_tools, openai_usage};
+use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_tools, openai_usage};
 use crate::model::{Input, Message, Modality, ModelRequest, Operation, OutputType, Part};
 
 pub(in crate::wire) static IMAGES: Codec = Codec {
     name: "openai.images",
+    fits: Some(|body| {
+        body.has(["prompt", "image"])
+            && (names_model(body) || (body.has(["n", "response_format"]) && body.has(["size"])))
+    }),
     provider: "openai",
     operation: Operation::GenerateImage,
     output_type: Some(OutputType::Image),
@@ -38,7 +42,7 @@ fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
 
 fn read_input(body: Value<'_>, input: &mut Input) {
     input.messages.extend(content::prompts(body.get("prompt")));
-    if body.any(["image", "images", "input_references"]).exists() {
+    if body.has(["image", "images", "input_references"]) {
         let source = content::inline_media(Modality::Image, None);
         match input.messages.last_mut() {
             Some(message) => message.parts.push(source),
@@ -86,7 +90,7 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     let kind = event_kind(event.get("type"), name);
     let usage = event.get("usage");
     // A partial image is a preview of the one that follows, and not another.
-    reply.has_output = event.any(["b64_json", "url"]).exists();
+    reply.has_output = event.has(["b64_json", "url"]);
     if kind.ends_with(b".completed") {
         // No provider says whether the usage of a second image is its own or a running total.
         reply.response.hides_tokens |= usage.is_object() && reply.response.usage.is_reported();

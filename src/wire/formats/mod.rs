@@ -64,6 +64,9 @@ pub(super) struct Codec {
     /// Whether a stream has usage only with `stream_options.include_usage`.
     pub(super) usage_is_optional: bool,
 
+    /// Set if an application's own API could have the same path, such as `/api/chat`. It tells whether a request has
+    /// the members that the format requires.
+    pub(super) fits: Option<fn(Value<'_>) -> bool>,
     /// The containers that `read_settings` looks into.
     pub(super) request_shape: &'static Shape,
     pub(super) read_settings: fn(Value<'_>, &mut ModelRequest),
@@ -156,6 +159,7 @@ impl Codec {
         replies: Replies::Json,
         background: Background::Never,
         usage_is_optional: false,
+        fits: None,
         request_shape: &settings::SHAPE,
         read_settings: settings::read,
         read_input: |_, _| {},
@@ -174,7 +178,11 @@ impl Codec {
 /// The reply that a gateway has wrapped in `data`, if `body` is such a wrapper.
 pub(super) fn unwrapped(body: Value<'_>) -> Option<Value<'_>> {
     let inner = body.get("data");
-    (inner.is_object() && !body.any(["choices", "candidates", "usage", "type"]).exists()).then_some(inner)
+    (inner.is_object() && !body.has(["choices", "candidates", "usage", "type"])).then_some(inner)
+}
+
+fn names_model(request: Value<'_>) -> bool {
+    request.get("model").is_string()
 }
 
 /// What an event is: the kind that it states, or else the name that its framing gives it.

@@ -1,10 +1,11 @@
 //! Mistral's OCR, which is billed by the page.
 
-use super::{Codec, Reply, Shape, Value, content};
+use super::{Codec, Reply, Shape, Value, content, names_model};
 use crate::model::{FinishReason, Input, Modality, ModelRequest, Operation};
 
 pub(in crate::wire) static OCR: Codec = Codec {
     name: "mistral.ocr",
+    fits: Some(|body| names_model(body) && body.get("document").is_object()),
     provider: "mistral",
     operation: Operation::Ocr,
     request_shape: &Shape::FLAT,
@@ -18,7 +19,7 @@ pub(in crate::wire) static OCR: Codec = Codec {
 fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
     request.model = body.get("model").label();
     // An annotated page costs more, and the reply does not count those.
-    request.terms.has_extra_fee = body.any(["document_annotation_format", "bbox_annotation_format"]).exists();
+    request.terms.has_extra_fee = body.has(["document_annotation_format", "bbox_annotation_format"]);
 }
 
 fn read_input(body: Value<'_>, input: &mut Input) {

@@ -1,13 +1,20 @@
 //! Ollama's own chat and generate, which stream lines of JSON unless told not to.
 
-use super::{Channel, Codec, Reply, Shape, Sieve, Value, content, openai_content, settings, update};
+use super::{
+    Channel, Codec, Reply, Shape, Sieve, Value, cohere, content, names_model, openai_content, settings, update,
+};
 use crate::model::{Input, ModelRequest, Operation};
 
 pub(in crate::wire) static CHAT: Codec =
-    Codec { name: "ollama.chat", read_input: openai_content::read_input, ..SHARED };
+    Codec { name: "ollama.chat", fits: cohere::CHAT.fits, read_input: openai_content::read_input, ..SHARED };
 
-pub(in crate::wire) static GENERATE: Codec =
-    Codec { name: "ollama.generate", operation: Operation::TextCompletion, read_input: read_prompt, ..SHARED };
+pub(in crate::wire) static GENERATE: Codec = Codec {
+    name: "ollama.generate",
+    fits: Some(|body| names_model(body) && body.has(["prompt"])),
+    operation: Operation::TextCompletion,
+    read_input: read_prompt,
+    ..SHARED
+};
 
 const SHARED: Codec = Codec {
     provider: "ollama",

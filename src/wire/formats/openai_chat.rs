@@ -4,7 +4,7 @@ use super::{
     CallDelta, Channel, Codec, Repeats, Reply, Shape, Sieve, Value, content, error, openai_content, openai_hosts,
     openai_usage,
 };
-use crate::model::{Modality, Operation};
+use crate::model::{Modality, Operation, shared_fingerprint};
 
 pub(in crate::wire) static CHAT: Codec = Codec {
     name: "openai.chat",
@@ -15,6 +15,8 @@ pub(in crate::wire) static CHAT: Codec = Codec {
 
 pub(in crate::wire) static COMPLETIONS: Codec = Codec {
     name: "openai.completions",
+    // A server of one model, such as llama.cpp's, needs no model's name.
+    fits: Some(|body| body.has(["prompt"])),
     operation: Operation::TextCompletion,
     read_input: |body, input| input.messages.extend(content::prompts(body.get("prompt"))),
     ..SHARED
@@ -39,7 +41,7 @@ const SHARED: Codec = Codec {
     settle: openai_hosts::settle,
     is_event: |body| {
         let choice = body.get("choices").first();
-        choice.get("delta").exists() && !choice.any(["message", "finish_reason"]).exists()
+        choice.get("delta").exists() && !choice.has(["message", "finish_reason"])
     },
     // With no quote before it, `usage` serves for `copilot_usage` too.
     sieve: Some(&Sieve::new(&[
@@ -95,8 +97,9 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
             }
             b"copilot_usage" => openai_usage::read_copilot_cost(body, reply),
             b"usage_breakdown" => openai_hosts::read_breakdown(value, reply),
-            b"system_fingerprint" if response.system_fingerprint.is_none() => {
-                response.system_fingerprint = value.name().map(Into::into)
+            _ if key == b"system_fingerprint" && response.system_fingerprint.is_none() => {
+                let shared = shared_fingerprint(value.bytes());
+                response.system_fingerprint = shared.map(Into::into).or_else(|| value.name().map(Into::into));
             }
             // A stream may start with the tier that was asked for, and end with the one that was used.
             b"service_tier" if response.service_tier.as_deref().map(str::as_bytes) != Some(value.bytes()) => {

@@ -1,13 +1,17 @@
 //! OpenAI's Responses API.
 
 use super::{
-    Background, CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, openai_content,
-    openai_hosts, openai_tools, openai_usage, settings,
+    Background, CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, names_model,
+    openai_content, openai_hosts, openai_tools, openai_usage, settings,
 };
 use crate::model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part};
 
 pub(in crate::wire) static RESPONSES: Codec = Codec {
     name: "openai.responses",
+    fits: Some(|body| match names_model(body) {
+        true => body.has(["input", "instructions", "prompt", "previous_response_id"]),
+        false => body.get("prompt").is_object() || body.has(["previous_response_id"]),
+    }),
     provider: "openai",
     openai_api_type: Some("responses"),
     background: Background::OnRequest,

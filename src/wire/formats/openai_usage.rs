@@ -23,6 +23,8 @@ pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
     let [mut input, mut output, mut total] = [counts.missing(); 3];
     let mut has_others = false;
     let (usage, tier) = (&mut reply.response.usage, &mut reply.response.service_tier);
+    // The spellings are compared with each other, and not with an earlier event's counts.
+    let earlier = [usage.cache_read_tokens.take(), usage.cache_write_tokens.take(), usage.reasoning_tokens.take()];
     for (key, value) in counts.members().filter(|(_, value)| value.exists()) {
         match key {
             b"prompt_tokens" => input = value,
@@ -30,27 +32,30 @@ pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
             b"input_tokens" => input = input.or(value),
             b"output_tokens" => output = output.or(value),
             b"total_tokens" => total = value,
-            b"prompt_tokens_details" | b"prompt_token_details" | b"input_tokens_details" | b"input_token_details" => {
-                read_input_details(value, usage)
-            }
-            b"completion_tokens_details" | b"output_tokens_details" | b"output_token_details" => {
-                read_output_details(value, usage)
-            }
             b"prompt_cache_hit_tokens" | b"num_cached_tokens" | b"cached_tokens" | b"cache_read_input_tokens" => {
-                update_second_spelling(&mut usage.cache_read_tokens, value);
+                second_spelling(&mut usage.cache_read_tokens, value);
             }
-            b"cache_creation_input_tokens" => update_second_spelling(&mut usage.cache_write_tokens, value),
-            b"cached_tokens_details" => read_cached_shares(value, usage),
-            b"reasoning_tokens" => update_second_spelling(&mut usage.reasoning_tokens, value),
+            b"cache_creation_input_tokens" => second_spelling(&mut usage.cache_write_tokens, value),
+            b"reasoning_tokens" => second_spelling(&mut usage.reasoning_tokens, value),
             // Mistral, and Vertex AI's compatible endpoint, name the tier here.
             b"service_tier" => *tier = value.label().or(tier.take()),
-            b"extra_properties" => *tier = gemini_usage::tier(value.get("google").get("traffic_type")).or(tier.take()),
-            _ => has_others = true,
+            b"extra_properties" => {
+                *tier = gemini_usage::tier(value.get("google").get("traffic_type")).or(tier.take());
+            }
+            _ => match key.strip_suffix(b"_tokens_details").or_else(|| key.strip_suffix(b"_token_details")) {
+                Some(b"prompt" | b"input") => read_input_details(value, usage),
+                Some(b"completion" | b"output") => read_output_details(value, usage),
+                Some(b"cached") => read_cached_shares(value, usage),
+                _ => has_others = true,
+            },
         }
     }
+    usage.cache_read_tokens = usage.cache_read_tokens.or(earlier[0]);
+    usage.cache_write_tokens = usage.cache_write_tokens.or(earlier[1]);
+    usage.reasoning_tokens = usage.reasoning_tokens.or(earlier[2]);
     // With deferred tools, OpenRouter's usual counts are those of the last turn alone.
     let all_turns = counts.get("deferred_tools_details");
-    if all_turns.any(["prompt_tokens", "input_tokens"]).exists() {
+    if all_turns.has(["prompt_tokens", "input_tokens"]) {
         input = all_turns.any(["prompt_tokens", "input_tokens"]);
         (output, total) = (all_turns.any(["completion_tokens", "output_tokens"]), all_turns.get("total_tokens"));
     }
@@ -80,19 +85,25 @@ pub(super) fn read_units(usage: Value<'_>, reply: &mut Reply) {
     units.audio_seconds = seconds.unwrap_or(units.audio_seconds);
 }
 
-/// Gateways that send two spellings of a count may leave one at zero.
-fn update_second_spelling(count: &mut Option<u64>, value: Value<'_>) {
-    *count = value.count().filter(|&count| count > 0).or(*count);
+/// Gateways that send two spellings of a count may leave either at zero, so the larger is taken.
+fn spelling(count: &mut Option<u64>, value: Value<'_>) {
+    *count = value.count().max(*count);
 }
 
+/// Under a name that OpenAI does not have, zero is no report.
+fn second_spelling(count: &mut Option<u64>, value: Value<'_>) {
+    *count = value.count().filter(|&count| count > 0).max(*count);
+}
+
+#[inline(never)]
 fn read_input_details(details: Value<'_>, usage: &mut Usage) {
     for (key, value) in details.members() {
         match key {
-            b"cached_tokens" => update(&mut usage.cache_read_tokens, value),
-            b"cache_write_tokens" => update(&mut usage.cache_write_tokens, value),
-            b"cache_read_input_tokens" => update_second_spelling(&mut usage.cache_read_tokens, value),
+            b"cached_tokens" => spelling(&mut usage.cache_read_tokens, value),
+            b"cache_write_tokens" => spelling(&mut usage.cache_write_tokens, value),
+            b"cache_read_input_tokens" => second_spelling(&mut usage.cache_read_tokens, value),
             b"cache_creation_tokens" | b"cache_creation_input_tokens" => {
-                update_second_spelling(&mut usage.cache_write_tokens, value);
+                second_spelling(&mut usage.cache_write_tokens, value);
             }
             b"cache_write_tokens_details" => update(&mut usage.cache_write_12h_tokens, value.get("ttl_12h_tokens")),
             b"cached_tokens_details" => read_cached_shares(value, usage),
@@ -101,22 +112,28 @@ fn read_input_details(details: Value<'_>, usage: &mut Usage) {
     }
 }
 
+#[inline(never)]
 fn read_cached_shares(details: Value<'_>, usage: &mut Usage) {
     for (key, value) in details.members() {
         read_share(key.strip_prefix(b"cached_").unwrap_or(key), value, usage, |tokens| &mut tokens.cache_read);
     }
 }
 
+#[inline(never)]
 fn read_output_details(details: Value<'_>, usage: &mut Usage) {
     for (key, value) in details.members() {
-        match key {
-            b"reasoning_tokens" => update(&mut usage.reasoning_tokens, value),
-            _ => read_share(key, value, usage, |tokens| &mut tokens.output),
+        if key == b"reasoning_tokens" {
+            spelling(&mut usage.reasoning_tokens, value);
         }
+        read_share(key, value, usage, |tokens| &mut tokens.output);
     }
 }
 
 fn read_share(key: &[u8], value: Value<'_>, usage: &mut Usage, side: impl Fn(&mut ModalityTokens) -> &mut u64) {
+    // Zero is no report.
+    if value.literal() == b"0" {
+        return;
+    }
     let share = side(match key {
         b"text_tokens" => &mut usage.text,
         b"image_tokens" => &mut usage.image,

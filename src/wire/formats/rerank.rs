@@ -3,8 +3,13 @@
 use super::{Codec, Reply, Shape, Value, cohere, embeddings, headers};
 use crate::model::{Document, Input, ModelRequest, Operation, Text};
 
-pub(in crate::wire) static RERANK: Codec =
-    Codec { name: "rerank", provider: "cohere", read_headers: headers::read_compute_tokens, ..SHARED };
+pub(in crate::wire) static RERANK: Codec = Codec {
+    name: "rerank",
+    fits: Some(|body| body.has(["query"]) && body.has(["documents", "texts"])),
+    provider: "cohere",
+    read_headers: headers::read_compute_tokens,
+    ..SHARED
+};
 pub(in crate::wire) static BEDROCK: Codec = Codec {
     name: "bedrock.rerank",
     provider: "aws.bedrock",

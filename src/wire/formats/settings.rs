@@ -43,7 +43,6 @@ pub(super) fn read(body: Value<'_>, request: &mut ModelRequest) {
         match key {
             b"model" => request.model = value.label(),
             b"model_id" if request.model.is_none() => request.model = value.label(),
-            b"messages" | b"tools" => {}
             b"stream" => request.stream = value.bool() == Some(true),
             b"temperature" => request.temperature = value.float(),
             b"max_completion_tokens" => request.max_tokens = value.count(),

@@ -2,10 +2,15 @@
 
 use http::HeaderMap;
 
-use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, openai_usage};
+use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_usage};
 use crate::model::{Input, ModelRequest, Operation, OutputType};
 
-pub(in crate::wire) static OPENAI: Codec = Codec { name: "openai.speech", provider: "openai", ..SHARED };
+pub(in crate::wire) static OPENAI: Codec = Codec {
+    name: "openai.speech",
+    fits: Some(|body| names_model(body) && body.has(["input"])),
+    provider: "openai",
+    ..SHARED
+};
 pub(in crate::wire) static XAI: Codec = Codec { name: "xai.speech", provider: "x_ai", ..SHARED };
 pub(in crate::wire) static DEEPGRAM: Codec = Codec {
     name: "deepgram.speak",
@@ -54,6 +59,6 @@ fn read_event(name: &[u8], event: Value<'_>, reply: &mut Reply) {
     openai_usage::read(event.get("usage"), reply);
     match event_kind(event.get("type"), name) {
         b"speech.audio.done" => reply.is_complete = true,
-        _ => reply.has_output = event.any(["audio", "audio_data", "b64"]).exists(),
+        _ => reply.has_output = event.has(["audio", "audio_data", "b64"]),
     }
 }

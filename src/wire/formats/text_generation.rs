@@ -1,10 +1,11 @@
 //! The older text completions of Cohere and watsonx.ai.
 
-use super::{Channel, Codec, Reply, Shape, Value, cohere, content, settings};
+use super::{Channel, Codec, Reply, Shape, Value, cohere, content, names_model, settings};
 use crate::model::{FinishReason, Input, ModelRequest, Operation};
 
 pub(in crate::wire) static COHERE: Codec = Codec {
     name: "cohere.generate",
+    fits: Some(|body| names_model(body) && body.has(["prompt"])),
     provider: "cohere",
     operation: Operation::TextCompletion,
     read_input,
@@ -21,6 +22,7 @@ pub(in crate::wire) static COHERE: Codec = Codec {
 
 pub(in crate::wire) static WATSONX: Codec = Codec {
     name: "watsonx.generate",
+    fits: Some(|body| body.has(["model_id"]) && body.has(["input"])),
     provider: "ibm.watsonx.ai",
     operation: Operation::TextCompletion,
     request_shape: &Shape::Fields(&[("parameters", Shape::Fields(&[("stop_sequences", Shape::FLAT)]))]),

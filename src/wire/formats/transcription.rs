@@ -1,9 +1,19 @@
 //! Speech to text: OpenAI's transcriptions and translations, and the same work at xAI and Deepgram.
 
-use super::{Channel, Codec, Replies, Reply, Shape, Value, content, event_kind, openai_chat, openai_usage};
+use super::{
+    Channel, Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_chat, openai_usage,
+};
 use crate::model::{FinishReason, Input, Message, Modality, ModelRequest, Operation};
 
-pub(in crate::wire) static OPENAI: Codec = Codec { name: "openai.transcription", provider: "openai", ..SHARED };
+pub(in crate::wire) static OPENAI: Codec = Codec {
+    name: "openai.transcription",
+    fits: Some(|body| match names_model(body) {
+        true => body.has(["file", "file_url", "file_id", "url", "input_audio"]),
+        false => body.has(["file"]) && body.has(["response_format"]),
+    }),
+    provider: "openai",
+    ..SHARED
+};
 pub(in crate::wire) static XAI: Codec =
     Codec { name: "xai.transcription", provider: "x_ai", read_reply: read_xai, ..SHARED };
 pub(in crate::wire) static DEEPGRAM: Codec = Codec {

@@ -1,6 +1,12 @@
+use std::mem;
+
+use fearless_simd::{Level, dispatch};
 use memchr::{memchr, memchr2, memrchr2};
 
 use super::{MAX_HELD, Sink, Word, release, sample::Sample};
+
+const MAX_NAME: usize = 63;
+const HEAD: usize = "event: ".len() + MAX_NAME;
 
 /// Frames server-sent events, or lines of JSON, which are events with no field names.
 #[derive(Default)]
@@ -8,8 +14,9 @@ pub(in crate::wire) struct Lines {
     /// Whether each line is an event.
     is_json: bool,
     line: Line,
-    field: Word<6>,
-    name: Word<63>,
+    /// The start of a line that a frame ended in, until it shows what the line is.
+    head: Word<HEAD>,
+    name: Word<MAX_NAME>,
     data: Vec<u8>,
     event: Event,
     /// Whether the last line ended in a carriage return, which a line feed may yet follow.
@@ -24,14 +31,8 @@ pub(in crate::wire) struct Lines {
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Line {
     #[default]
-    Empty,
-    /// Its field name has not ended.
-    Field,
-    /// Its colon has just passed, and one space may follow.
-    BeforeData,
-    BeforeName,
+    Unknown,
     Data,
-    Name,
     Ignored,
 }
 
@@ -64,6 +65,11 @@ impl Lines {
         }
     }
 
+    /// Reads the line that the body ended in.
+    pub(in crate::wire) fn end(&mut self, sink: &mut impl Sink) {
+        self.read_line(&[], true, sink);
+    }
+
     /// The name and the held data of an event that the body ended in.
     pub(in crate::wire) fn unfinished(&self) -> Option<(&[u8], &[u8])> {
         self.event.has_data.then(|| (self.name.get(), self.data.as_slice()))
@@ -72,20 +78,22 @@ impl Lines {
     /// Passes over the whole events at the start of `input` that the sieve lets through, without framing them.
     #[inline(never)]
     pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
-        let is_between_events = self.line == Line::Empty && !self.event.has_data && self.name.len == 0;
+        let is_between_events = self.is_at_line_start() && !self.event.has_data && self.name.len == 0;
         let Some(sieve) = sink.sieve().filter(|_| is_between_events) else { return input };
         let window = &input[..input.len().min(MAX_HELD)];
-        let mut dull = &window[..self.sample.find(sieve, window).unwrap_or(window.len())];
-        loop {
+        let found = dispatch!(Level::new(), simd => self.sample.find(simd, sieve, window));
+        let mut dull = &window[..found.unwrap_or(window.len())];
+        let line_ends = loop {
             match dull {
                 [] => return input,
-                [.., b'\n', b'\n' | b'\r'] | [.., b'\r', b'\r'] | [.., b'\n', b'\r', b'\n'] => break,
-                [.., b'\n' | b'\r'] if self.is_json => break,
+                [.., b'\n', b'\n' | b'\r'] | [.., b'\r', b'\r'] => break 2,
+                [.., b'\n', b'\r', b'\n'] => break 4,
+                [.., b'\n' | b'\r'] if self.is_json => break 1,
                 [before @ .., _] => dull = &before[..memrchr2(b'\n', b'\r', before).map_or(0, |end| end + 1)],
             }
-        }
+        };
         // The usual frame is too short for two events, and so needs no search for its lines.
-        match dull.trim_ascii_end().len().saturating_sub(self.lead.into()) {
+        match dull.len().saturating_sub(usize::from(self.lead) + line_ends) {
             length if length < sink.usual_length() * 3 / 2 => sink.pass_over(length),
             _ => measure_events(dull, sink),
         }
@@ -94,16 +102,20 @@ impl Lines {
         &input[dull.len()..]
     }
 
+    fn is_at_line_start(&self) -> bool {
+        self.line == Line::Unknown && self.head.len == 0
+    }
+
     fn read_lines(&mut self, mut input: &[u8], sink: &mut impl Sink) {
         while !input.is_empty() && !sink.is_complete() {
-            if std::mem::take(&mut self.after_return) && input[0] == b'\n' {
+            if mem::take(&mut self.after_return) && input[0] == b'\n' {
                 input = &input[1..];
                 continue;
             }
             let end = if matches!(input[0], b'\n' | b'\r') { Some(0) } else { memchr2(b'\n', b'\r', input) };
             let (text, rest) = input.split_at(end.unwrap_or(input.len()));
-            let is_blank = self.line == Line::Empty && text.is_empty();
-            let data = self.read_fields(text, sink);
+            let is_blank = self.is_at_line_start() && text.is_empty();
+            let data = self.read_line(text, !rest.is_empty(), sink);
             let ends_event = match rest {
                 [] => false,
                 [b'\n', b'\n' | b'\r', ..] | [b'\r', b'\r', ..] | [b'\r', b'\n', b'\r' | b'\n', ..] => true,
@@ -113,11 +125,7 @@ impl Lines {
                 self.hold(data, sink);
             }
             let Some((&line_end, rest)) = rest.split_first() else { break };
-            if self.line == Line::Field {
-                // A field with no colon has an empty value.
-                self.read_field_name(b":", sink);
-            }
-            (self.line, self.field.len, self.after_return, input) = (Line::Empty, 0, line_end == b'\r', rest);
+            (self.line, self.after_return, input) = (Line::Unknown, line_end == b'\r', rest);
             if ends_event {
                 self.dispatch(data, sink);
                 let len = input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count();
@@ -133,69 +141,58 @@ impl Lines {
     }
 
     /// Reads more of the current line, and returns the part that is data.
-    fn read_fields<'a>(&mut self, mut text: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
-        while let Some(&first) = text.first() {
-            match self.line {
-                Line::Empty if self.is_json || self.event.is_bare || (first == b'{' && !self.event.has_data) => {
-                    self.start_data(sink);
-                    (self.line, self.event.is_bare) = (Line::Data, true);
-                }
-                Line::Empty if text.starts_with(b"data:") => {
-                    self.start_data(sink);
-                    (self.line, self.is_recognised, text) = (Line::BeforeData, true, &text[5..]);
-                }
-                Line::Empty | Line::Field => text = self.read_field_name(text, sink),
-                Line::BeforeData | Line::BeforeName => {
-                    self.line = if self.line == Line::BeforeData { Line::Data } else { Line::Name };
-                    text = &text[usize::from(first == b' ')..];
-                }
-                Line::Data => return text,
-                Line::Name => {
-                    self.name.extend(text);
-                    break;
-                }
-                Line::Ignored => break,
+    fn read_line<'a>(&mut self, mut text: &'a [u8], has_ended: bool, sink: &mut impl Sink) -> &'a [u8] {
+        if self.is_at_line_start() && (has_ended || text.len() >= HEAD) {
+            return self.start_line(text, sink);
+        }
+        if self.line == Line::Unknown {
+            text = self.head.extend(text);
+            if has_ended || !text.is_empty() {
+                let head = mem::take(&mut self.head);
+                let data = self.start_line(head.get(), sink);
+                self.hold(data, sink);
             }
         }
-        &[]
+        if self.line == Line::Data { text } else { &[] }
     }
 
-    fn read_field_name<'a>(&mut self, text: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
-        let Some(colon) = text.iter().take(self.field.bytes.len()).position(|&byte| byte == b':') else {
-            self.field.extend(text);
-            self.line = if self.field.get().len() == self.field.bytes.len() { Line::Ignored } else { Line::Field };
-            return &[];
-        };
-        self.field.extend(&text[..colon]);
-        self.is_recognised |= matches!(self.field.get(), b"data" | b"event" | b"error" | b"id" | b"retry" | b"");
-        self.line = match self.field.get() {
-            b"data" => {
-                self.start_data(sink);
-                Line::BeforeData
-            }
+    /// Reads a line, or its head at least, and returns the part that is data.
+    fn start_line<'a>(&mut self, text: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
+        let Some(&first) = text.first() else { return text };
+        if self.is_json || self.event.is_bare || (first == b'{' && !self.event.has_data) {
+            self.start_data(sink);
+            self.event.is_bare = true;
+            return text;
+        }
+        // A field with no colon has an empty value.
+        let (field, rest) = text.split_at(text.iter().position(|&byte| byte == b':').unwrap_or(text.len()));
+        let value = rest.strip_prefix(b": ").or(rest.strip_prefix(b":")).unwrap_or(rest);
+        self.is_recognised |= matches!(field, b"data" | b"event" | b"error" | b"id" | b"retry" | b"");
+        self.line = Line::Ignored;
+        match field {
+            b"data" => self.start_data(sink),
             b"event" => {
                 if self.name.len > 0 {
                     self.end_whole_event(sink);
                 }
                 (self.name.len, self.event.has_late_name) = (0, self.event.has_data);
-                Line::BeforeName
+                self.name.extend(value);
             }
             // llama.cpp writes a failure in a field of this name.
             b"error" => {
                 self.dispatch(&[], sink);
                 self.name.extend(b"error");
                 self.start_data(sink);
-                Line::BeforeData
             }
-            _ => Line::Ignored,
-        };
-        &text[colon + 1..]
+            _ => {}
+        }
+        if self.line == Line::Data { value } else { &[] }
     }
 
     /// Some servers leave out the blank line between events. Data that is a whole document already ends its event.
     fn end_whole_event(&mut self, sink: &mut impl Sink) {
         if self.event.has_data && !self.event.is_bare && sink.is_whole_event(&self.data) {
-            let next_name = if self.event.has_late_name { std::mem::take(&mut self.name.len) } else { 0 };
+            let next_name = if self.event.has_late_name { mem::take(&mut self.name.len) } else { 0 };
             self.dispatch(&[], sink);
             self.name.len = next_name;
         }
@@ -203,7 +200,8 @@ impl Lines {
 
     fn start_data(&mut self, sink: &mut impl Sink) {
         self.end_whole_event(sink);
-        if std::mem::replace(&mut self.event.has_data, true) {
+        self.line = Line::Data;
+        if mem::replace(&mut self.event.has_data, true) {
             self.hold(b"\n", sink);
         }
     }

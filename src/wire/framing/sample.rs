@@ -1,6 +1,6 @@
 //! The events of a stream start and end alike, so most of a frame need not be searched again.
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x64};
+use fearless_simd::{prelude::*, u8x64};
 
 use super::Sieve;
 
@@ -26,11 +26,9 @@ struct Ends {
 impl Sample {
     /// Gives what [`Sieve::find`] gives. Every call must have the same sieve.
     #[inline(always)]
-    pub(super) fn find(&mut self, sieve: &Sieve, frame: &[u8]) -> Option<usize> {
-        let found = dispatch!(Level::new(), simd => {
-            let (start, end) = self.shared_with(simd, frame);
-            sieve.find_between(simd, frame, start, end)
-        });
+    pub(super) fn find<S: Simd>(&mut self, simd: S, sieve: &Sieve, frame: &[u8]) -> Option<usize> {
+        let (start, end) = self.shared_with(simd, frame);
+        let found = sieve.find_between(simd, frame, start, end);
         if found.is_none() {
             match self.uses_left.checked_sub(1) {
                 Some(uses_left) => self.uses_left = uses_left,
@@ -60,6 +58,7 @@ impl Sample {
         (start, same(simd, &ends.tail, tail).leading_ones() as usize)
     }
 
+    #[cold]
     fn renew(&mut self, frame: &[u8]) {
         let Some(tail) = frame.last_chunk() else { return };
         let len = frame.len().min(HEAD_BLOCKS * BLOCK);

@@ -71,7 +71,8 @@ impl Sieve {
             // The last window overlaps the one before it.
             let from = at.min(windows.len() - WINDOW);
             let candidates = self.candidates(simd, &windows[from..from + WINDOW]) >> (at - from);
-            if (candidates.trailing_zeros() as usize) < LANES.min(stop - at)
+            if candidates != 0
+                && at + (candidates.trailing_zeros() as usize) < stop
                 && let Some(found) = self.confirm(text, at, candidates)
             {
                 return Some(found);

@@ -1,6 +1,7 @@
 //! The framer against a plain reading of the standard, on seeded random streams.
 
 use fastrand::Rng;
+use fearless_simd::{Level, dispatch};
 
 use super::{Lines, MAX_HELD, Sieve, Sink, sample::Sample};
 use crate::wire::Gap;
@@ -165,7 +166,8 @@ fn a_sample_hides_no_word() {
             let change = ["", "r", "]", "1", " ", "\0"][random.usize(..6)];
             frame.splice(at..at + random.usize(..2), change.bytes());
             frame.truncate(if random.u8(..4) == 0 { random.usize(..=frame.len()) } else { frame.len() });
-            assert_eq!(sample.find(&SIEVE, &frame), SIEVE.find(&frame), "{}", frame.escape_ascii());
+            let found = dispatch!(Level::new(), simd => sample.find(simd, &SIEVE, &frame));
+            assert_eq!(found, SIEVE.find(&frame), "{}", frame.escape_ascii());
         }
     }
 }

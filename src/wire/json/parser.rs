@@ -93,10 +93,9 @@ impl Parser {
                 Step::Done | Step::Fail => return Some(&input[at..]),
                 _ if at == input.len() => return None,
                 _ if at == allowed.len() => (at, self.builder.fail(Gap::SizeLimit)),
-                Step::Start if matches!(input[at], b'{' | b'[') => (at, Step::Read),
                 Step::Start if Self::is_padding(input[at]) => (at + 1, Step::Start),
-                Step::Start => (at, self.builder.fail(Gap::Malformed)),
-                Step::Read => self.read(allowed, at),
+                Step::Start if !matches!(input[at], b'{' | b'[') => (at, self.builder.fail(Gap::Malformed)),
+                Step::Start | Step::Read => self.read(allowed, at),
                 Step::Gather => self.gather(allowed, at),
                 step @ (Step::Skip | Step::Count) => self.skip(allowed, at, step),
             };
@@ -217,7 +216,7 @@ impl Parser {
             if outside >> LONG_FROM == 0 {
                 at = string_run(simd, input, at, &mut strings);
             } else if outside == u64::MAX && strings.escape == 0 {
-                let numbers = &input[at..at + quiet_run(simd, &input[at..])];
+                let numbers = &input[at..at + quiet_run::<S, false>(simd, &input[at..])];
                 at += numbers.len();
                 if step == Step::Count {
                     self.builder.count(memchr::memchr_iter(b',', numbers).count());

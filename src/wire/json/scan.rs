@@ -2,8 +2,7 @@
 //!
 //! Everything here is inlined, so that it is compiled for the vector level that the caller dispatched to.
 
-use fearless_simd::{mask8x64, prelude::*, u8x64};
-use memchr::memchr;
+use fearless_simd::{Level, dispatch, mask8x64, prelude::*, u8x64};
 
 pub(super) const BLOCK: usize = 64;
 const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
@@ -160,11 +159,22 @@ pub(super) fn string_run<S: Simd>(simd: S, input: &[u8], start: usize, strings: 
         if len < STRIDE {
             break;
         }
-        at = memchr(b'"', &input[at..]).map_or(input.len(), |quote| at + quote);
+        at += media_run(&input[at..]);
+    }
+    if at > start && input[at - 1] != b'\\' {
+        strings.escape = 0;
+        return at;
     }
     let backslashes = input[start..at].iter().rev().take_while(|&&byte| byte == b'\\').count();
     strings.escape = (backslashes as u64 & 1) ^ if backslashes == at - start { strings.escape } else { 0 };
     at
+}
+
+/// Kept out of the loops that call it, which would have no registers left.
+#[cold]
+#[inline(never)]
+fn media_run(input: &[u8]) -> usize {
+    dispatch!(Level::new(), simd => quiet_run::<_, true>(simd, input))
 }
 
 /// The length of a run, after the first two bytes, in which each quote follows exactly one backslash. It leaves out a
@@ -185,36 +195,37 @@ fn escaped_quotes<S: Simd>(simd: S, input: &[u8]) -> usize {
     input.len() - rest.len()
 }
 
-/// The length of a prefix with no quote, backslash or bracket, as in a vector of numbers. It may stop short.
+/// The length of a prefix that is [quiet](is_quiet), as base64 and a vector of numbers are. It may stop short.
 #[inline(always)]
-pub(super) fn quiet_run<S: Simd>(simd: S, input: &[u8]) -> usize {
-    /// XOR with a quote makes a quote zero, and puts `{` lowest among the brackets and the backslash. Digits, signs,
-    /// white space and `e` fall between the two.
-    const BRACE: u8 = b'{' ^ b'"';
-    #[inline(always)]
-    fn is_quiet<S: Simd>(simd: S, blocks: &[u8]) -> bool {
-        let (mut lowest, mut highest) = (u8x64::splat(simd, u8::MAX), u8x64::splat(simd, 0));
-        for block in blocks.chunks_exact(BLOCK) {
-            let bytes = u8x64::from_slice(simd, block) ^ b'"';
-            (lowest, highest) = (lowest.min(bytes), highest.max(bytes));
-        }
-        !(lowest.simd_eq(0) | highest.simd_ge(BRACE)).any_true()
-    }
-
-    if input.len() < BLOCK || !is_quiet(simd, &input[..BLOCK]) {
+pub(super) fn quiet_run<S: Simd, const IN_STRING: bool>(simd: S, input: &[u8]) -> usize {
+    if input.len() < BLOCK || !is_quiet::<S, IN_STRING>(simd, &input[..BLOCK]) {
         return 0;
     }
     // Loads that straddle cache lines would halve the speed.
     let mut rest = &input[BLOCK - input.as_ptr().addr() % BLOCK..];
     while let Some((blocks, after)) = rest.split_first_chunk::<{ 8 * BLOCK }>()
-        && is_quiet(simd, blocks)
+        && is_quiet::<S, IN_STRING>(simd, blocks)
     {
         rest = after;
     }
     while let Some((block, after)) = rest.split_first_chunk::<BLOCK>()
-        && is_quiet(simd, block)
+        && is_quiet::<S, IN_STRING>(simd, block)
     {
         rest = after;
     }
     input.len() - rest.len()
+}
+
+/// Whether these blocks have no quote, and outside a string no backslash or bracket either.
+#[inline(always)]
+fn is_quiet<S: Simd, const IN_STRING: bool>(simd: S, blocks: &[u8]) -> bool {
+    /// XOR with a quote makes a quote zero, and puts `{` lowest among the brackets and the backslash. Digits, signs,
+    /// white space and `e` fall between the two.
+    const BRACE: u8 = b'{' ^ b'"';
+    let (mut lowest, mut highest) = (u8x64::splat(simd, u8::MAX), u8x64::splat(simd, 0));
+    for block in blocks.chunks_exact(BLOCK) {
+        let bytes = u8x64::from_slice(simd, block) ^ b'"';
+        (lowest, highest) = (lowest.min(bytes), if IN_STRING { highest } else { highest.max(bytes) });
+    }
+    !(lowest.simd_eq(0) | highest.simd_ge(BRACE)).any_true()
 }

@@ -29,7 +29,7 @@ impl Shape {
     const ERROR: Self = Self::Fields(&[("details", Self::FLAT)]);
 
     /// The shape of the member `key`, unless it is content.
-    #[inline]
+    #[inline(always)]
     pub(super) fn member(&'static self, key: &[u8]) -> Option<&'static Self> {
         match self {
             Self::MaybeWrapped(inner) if key == b"data" => Some(inner),
@@ -39,9 +39,14 @@ impl Shape {
                 fields.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, shape)| shape)
             }
             Self::MaybeWrapped(inner) | Self::Each(inner) => Some(inner),
-            Self::AnyOf(shapes) => shapes.iter().find_map(|shape| shape.member(key)),
+            Self::AnyOf(shapes) => Self::member_of_any(shapes, key),
             Self::List => None,
             _ => Some(self),
         }
+    }
+
+    #[inline(never)]
+    fn member_of_any(shapes: &[&'static Self], key: &[u8]) -> Option<&'static Self> {
+        shapes.iter().find_map(|shape| shape.member(key))
     }
 }

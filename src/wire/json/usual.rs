@@ -52,7 +52,7 @@ pub(super) fn read<S: Simd>(
 }
 
 fn ahead(text: &[u8], at: usize) -> Option<&[u8; PADDING]> {
-    text.get(at..at + PADDING)?.first_chunk()
+    text.get(Extent::new(at, PADDING).range())?.first_chunk()
 }
 
 /// Goes on after the mark at `at`, or stops there.
@@ -97,6 +97,10 @@ fn value<S: Simd, const IS_MEMBER: bool>(
         _ if matches!(rest[first(vector(simd, rest).simd_gt(b' '))], b',' | b'}' | b']') => at + len,
         _ => return Ok(None),
     };
+    // With no list to grow, the loop keeps its state in registers.
+    if builder.nodes.len() == builder.nodes.capacity() {
+        return Ok(None);
+    }
     builder.push(key, kind, Extent::new(at, len));
     Ok(Some(end))
 }

@@ -36,24 +36,28 @@ impl<'a> Value<'a> {
     }
 
     /// A scalar as it was written; empty for anything else.
-    pub(super) fn literal(self) -> &'a [u8] {
+    pub(in crate::wire) fn literal(self) -> &'a [u8] {
         self.text_at(self.node.text)
     }
 
     fn text_at(self, extent: Extent) -> &'a [u8] {
-        self.parser.text.get(extent.range()).unwrap_or_default()
+        &self.parser.text[extent.range()]
     }
 
     fn descendants(self) -> &'a [JsonNode] {
-        let nodes = Extent { len: self.node.descendants, ..self.node.text };
-        self.parser.builder.nodes.get(nodes.range()).unwrap_or_default()
+        match self.node.descendants {
+            0 => &[],
+            len => &self.parser.builder.nodes[Extent { len, ..self.node.text }.range()],
+        }
     }
 
     fn children(self, kind: Kind) -> impl Iterator<Item = Self> {
-        let (nodes, mut next) = (if self.node.kind == kind { self.descendants() } else { &[] }, 0);
+        let mut nodes = if self.node.kind == kind { self.descendants() } else { &[] }.iter();
         iter::from_fn(move || {
-            let node = nodes.get(next)?;
-            next += 1 + node.descendants as usize;
+            let node = nodes.next()?;
+            if let Some(last) = node.descendants.checked_sub(1) {
+                nodes.nth(last as usize);
+            }
             Some(Self { node, ..self })
         })
     }
@@ -75,8 +79,12 @@ impl<'a> Value<'a> {
     }
 
     fn search(self, key: &[u8]) -> Self {
-        let is_match = |child: &Self| child.node.key.len as usize == key.len() && self.text_at(child.node.key) == key;
-        self.children(Kind::Object).take(MAX_SEARCH).find(is_match).unwrap_or(self.missing())
+        for child in self.children(Kind::Object).take(MAX_SEARCH) {
+            if child.node.key.len as usize == key.len() && self.text_at(child.node.key) == key {
+                return Self { node: child.node, ..self };
+            }
+        }
+        self.missing()
     }
 
     /// The first of these members that is there and not `null`.
@@ -89,6 +97,12 @@ impl<'a> Value<'a> {
             }
         }
         self.missing()
+    }
+
+    /// Whether one of these members is there and not `null`.
+    #[inline(always)]
+    pub(in crate::wire) fn has<const N: usize>(self, keys: [&str; N]) -> bool {
+        self.any(keys).exists()
     }
 
     /// This value, or `other` if it is missing or `null`.
@@ -140,7 +154,9 @@ impl<'a> Value<'a> {
 
     /// Whether it is a string that was short enough to keep.
     pub(in crate::wire) fn is_whole_string(self) -> bool {
-        matches!(self.literal(), [b'"', .., b'"'])
+        // One that was cut can end in a quote too, but in one that is escaped.
+        let [b'"', inside @ .., b'"'] = self.literal() else { return false };
+        inside.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0
     }
 
     pub(in crate::wire) fn bool(self) -> Option<bool> {
@@ -169,10 +185,17 @@ impl<'a> Value<'a> {
     }
 
     /// A whole number from zero to `i64::MAX`, the range of an attribute. `28.0` and `"28"` count too.
+    #[inline(always)]
     pub(in crate::wire) fn count(self) -> Option<u64> {
-        self.exists().then(|| digits(self.literal()).or_else(|| self.integer()?.try_into().ok()))?
+        if self.exists() { self.parse_count() } else { None }
     }
 
+    #[inline]
+    fn parse_count(self) -> Option<u64> {
+        digits(self.literal()).or_else(|| self.integer()?.try_into().ok())
+    }
+
+    #[inline(never)]
     pub(in crate::wire) fn integer(self) -> Option<i64> {
         let exact = |float: &f64| float.fract() == 0.0 && float.abs() < 9e15;
         self.number()?.parse().ok().or_else(|| self.float().filter(exact).map(|float| float as i64))

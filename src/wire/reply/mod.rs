@@ -94,8 +94,8 @@ impl Reply {
 
     /// Takes a choice's finish reason, if `reason` is one.
     pub(super) fn finish_reason(&mut self, choice: u64, reason: Value<'_>) {
-        if let Some(word) = reason.code() {
-            self.finish_with(choice, FinishReason::new(word));
+        if let Some(reason) = FinishReason::known(reason.bytes()).or_else(|| reason.code().map(FinishReason::new)) {
+            self.finish_with(choice, reason);
         }
     }
 
@@ -191,6 +191,7 @@ impl Reply {
 
     /// Moves the choices into the response.
     fn close_choices(&mut self) {
+        self.response.finish_reasons = Vec::with_capacity(self.finished_choices());
         for choice in [&mut self.first].into_iter().chain(&mut self.others) {
             let reason = choice.take_finish_reason();
             if self.content && (reason.is_some() || choice.has_content()) {

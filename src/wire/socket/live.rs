@@ -113,7 +113,7 @@ impl<C> Live<C> {
 
     /// The server answers all that it has in one turn, and the result of a tool goes on with a turn that is running.
     fn starts_turn(&self, sent: Value<'_>) -> bool {
-        if sent.any(["toolResponse", "tool_response"]).exists() {
+        if sent.has(["toolResponse", "tool_response"]) {
             return self.open.oldest(|turn| !turn.is_finished).is_none();
         }
         let is_complete = sent.any(["clientContent", "client_content"]).any(["turnComplete", "turn_complete"]).bool();
