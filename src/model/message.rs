@@ -22,7 +22,7 @@ impl Message {
         Self { role: role.into(), parts: vec![Part::Text(text.into())], ..Self::default() }
     }
 
-    setters!(role, name; parts: Vec<Part>, finish_reason: FinishReason);
+    setters!([role] name; parts: Vec<Part>, finish_reason: FinishReason);
 }
 
 /// A piece of a [`Message`].
@@ -124,7 +124,7 @@ pub struct ToolDefinition {
 }
 
 impl ToolDefinition {
-    setters!(kind, name, description; parameters: Json);
+    setters!([kind, name] description; parameters: Json);
 }
 
 /// A document that was retrieved or ranked.

@@ -42,7 +42,7 @@ pub use message::{Document, Media, Message, Modality, Part, ToolDefinition};
 pub(crate) use outcome::{Failure, Outcome};
 pub use request::{Input, ModelRequest, Operation, OutputType};
 pub use response::{FinishReason, ModelResponse, ProviderError};
-pub(crate) use setters::{FromStrRef, setters};
+pub(crate) use setters::setters;
 pub(crate) use shared_name::{shared_fingerprint, shared_name, shared_span_name};
 pub(crate) use shown::{debug_as_text, opaque_debug, serialize_as_text};
 pub(crate) use terms::Terms;

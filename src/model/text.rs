@@ -10,18 +10,10 @@ pub struct Text(String);
 impl Text {
     /// The text itself.
     pub fn to_plain(&self) -> Cow<'_, str> {
-        let mut copied = 0;
-        let mut plain = String::new();
-        for at in memchr::memchr_iter(b'\\', self.0.as_bytes()) {
-            if at >= copied {
-                plain.reserve(self.0.len() - copied);
-                plain.push_str(&self.0[copied..at]);
-                let (character, len) = unescape(&self.0[at..]);
-                plain.push(character);
-                copied = at + len;
-            }
+        if !self.0.contains('\\') {
+            return Cow::Borrowed(&self.0);
         }
-        if copied == 0 { Cow::Borrowed(&self.0) } else { Cow::Owned(plain + &self.0[copied..]) }
+        Cow::Owned(serde_json::from_str(&["\"", &self.0, "\""].concat()).unwrap_or_default())
     }
 
     /// Whether there is no text.
@@ -62,25 +54,6 @@ impl Text {
         self.0.truncate(end);
         self.0.push_str(mark);
     }
-}
-
-/// The character that the escape at the start of `text` stands for, and the length of the escape.
-fn unescape(text: &str) -> (char, usize) {
-    let character = match text.as_bytes()[1] {
-        b'b' => '\u{8}',
-        b'f' => '\u{c}',
-        b'n' => '\n',
-        b'r' => '\r',
-        b't' => '\t',
-        b'u' => {
-            let units = [2..6, 8..12].into_iter().map_while(|digits| u16::from_str_radix(text.get(digits)?, 16).ok());
-            let character =
-                char::decode_utf16(units).next().and_then(Result::ok).unwrap_or(char::REPLACEMENT_CHARACTER);
-            return (character, 6 * character.len_utf16());
-        }
-        itself => itself.into(),
-    };
-    (character, 2)
 }
 
 impl From<&str> for Text {

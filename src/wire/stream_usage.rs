@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use super::json::{Parser, Shape, Value};
+use super::json::{Parser, Shape, Value, shape};
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -77,7 +77,12 @@ pub(crate) fn is_usage_chunk(data: &[u8]) -> bool {
     if !memchr::memmem::find_iter(data, KEY).any(opens_object) {
         return false;
     }
-    let mut parser = Parser::new(&Shape::Fields(&[("choices", Shape::List)]), false);
+    let mut parser = Parser::new(
+        &const {
+            shape! { choices: List }
+        },
+        false,
+    );
     let is_whole = parser.feed(data.trim_ascii()).is_some_and(<[u8]>::is_empty) && parser.is_done();
     let chunk = parser.root();
     let has_more = chunk.has(["error", "citations", "search_results"]) || chunk.get("choices").items().next().is_some();

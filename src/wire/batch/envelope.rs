@@ -2,29 +2,23 @@
 
 use crate::wire::{
     formats::{Codec, anthropic, embeddings, gemini, images, ocr, openai_chat, openai_responses},
-    json::{Shape, Value},
+    json::{Shape, Value, shape},
 };
 
 /// A reply's format shows only once it is parsed. Images come first, so that `data` is counted and not kept.
-static REPLY: [&Shape; 5] = [
-    images::IMAGES.reply_shape,
-    ocr::OCR.reply_shape,
-    embeddings::OPENAI.reply_shape,
-    openai_chat::CHAT.reply_shape,
-    openai_responses::RESPONSES.reply_shape,
-];
-static ANY_REPLY: Shape = Shape::AnyOf(&REPLY);
-static GEMINI: Shape = Shape::AnyOf(&[embeddings::GEMINI.reply_shape, gemini::GENERATE.reply_shape]);
-static ANTHROPIC: [&Shape; 1] = [anthropic::MESSAGES.reply_shape];
+static ANY_REPLY: Shape = shape! {
+    ..images::IMAGES.reply_shape, ..ocr::OCR.reply_shape, ..embeddings::OPENAI.reply_shape,
+    ..openai_chat::CHAT.reply_shape, ..openai_responses::RESPONSES.reply_shape
+};
+static REPLY_BY_KIND: Shape = Shape::Members(|_| Some(&ANY_REPLY));
+static GEMINI: Shape = shape! { ..embeddings::GEMINI.reply_shape, ..gemini::GENERATE.reply_shape };
 
-pub(super) static SHAPE: Shape = Shape::AnyOf(&[
-    &Shape::Fields(&[
-        ("response", Shape::AnyOf(&[&Shape::Fields(&[("body", Shape::AnyOf(&REPLY))]), &GEMINI])),
-        ("result", Shape::Fields(&[("message", Shape::AnyOf(&ANTHROPIC))])),
-        ("batch_result", Shape::Fields(&[("response", Shape::Each(&ANY_REPLY))])),
-    ]),
-    &GEMINI,
-]);
+pub(super) static SHAPE: Shape = shape! {
+    response: { body: ANY_REPLY, ..GEMINI },
+    result: { message: { ..anthropic::MESSAGES.reply_shape } },
+    batch_result: { response: REPLY_BY_KIND },
+    ..GEMINI
+};
 
 pub(super) enum Contents<'a> {
     Reply(&'static Codec, Value<'a>),

@@ -2,7 +2,7 @@
 
 use super::{
     CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, anthropic_usage, content, error, event_kind, names_model,
-    openai_usage,
+    openai_usage, shape,
 };
 use crate::model::{Input, Modality, Part, ToolDefinition};
 
@@ -11,27 +11,17 @@ pub(in crate::wire) static MESSAGES: Codec = Codec {
     fits: Some(|body| (names_model(body) || body.has(["anthropic_version"])) && body.has(["messages"])),
     provider: "anthropic",
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        DELTA,
-        MESSAGE,
-        BLOCK,
-        CONTENT,
-        STOP_DETAILS,
-        openai_usage::COPILOT,
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! {
+        message, stop_details, delta: { stop_details }, content: BLOCK, content_block: BLOCK, copilot_usage,
+    }),
     read_reply,
     read_event,
     sieve: Some(&Sieve::new(&["message_", "\"fallback\"", error::SUCCESS_WORD])),
     ..Codec::BASE
 };
 
-pub(super) const MESSAGE: (&str, Shape) = ("message", Shape::FLAT);
-pub(super) const STOP_DETAILS: (&str, Shape) = ("stop_details", Shape::FLAT);
-pub(super) const DELTA: (&str, Shape) = ("delta", Shape::Fields(&[STOP_DETAILS]));
 /// Enough of a block to read a fallback.
-const FALLBACK: Shape = Shape::Fields(&[("to", Shape::FLAT), ("trigger", Shape::FLAT)]);
-pub(super) const BLOCK: (&str, Shape) = ("content_block", FALLBACK);
-pub(super) const CONTENT: (&str, Shape) = ("content", FALLBACK);
+const BLOCK: Shape = shape! { to, trigger };
 
 pub(super) fn read_input(body: Value<'_>, input: &mut Input) {
     read_blocks(body.get("system"), &mut input.system_instructions);

@@ -1,6 +1,6 @@
 //! Bedrock's Converse. Amazon's Nova models use the same shapes through InvokeModel.
 
-use super::{CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, advance, content};
+use super::{CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, advance, content, shape};
 use crate::model::{Input, Modality, Part, Usage};
 
 pub(in crate::wire) static CONVERSE: Codec = Codec {
@@ -8,14 +8,10 @@ pub(in crate::wire) static CONVERSE: Codec = Codec {
     provider: "aws.bedrock",
     model_is_in_path: true,
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        ("delta", Shape::All),
-        ("start", Shape::All),
-        ("output", Shape::Fields(&[("message", Shape::Fields(&[("content", TOOL_USE)]))])),
-        ("serviceTier", Shape::FLAT),
-        ("performanceConfig", Shape::FLAT),
-        ("trace", Shape::Fields(&[("promptRouter", Shape::FLAT), ("guardrail", Shape::Skip)])),
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! {
+        delta: All, start: All, output: { message: { content: { toolUse } } },
+        serviceTier, performanceConfig, trace: { promptRouter, guardrail: Skip },
+    }),
     read_reply,
     read_event,
     sieve: Some(&Sieve::new(&["\"stopReason", "\"usage", GROUNDING])),
@@ -24,7 +20,6 @@ pub(in crate::wire) static CONVERSE: Codec = Codec {
 
 pub(in crate::wire) static GPT_STREAM: Codec = Codec { settle: count_cache_once, ..CONVERSE };
 
-const TOOL_USE: Shape = Shape::Fields(&[("toolUse", Shape::FLAT)]);
 /// Nova's web search. It has a fee, and the reply has no count of what is billed.
 const GROUNDING: &str = "nova_grounding";
 

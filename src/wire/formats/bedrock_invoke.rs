@@ -4,7 +4,7 @@
 
 use super::{
     Channel, Codec, Reply, Shape, Sieve, Value, anthropic, bedrock_converse, cohere, content, headers, openai_chat,
-    openai_content, settings, update,
+    openai_content, settings, shape, update,
 };
 use crate::model::{FinishReason, Input, ModelRequest, Operation};
 
@@ -14,23 +14,11 @@ pub(in crate::wire) static INVOKE: Codec = Codec {
     model_is_in_path: true,
     read_settings,
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        anthropic::DELTA,
-        anthropic::MESSAGE,
-        anthropic::BLOCK,
-        anthropic::CONTENT,
-        anthropic::STOP_DETAILS,
-        openai_chat::CHOICES,
-        ("contentBlockStart", Shape::All),
-        ("contentBlockDelta", Shape::All),
-        ("messageStop", Shape::FLAT),
-        ("metadata", Shape::FLAT),
-        ("results", Shape::FLAT),
-        ("outputs", Shape::FLAT),
-        ("generations", Shape::FLAT),
-        ("completions", Shape::Fields(&[("data", Shape::FLAT), ("finishReason", Shape::FLAT)])),
-        (METRICS, Shape::FLAT),
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! {
+        contentBlockStart: All, contentBlockDelta: All, messageStop, metadata,
+        results, outputs, generations, completions: { data, finishReason },
+        ..anthropic::MESSAGES.reply_shape, ..openai_chat::CHOICES, ..WITH_METRICS
+    }),
     read_headers: headers::read_bedrock_counts,
     read_reply,
     read_event,
@@ -43,6 +31,7 @@ pub(in crate::wire) static GPT_STREAM: Codec = Codec { settle: bedrock_converse:
 
 /// Bedrock adds this member to a stream's last event.
 const METRICS: &str = "amazon-bedrock-invocationMetrics";
+const WITH_METRICS: Shape = Shape::Members(|key| (key == METRICS.as_bytes()).then_some(&Shape::FLAT));
 
 /// Whether a model makes images or video, and so is not called for text.
 pub(in crate::wire) fn makes_media(model: &str) -> bool {

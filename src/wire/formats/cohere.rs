@@ -4,6 +4,7 @@
 
 use super::{
     Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, names_model, openai_chat, openai_content,
+    shape,
 };
 use crate::model::{Input, Message, Part};
 
@@ -12,14 +13,9 @@ pub(in crate::wire) static CHAT: Codec = Codec {
     fits: Some(|body| names_model(body) && body.has(["messages", "message"])),
     provider: "cohere",
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        ("delta", Shape::All),
-        META,
-        ("response", Shape::Fields(&[META, CALLS])),
-        CALLS,
-        ("logprobs", Shape::Skip),
-        openai_chat::CHOICES,
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! {
+        delta: All, response: { tool_calls, ..META }, tool_calls, logprobs: Skip, ..META, ..openai_chat::CHOICES
+    }),
     read_reply,
     read_event,
     is_event: |body| body.get("event_type").exists(),
@@ -27,8 +23,7 @@ pub(in crate::wire) static CHAT: Codec = Codec {
     ..Codec::BASE
 };
 
-const CALLS: (&str, Shape) = ("tool_calls", Shape::FLAT);
-pub(super) const META: (&str, Shape) = ("meta", Shape::Fields(&[("billed_units", Shape::FLAT)]));
+pub(super) const META: Shape = shape! { meta: { billed_units } };
 
 pub(super) fn read_input(body: Value<'_>, input: &mut Input) {
     openai_content::read_input(body, input);

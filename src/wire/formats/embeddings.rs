@@ -2,7 +2,7 @@
 
 use super::{
     Codec, Reply, Shape, Value, advance, cohere, content, gemini, gemini_usage, headers, names_model, openai_content,
-    openai_usage, settings,
+    openai_usage, settings, shape,
 };
 use crate::model::{Input, ModelRequest, Operation};
 
@@ -28,29 +28,17 @@ pub(in crate::wire) static BEDROCK: Codec = Codec {
 const SHARED: Codec = Codec {
     operation: Operation::Embeddings,
     fits: Some(|body| names_model(body) && body.has(["input", "inputs", "texts", "images", "prompt"])),
-    request_shape: &Shape::Fields(&[
-        ("embedding_types", Shape::FLAT),
-        ("embeddingTypes", Shape::FLAT),
-        ("requests", Shape::FLAT),
-        ("instances", Shape::FLAT),
-        ("parameters", Shape::FLAT),
-        ("embedContentConfig", Shape::FLAT),
-        ("embeddingConfig", Shape::FLAT),
-        ("singleEmbeddingParams", Shape::FLAT),
-    ]),
+    request_shape: &shape! {
+        embedding_types, embeddingTypes, requests, instances,
+        parameters, embedContentConfig, embeddingConfig, singleEmbeddingParams,
+    },
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[
-        ("data", Shape::First),
-        ("embedding", Shape::First),
-        ("embeddings", Shape::First),
-        ("embeddingsByType", Shape::First),
-        ("results", Shape::First),
-        ("predictions", Shape::Fields(&[("embeddings", Shape::First), ("textEmbedding", Shape::First)])),
-        ("usageMetadata", Shape::All),
-        cohere::META,
-        openai_usage::COPILOT,
-    ]),
+    reply_shape: &shape! {
+        data: First, embedding: First, embeddings: First, embeddingsByType: First, results: First,
+        predictions: { embeddings: First, textEmbedding: First },
+        usageMetadata: All, copilot_usage, ..cohere::META
+    },
     read_reply,
     // llama.cpp's own endpoint answers with a bare array.
     read_event: |_, element, reply| read_reply(element, reply),

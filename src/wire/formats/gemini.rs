@@ -2,7 +2,7 @@
 //!
 //! Code Assist, which Gemini CLI calls, wraps the same bodies in `request` and `response`.
 
-use super::{Channel, Codec, Repeats, Reply, Shape, Sieve, Value, content, error, gemini_usage, settings};
+use super::{Channel, Codec, Repeats, Reply, Shape, Sieve, Value, content, error, gemini_usage, settings, shape};
 use crate::model::{FinishReason, Input, Operation, Part};
 
 /// It has no last event, since a finish reason can come mid-stream.
@@ -11,18 +11,13 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
     provider: "gcp.gen_ai",
     operation: Operation::GenerateContent,
     model_is_in_path: true,
-    request_shape: &Shape::Fields(&[CONFIG, SNAKE_CONFIG, ("request", Shape::Fields(&[CONFIG, SNAKE_CONFIG]))]),
+    request_shape: &shape! { request: { ..settings::GEMINI }, ..settings::GEMINI },
     read_settings: |body, request| {
         settings::read(body.get("request"), request);
         settings::read(body, request);
     },
     read_input: |body, input| read_input(body.get("request").or(body), input),
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        CANDIDATES,
-        USAGE,
-        FEEDBACK,
-        ("response", Shape::Fields(&[CANDIDATES, USAGE, FEEDBACK])),
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! { response: REPLY, ..REPLY }),
     read_reply,
     read_event: |_, event, reply| read_reply(event, reply),
     settle: gemini_usage::settle,
@@ -41,14 +36,12 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
     ..Codec::BASE
 };
 
-const CONFIG: (&str, Shape) = ("generationConfig", settings::GEMINI_CONFIG);
-const SNAKE_CONFIG: (&str, Shape) = ("generation_config", settings::GEMINI_CONFIG);
-const CONTENT: Shape =
-    Shape::Fields(&[("parts", Shape::Fields(&[("inlineData", Shape::FLAT), gemini_usage::TOOL_CALL]))]);
-const CANDIDATES: (&str, Shape) =
-    ("candidates", Shape::Fields(&[("content", CONTENT), gemini_usage::GROUNDING, ("logprobsResult", Shape::Skip)]));
-const USAGE: (&str, Shape) = ("usageMetadata", Shape::All);
-const FEEDBACK: (&str, Shape) = ("promptFeedback", Shape::FLAT);
+const REPLY: Shape = shape! {
+    candidates: {
+        content: { parts: { inlineData, ..gemini_usage::TOOL_CALL } }, logprobsResult: Skip, ..gemini_usage::GROUNDING
+    },
+    usageMetadata: All, promptFeedback,
+};
 
 fn read_input(body: Value<'_>, input: &mut Input) {
     read_content(body.any(["systemInstruction", "system_instruction"]), &mut input.system_instructions);

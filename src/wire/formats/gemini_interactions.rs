@@ -2,7 +2,7 @@
 
 use super::{
     Background, CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, error, event_kind, gemini_steps, gemini_usage,
-    names_model, settings, update,
+    names_model, settings, shape, update,
 };
 use crate::model::{FinishReason, ModelRequest, Operation, OutputType};
 
@@ -12,24 +12,13 @@ pub(in crate::wire) static INTERACTIONS: Codec = Codec {
     provider: "gcp.gen_ai",
     operation: Operation::GenerateContent,
     background: Background::WithRunningTotals,
-    request_shape: &Shape::Fields(&[
-        ("generation_config", settings::GEMINI_CONFIG),
-        ("response_format", Shape::FLAT),
-        ("response_modalities", Shape::FLAT),
-    ]),
+    request_shape: &shape! { response_format, response_modalities, ..settings::GEMINI },
     read_settings,
     read_input: gemini_steps::read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        STEPS,
-        OUTPUTS,
-        ERRORS,
-        ("interaction", Shape::Fields(&[STEPS, OUTPUTS, ERRORS])),
-        ("metadata", Shape::Fields(&[("total_usage", Shape::All)])),
-        ("step_usage", Shape::All),
-        ("step", STEP),
-        ("delta", STEP),
-        ("content", STEP),
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! {
+        interaction: INTERACTION, step: STEP, delta: STEP, content: STEP,
+        metadata: { total_usage: All }, step_usage: All, ..INTERACTION
+    }),
     read_reply,
     read_event,
     settle: gemini_usage::settle,
@@ -37,13 +26,8 @@ pub(in crate::wire) static INTERACTIONS: Codec = Codec {
     ..Codec::BASE
 };
 
-const STEP: Shape = Shape::Fields(&[
-    ("content", Shape::Fields(&[("annotations", Shape::Skip)])),
-    ("arguments", Shape::Fields(&[("queries", Shape::FLAT)])),
-]);
-const STEPS: (&str, Shape) = ("steps", STEP);
-const OUTPUTS: (&str, Shape) = ("outputs", STEP);
-const ERRORS: (&str, Shape) = ("errors", Shape::FLAT);
+const INTERACTION: Shape = shape! { steps: STEP, outputs: STEP, errors };
+const STEP: Shape = shape! { content: { annotations: Skip }, arguments: { queries } };
 
 fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
     settings::read(body, request);

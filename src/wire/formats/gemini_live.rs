@@ -1,37 +1,24 @@
 //! Gemini Live, also on Vertex AI: what a client sends, and one turn's messages. Clients mix protobuf's two cases.
 
-use super::{Channel, Codec, Reply, Shape, Value, content, gemini, gemini_usage, settings};
+use super::{Channel, Codec, Reply, Shape, Value, content, gemini, gemini_usage, settings, shape};
 use crate::model::{FinishReason, Message, ModalityTokens, Operation, Part};
 
 pub(in crate::wire) static LIVE: Codec = Codec {
     name: "gemini.live",
     provider: "gcp.gen_ai",
     operation: Operation::RealtimeInference,
-    request_shape: &Shape::Fields(&[
-        (
-            "setup",
-            Shape::Fields(&[
-                ("generationConfig", settings::GEMINI_CONFIG),
-                ("generation_config", settings::GEMINI_CONFIG),
-            ]),
-        ),
-        ("clientContent", Shape::FLAT),
-        ("client_content", Shape::FLAT),
-        ("realtimeInput", Shape::FLAT),
-        ("realtime_input", Shape::FLAT),
-    ]),
+    request_shape: &shape! {
+        setup: { ..settings::GEMINI }, clientContent, client_content, realtimeInput, realtime_input,
+    },
     read_input: |setup, input| (gemini::GENERATE.read_input)(setup, input),
-    reply_shape: &Shape::Fields(&[
-        ("serverContent", Shape::Fields(&[gemini_usage::GROUNDING, MODEL_TURN])),
-        ("setupComplete", Shape::FLAT),
-        ("usageMetadata", Shape::All),
-    ]),
+    reply_shape: &shape! {
+        serverContent: { modelTurn: { parts: { ..gemini_usage::TOOL_CALL } }, ..gemini_usage::GROUNDING },
+        setupComplete, usageMetadata: All,
+    },
     read_event,
     settle,
     ..Codec::BASE
 };
-
-const MODEL_TURN: (&str, Shape) = ("modelTurn", Shape::Fields(&[("parts", Shape::Fields(&[gemini_usage::TOOL_CALL]))]));
 
 /// What a client's message adds to the conversation.
 pub(in crate::wire) fn messages(sent: Value<'_>) -> Vec<Message> {

@@ -2,22 +2,14 @@
 
 use std::borrow::Cow;
 
-use super::{Reply, Shape, Value, update};
+use super::{Reply, Shape, Value, shape, update};
 use crate::model::{ModalityTokens, Usage};
 
-pub(super) const GROUNDING: (&str, Shape) = (
-    "groundingMetadata",
-    Shape::Fields(&[
-        ("webSearchQueries", Shape::FLAT),
-        ("imageSearchQueries", Shape::FLAT),
-        ("retrievalQueries", Shape::FLAT),
-        ("groundingChunks", Shape::FLAT),
-    ]),
-);
+pub(super) const GROUNDING: Shape =
+    shape! { groundingMetadata: { webSearchQueries, imageSearchQueries, retrievalQueries, groundingChunks } };
 
 /// The member of a part in which the server shows a call to a tool of its own.
-pub(super) const TOOL_CALL: (&str, Shape) =
-    ("toolCall", Shape::Fields(&[("args", Shape::Fields(&[("queries", Shape::FLAT)]))]));
+pub(super) const TOOL_CALL: Shape = shape! { toolCall: { args: { queries } } };
 
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
     if reply.is_placeholder(counts, &["promptTokenCount", "candidatesTokenCount", "totalTokenCount"]) {
@@ -104,7 +96,7 @@ pub(super) fn read_grounding(grounding: Value<'_>, reply: &mut Reply) {
 
 /// Beside function calling, a search may show only here. Where the grounding repeats a query, it counts once.
 pub(super) fn read_tool_call(part: Value<'_>, reply: &mut Reply) {
-    let call = part.get(TOOL_CALL.0);
+    let call = part.get("toolCall");
     match call.get("toolType").bytes() {
         b"GOOGLE_SEARCH_WEB" | b"GOOGLE_SEARCH_IMAGE" => count_searches(call.get("args").get("queries"), reply),
         b"GOOGLE_MAPS" => reply.response.has_unmeasured_charge = true,

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, header::CONTENT_TYPE};
 
-use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_tools, openai_usage};
+use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_tools, openai_usage, shape};
 use crate::model::{Input, Message, Modality, ModelRequest, Operation, OutputType, Part};
 
 pub(in crate::wire) static IMAGES: Codec = Codec {
@@ -16,15 +16,10 @@ pub(in crate::wire) static IMAGES: Codec = Codec {
     output_type: Some(OutputType::Image),
     takes_uploads: true,
     replies: Replies::JsonOrMedia,
-    request_shape: &Shape::Fields(&[
-        ("image", Shape::Skip),
-        ("images", Shape::Skip),
-        ("mask", Shape::Skip),
-        ("input_references", Shape::Skip),
-    ]),
+    request_shape: &shape! { image: Skip, images: Skip, mask: Skip, input_references: Skip },
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("data", Shape::List), ("images", Shape::List), openai_tools::SVG_USAGE]),
+    reply_shape: &shape! { data: List, images: List, svg_usage: All },
     read_headers,
     read_reply,
     read_event,

@@ -39,7 +39,7 @@ use http::HeaderMap;
 
 use super::{
     framing::Sieve,
-    json::{Shape, Value},
+    json::{Shape, Value, shape},
     reply::{CallDelta, Channel, MAX_ENTRIES, Reply, advance, update},
 };
 use crate::model::{ConfigError, Input, ModelRequest, Operation, OutputType};

@@ -1,6 +1,6 @@
 //! Mistral's OCR, which is billed by the page.
 
-use super::{Codec, Reply, Shape, Value, content, names_model};
+use super::{Codec, Reply, Shape, Value, content, names_model, shape};
 use crate::model::{FinishReason, Input, Modality, ModelRequest, Operation};
 
 pub(in crate::wire) static OCR: Codec = Codec {
@@ -11,7 +11,7 @@ pub(in crate::wire) static OCR: Codec = Codec {
     request_shape: &Shape::FLAT,
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("usage_info", Shape::FLAT)]),
+    reply_shape: &shape! { usage_info },
     read_reply,
     ..Codec::BASE
 };

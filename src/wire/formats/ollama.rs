@@ -1,7 +1,7 @@
 //! Ollama's own chat and generate, which stream lines of JSON unless told not to.
 
 use super::{
-    Channel, Codec, Reply, Shape, Sieve, Value, cohere, content, names_model, openai_content, settings, update,
+    Channel, Codec, Reply, Shape, Sieve, Value, cohere, content, names_model, openai_content, settings, shape, update,
 };
 use crate::model::{Input, ModelRequest, Operation};
 
@@ -19,11 +19,7 @@ pub(in crate::wire) static GENERATE: Codec = Codec {
 const SHARED: Codec = Codec {
     provider: "ollama",
     read_settings,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        ("message", Shape::Fields(&[("tool_calls", Shape::FLAT)])),
-        ("context", Shape::Skip),
-        ("logprobs", Shape::Skip),
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! { message: { tool_calls }, context: Skip, logprobs: Skip }),
     read_reply,
     read_event: |_, event, reply| read_reply(event, reply),
     is_event: |body| body.get("done").bool() == Some(false),

@@ -2,7 +2,7 @@
 
 use super::{
     CallDelta, Channel, Codec, Repeats, Reply, Shape, Sieve, Value, content, error, openai_content, openai_hosts,
-    openai_usage,
+    openai_usage, shape,
 };
 use crate::model::{Modality, Operation, shared_fingerprint};
 
@@ -25,17 +25,10 @@ pub(in crate::wire) static COMPLETIONS: Codec = Codec {
 const SHARED: Codec = Codec {
     provider: "openai",
     usage_is_optional: true,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        CHOICES,
-        ("x_groq", Shape::All),
-        ("cost", Shape::FLAT),
-        ("base_resp", Shape::FLAT),
-        ("prompt_logprobs", Shape::Skip),
-        ("prompt_token_ids", Shape::Skip),
-        ("usage_breakdown", Shape::All),
-        openai_usage::COPILOT,
-        ("timings", Shape::FLAT),
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! {
+        x_groq: All, usage_breakdown: All, cost, copilot_usage, base_resp, timings,
+        prompt_logprobs: Skip, prompt_token_ids: Skip, ..CHOICES
+    }),
     read_reply: |body, reply| read(body, ["message", "delta"], reply),
     read_event: |_, event, reply| read(event, ["delta", "message"], reply),
     settle: openai_hosts::settle,
@@ -58,19 +51,8 @@ const SHARED: Codec = Codec {
 };
 
 /// Enough of a delta to tell whether it has output.
-const DELTA: Shape = Shape::Fields(&[
-    ("content", Shape::All),
-    ("tool_calls", Shape::All),
-    ("function_call", Shape::All),
-    ("audio", Shape::FLAT),
-    ("images", Shape::FLAT),
-    EXECUTED_TOOLS,
-]);
-const EXECUTED_TOOLS: (&str, Shape) = ("executed_tools", Shape::FLAT);
-pub(super) const CHOICES: (&str, Shape) = (
-    "choices",
-    Shape::Fields(&[("delta", DELTA), ("message", Shape::Fields(&[EXECUTED_TOOLS])), ("logprobs", Shape::Skip)]),
-);
+const DELTA: Shape = shape! { content: All, tool_calls: All, function_call: All, audio, images, executed_tools };
+pub(super) const CHOICES: Shape = shape! { choices: { delta: DELTA, message: { executed_tools }, logprobs: Skip } };
 
 /// Perplexity sends a `message` and a `delta` together, so `holders` says which of them counts.
 pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {

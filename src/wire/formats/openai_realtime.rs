@@ -2,6 +2,7 @@
 
 use super::{
     Channel, Codec, Reply, Shape, Value, content, error, openai_content, openai_responses::RESPONSES, openai_usage,
+    shape,
 };
 use crate::model::{FinishReason, Input, Message, Modality, ModelRequest, Operation, OutputType, Part};
 
@@ -9,26 +10,18 @@ pub(in crate::wire) static REALTIME: Codec = Codec {
     name: "openai.realtime",
     provider: "openai",
     operation: Operation::RealtimeInference,
-    request_shape: &Shape::Fields(&[("session", SETTINGS), ("response", SETTINGS)]),
+    request_shape: &shape! { session: SETTINGS, response: SETTINGS },
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[(
-        "response",
-        Shape::Fields(&[("output", Shape::FLAT), ("status_details", Shape::FLAT)]),
-    )]),
+    reply_shape: &shape! { response: { output, status_details } },
     read_event,
     ..Codec::BASE
 };
 
 /// Why a response is cancelled: the user began to speak, or the client asked for it.
 pub(in crate::wire) const CANCELLATIONS: [&str; 2] = ["turn_detected", "client_cancelled"];
-const SETTINGS: Shape = Shape::Fields(&[
-    ("audio", Shape::Fields(&[("input", Shape::Fields(&[("transcription", Shape::FLAT)]))])),
-    ("input_audio_transcription", Shape::FLAT),
-    ("modalities", Shape::FLAT),
-    ("output_modalities", Shape::FLAT),
-    ("reasoning", Shape::FLAT),
-]);
+const SETTINGS: Shape =
+    shape! { audio: { input: { transcription } }, input_audio_transcription, modalities, output_modalities, reasoning };
 
 /// Reads a session, or a response's settings on top of its session's.
 fn read_settings(settings: Value<'_>, request: &mut ModelRequest) {

@@ -2,7 +2,7 @@
 
 use super::{
     Background, CallDelta, Channel, Codec, Reply, Shape, Sieve, Value, content, error, event_kind, names_model,
-    openai_content, openai_hosts, openai_tools, openai_usage, settings,
+    openai_content, openai_hosts, openai_tools, openai_usage, settings, shape,
 };
 use crate::model::{FinishReason, Input, Json, Message, Modality, ModelRequest, Part};
 
@@ -15,37 +15,21 @@ pub(in crate::wire) static RESPONSES: Codec = Codec {
     provider: "openai",
     openai_api_type: Some("responses"),
     background: Background::OnRequest,
-    request_shape: &Shape::Fields(&[
-        ("text", Shape::Fields(&[("format", Shape::FLAT)])),
-        ("reasoning", Shape::FLAT),
-        ("prompt", Shape::FLAT),
-        ("conversation", Shape::FLAT),
-        ("background_options", Shape::FLAT),
-    ]),
+    request_shape: &shape! { text: { format }, reasoning, prompt, conversation, background_options },
     read_settings,
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[
-        OUTPUT,
-        INCOMPLETE,
-        TOOLS,
-        TOOL_USAGE,
-        ("response", Shape::Fields(&[OUTPUT, INCOMPLETE, TOOLS, TOOL_USAGE, openai_usage::COPILOT])),
-        ("item", ITEM),
-        ("timings", Shape::FLAT),
-        openai_usage::COPILOT,
-    ])),
+    reply_shape: &Shape::MaybeWrapped(&shape! { response: RESPONSE, item: ITEM, timings, ..RESPONSE }),
     read_reply,
     read_event,
     sieve: Some(&Sieve::new(&["\"response\"", "output_item.done", error::SUCCESS_WORD])),
     ..Codec::BASE
 };
 
-const ITEM: Shape = Shape::Fields(&[("environment", Shape::FLAT), ("action", Shape::FLAT), openai_tools::SVG_USAGE]);
-const OUTPUT: (&str, Shape) = ("output", ITEM);
-const INCOMPLETE: (&str, Shape) = ("incomplete_details", Shape::FLAT);
+const ITEM: Shape = shape! { environment, action, svg_usage: All };
 /// A response repeats the request's tools. Their kinds and models bear on the bill, and their schemas do not.
-const TOOLS: (&str, Shape) = ("tools", Shape::Fields(&[("parameters", Shape::Skip), ("tools", Shape::Skip)]));
-const TOOL_USAGE: (&str, Shape) = ("tool_usage", Shape::All);
+const RESPONSE: Shape = shape! {
+    output: ITEM, incomplete_details, tools: { parameters: Skip, tools: Skip }, tool_usage: All, copilot_usage,
+};
 
 fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
     settings::read(body, request);

@@ -1,9 +1,7 @@
 //! What the server's tools add to the bill of a Responses call, and the author of an SVG to that of an image.
 
-use super::{MAX_ENTRIES, Reply, Shape, Value, openai_usage};
+use super::{MAX_ENTRIES, Reply, Value, openai_usage};
 use crate::model::Charge;
-
-pub(super) const SVG_USAGE: (&str, Shape) = ("svg_usage", Shape::All);
 
 /// Counts a finished item of the output.
 pub(super) fn count(item: Value<'_>, reply: &mut Reply) {
@@ -27,7 +25,7 @@ pub(super) fn count(item: Value<'_>, reply: &mut Reply) {
 
 /// A language model writes an SVG, and its tokens are in no other count.
 pub(super) fn bill_svg_author(image: Value<'_>, reply: &mut Reply) {
-    let (counts, charges) = (image.get(SVG_USAGE.0), &mut reply.response.charges);
+    let (counts, charges) = (image.get("svg_usage"), &mut reply.response.charges);
     if counts.is_object() && charges.len() < MAX_ENTRIES {
         let (model, usage) = (counts.get("model").label(), openai_usage::of_other_model(counts));
         charges.push(Charge { kind: Charge::SVG_AUTHOR.into(), model, usage, ..Charge::default() });
@@ -36,7 +34,7 @@ pub(super) fn bill_svg_author(image: Value<'_>, reply: &mut Reply) {
 
 /// Forgets the items that were counted, for an `output` that repeats them. It need not repeat an SVG's usage.
 pub(super) fn forget(output: Value<'_>, reply: &mut Reply) {
-    let repeats_authors = output.items().any(|item| item.get(SVG_USAGE.0).is_object());
+    let repeats_authors = output.items().any(|item| item.get("svg_usage").is_object());
     reply.response.charges.retain(|charge| charge.kind == Charge::SVG_AUTHOR && !repeats_authors);
     reply.side_bill.iter_mut().for_each(|bill| bill.forget_seen());
 }

@@ -1,6 +1,6 @@
 //! OpenAI's `usage`, in the spellings of both its APIs and of compatible hosts.
 
-use super::{Reply, Shape, Value, gemini_usage, update};
+use super::{Reply, Value, gemini_usage, update};
 use crate::model::{ModalityTokens, Usage};
 
 /// xAI's unit of cost.
@@ -9,8 +9,6 @@ const TICKS_PER_USD: f64 = 1e10;
 const NANO_CREDITS_PER_USD: f64 = 1e11;
 
 const TOTALS: [&str; 5] = ["prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens"];
-
-pub(super) const COPILOT: (&str, Shape) = ("copilot_usage", Shape::FLAT);
 
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
     if !counts.is_object() {
@@ -146,7 +144,7 @@ fn read_share(key: &[u8], value: Value<'_>, usage: &mut Usage, side: impl Fn(&mu
 
 /// The charge that Copilot states beside `usage`, in the reply or in one of its last events.
 pub(super) fn read_copilot_cost(holder: Value<'_>, reply: &mut Reply) {
-    if let Some(charge) = holder.get(COPILOT.0).get("total_nano_aiu").float() {
+    if let Some(charge) = holder.get("copilot_usage").get("total_nano_aiu").float() {
         reply.response.cost_usd = Some(charge / NANO_CREDITS_PER_USD);
     }
 }

@@ -23,7 +23,7 @@ const SHARED: Codec = Codec {
     request_shape: &Shape::FLAT,
     read_settings,
     read_input,
-    reply_shape: &Shape::MaybeWrapped(&Shape::Fields(&[cohere::META])),
+    reply_shape: &Shape::MaybeWrapped(&cohere::META),
     read_reply,
     // Text Embeddings Inference answers with a bare array.
     read_event: |_, result, reply| read_result(result, reply),

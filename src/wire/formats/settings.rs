@@ -1,42 +1,22 @@
 //! Request settings. Providers spell them differently but never mean different things by one spelling, so one
 //! allowlist serves every format.
 
-use super::{Shape, Value};
+use super::{Shape, Value, shape};
 use crate::model::{ModelRequest, OutputType};
 
 /// No provider allows more stop sequences or encodings than this.
 const MAX_LIST: usize = 32;
 
-pub(super) const GEMINI_CONFIG: Shape = Shape::Fields(&[
-    ("stopSequences", Shape::FLAT),
-    ("stop_sequences", Shape::FLAT),
-    ("responseModalities", Shape::FLAT),
-    ("response_modalities", Shape::FLAT),
-    ("thinkingConfig", Shape::FLAT),
-    ("thinking_config", Shape::FLAT),
-]);
-const OUTPUT_CONFIG: Shape = Shape::Fields(&[("format", Shape::FLAT), ("textFormat", Shape::FLAT)]);
+pub(super) const GEMINI: Shape = shape! { generationConfig: GEMINI_CONFIG, generation_config: GEMINI_CONFIG };
+const GEMINI_CONFIG: Shape =
+    shape! { stopSequences, stop_sequences, responseModalities, response_modalities, thinkingConfig, thinking_config };
+const OUTPUT_CONFIG: Shape = shape! { format, textFormat };
 
-pub(super) const SHAPE: Shape = Shape::Fields(&[
-    ("stream_options", Shape::FLAT),
-    ("stop", Shape::FLAT),
-    ("stop_sequences", Shape::FLAT),
-    ("stopSequences", Shape::FLAT),
-    ("response_format", Shape::FLAT),
-    ("output_format", Shape::FLAT),
-    ("output_config", OUTPUT_CONFIG),
-    ("outputConfig", OUTPUT_CONFIG),
-    ("modalities", Shape::FLAT),
-    ("reasoning", Shape::FLAT),
-    ("generationConfig", GEMINI_CONFIG),
-    ("generation_config", GEMINI_CONFIG),
-    ("options", Shape::All),
-    ("inferenceConfig", Shape::All),
-    ("textGenerationConfig", Shape::All),
-    ("additionalModelRequestFields", Shape::All),
-    ("guardrailConfig", Shape::FLAT),
-    ("serviceTier", Shape::FLAT),
-]);
+pub(super) const SHAPE: Shape = shape! {
+    stream_options, stop, stop_sequences, stopSequences, modalities, reasoning, guardrailConfig, serviceTier,
+    response_format, output_format, output_config: OUTPUT_CONFIG, outputConfig: OUTPUT_CONFIG,
+    options: All, inferenceConfig: All, textGenerationConfig: All, additionalModelRequestFields: All, ..GEMINI
+};
 
 pub(super) fn read(body: Value<'_>, request: &mut ModelRequest) {
     for (key, value) in body.members().filter(|(_, value)| value.exists()) {

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_usage};
+use super::{Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_usage, shape};
 use crate::model::{Input, ModelRequest, Operation, OutputType};
 
 pub(in crate::wire) static OPENAI: Codec = Codec {
@@ -26,7 +26,7 @@ const SHARED: Codec = Codec {
     operation: Operation::TextToSpeech,
     output_type: Some(OutputType::Speech),
     replies: Replies::JsonOrMedia,
-    request_shape: &Shape::Fields(&[("voice", Shape::FLAT)]),
+    request_shape: &shape! { voice },
     read_settings,
     read_input,
     read_reply: |body, reply| openai_usage::read(body.get("usage"), reply),

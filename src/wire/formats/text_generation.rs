@@ -1,6 +1,6 @@
 //! The older text completions of Cohere and watsonx.ai.
 
-use super::{Channel, Codec, Reply, Shape, Value, cohere, content, names_model, settings};
+use super::{Channel, Codec, Reply, Shape, Value, cohere, content, names_model, settings, shape};
 use crate::model::{FinishReason, Input, ModelRequest, Operation};
 
 pub(in crate::wire) static COHERE: Codec = Codec {
@@ -9,11 +9,7 @@ pub(in crate::wire) static COHERE: Codec = Codec {
     provider: "cohere",
     operation: Operation::TextCompletion,
     read_input,
-    reply_shape: &Shape::Fields(&[
-        GENERATIONS,
-        cohere::META,
-        ("response", Shape::Fields(&[GENERATIONS, cohere::META])),
-    ]),
+    reply_shape: &shape! { response: COHERE_REPLY, ..COHERE_REPLY },
     read_reply: read_cohere,
     read_event: read_cohere_event,
     is_event: |body| body.get("is_finished").exists(),
@@ -25,17 +21,17 @@ pub(in crate::wire) static WATSONX: Codec = Codec {
     fits: Some(|body| body.has(["model_id"]) && body.has(["input"])),
     provider: "ibm.watsonx.ai",
     operation: Operation::TextCompletion,
-    request_shape: &Shape::Fields(&[("parameters", Shape::Fields(&[("stop_sequences", Shape::FLAT)]))]),
+    request_shape: &shape! { parameters: { stop_sequences } },
     read_settings: read_watsonx_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("results", Shape::FLAT)]),
+    reply_shape: &shape! { results },
     read_reply: read_watsonx,
     read_event: |_, event, reply| read_watsonx(event, reply),
     end_marker_is_optional: true,
     ..Codec::BASE
 };
 
-const GENERATIONS: (&str, Shape) = ("generations", Shape::Fields(&[("token_likelihoods", Shape::Skip)]));
+const COHERE_REPLY: Shape = shape! { generations: { token_likelihoods: Skip }, ..cohere::META };
 
 fn read_input(body: Value<'_>, input: &mut Input) {
     input.messages.extend(content::prompts(body.any(["prompt", "input"])));

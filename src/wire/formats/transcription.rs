@@ -1,7 +1,7 @@
 //! Speech to text: OpenAI's transcriptions and translations, and the same work at xAI and Deepgram.
 
 use super::{
-    Channel, Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_chat, openai_usage,
+    Channel, Codec, Replies, Reply, Shape, Value, content, event_kind, names_model, openai_chat, openai_usage, shape,
 };
 use crate::model::{FinishReason, Input, Message, Modality, ModelRequest, Operation};
 
@@ -20,7 +20,9 @@ pub(in crate::wire) static DEEPGRAM: Codec = Codec {
     name: "deepgram.listen",
     provider: "deepgram",
     model_is_in_query: true,
-    reply_shape: &Shape::Fields(&[("metadata", Shape::FLAT), ("results", DEEPGRAM_RESULTS)]),
+    reply_shape: &shape! {
+        metadata, results: { channels: { alternatives: { words: Skip, paragraphs: Skip } }, utterances: Skip },
+    },
     read_reply: read_deepgram,
     ..SHARED
 };
@@ -30,20 +32,14 @@ const SHARED: Codec = Codec {
     takes_uploads: true,
     // The formats `text`, `srt` and `vtt` are plain text.
     replies: Replies::JsonOrMedia,
-    request_shape: &Shape::Fields(&[("input_audio", Shape::Skip)]),
+    request_shape: &shape! { input_audio: Skip },
     read_settings,
     read_input,
-    reply_shape: &Shape::Fields(&[("segments", Shape::Skip), WORDS, ("logprobs", Shape::Skip), openai_chat::CHOICES]),
+    reply_shape: &shape! { segments: Skip, words: Skip, logprobs: Skip, ..openai_chat::CHOICES },
     read_reply,
     read_event,
     ..Codec::BASE
 };
-
-const WORDS: (&str, Shape) = ("words", Shape::Skip);
-const DEEPGRAM_RESULTS: Shape = Shape::Fields(&[
-    ("channels", Shape::Fields(&[("alternatives", Shape::Fields(&[WORDS, ("paragraphs", Shape::Skip)]))])),
-    ("utterances", Shape::Skip),
-]);
 
 fn read_settings(body: Value<'_>, request: &mut ModelRequest) {
     request.model = body.get("model").label();

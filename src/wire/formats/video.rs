@@ -1,6 +1,6 @@
 //! xAI's videos. A `POST` starts a job, and the poll that finds it done has the bill.
 
-use super::{Background, Codec, Reply, Shape, Value, content, error, openai_usage};
+use super::{Background, Codec, Reply, Shape, Value, content, error, openai_usage, shape};
 use crate::model::{Modality, Operation};
 
 pub(in crate::wire) static XAI: Codec = Codec {
@@ -11,7 +11,7 @@ pub(in crate::wire) static XAI: Codec = Codec {
     request_shape: &Shape::FLAT,
     read_settings: |body, request| request.model = body.get("model").label(),
     read_input: |body, input| input.messages.extend(content::prompts(body.get("prompt"))),
-    reply_shape: &Shape::Fields(&[("video", Shape::FLAT)]),
+    reply_shape: &shape! { video },
     read_reply,
     ..Codec::BASE
 };

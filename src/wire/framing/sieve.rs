@@ -4,8 +4,9 @@ const LANES: usize = 64;
 /// How many of each word's last bytes the vector search looks at.
 const ENDING: usize = 4;
 const WINDOW: usize = LANES + ENDING - 1;
-/// The longest word, and the two bytes before it that can show that it is prose.
-const LOOK_BEHIND: usize = 16 + 2;
+const MAX_WORD: usize = 16;
+/// A word, and the two bytes before it that can show that it is prose.
+const LOOK_BEHIND: usize = MAX_WORD + 2;
 /// How many bytes after a word can show that it has no value.
 const LOOK_AHEAD: usize = 8;
 /// These matter in every format.
@@ -16,38 +17,23 @@ const ALWAYS: [&str; 2] = ["error", "[DONE]"];
 /// Nearly every event of a stream carries only more text. A format lists words of which every other event has one.
 /// A word does not count when it is a key whose value is `null`, `false` or `""`, nor when it starts a string of prose.
 pub(in crate::wire) struct Sieve {
-    words: [Word; 8],
+    words: &'static [&'static str],
     /// For each byte of the ending, by its low four bits: the words that it fits, one bit each.
     tables: [[u8; 16]; ENDING],
 }
 
-/// Up to 16 bytes, at the high end of a number, for comparing in one step.
-#[derive(Clone, Copy)]
-struct Word {
-    bytes: u128,
-    mask: u128,
-    len: usize,
-}
-
 impl Sieve {
     /// Takes up to six words of 4 to 16 bytes.
-    pub(in crate::wire) const fn new(words: &[&str]) -> Self {
-        let mut sieve = Self { words: [Word { bytes: 0, mask: 0, len: 0 }; 8], tables: [[0; 16]; ENDING] };
-        let mut index = 0;
-        while index < words.len() + ALWAYS.len() {
+    pub(in crate::wire) const fn new(words: &'static [&'static str]) -> Self {
+        let (mut tables, mut step) = ([[0; 16]; ENDING], 0);
+        while step < (words.len() + ALWAYS.len()) * ENDING {
+            let (index, position) = (step / ENDING, step % ENDING);
             let word = if index < words.len() { words[index] } else { ALWAYS[index - words.len()] }.as_bytes();
-            let mut bytes = [0; 16];
-            bytes.split_at_mut(16 - word.len()).1.copy_from_slice(word);
-            let mask = u128::MAX << (128 - 8 * word.len());
-            sieve.words[index] = Word { bytes: u128::from_le_bytes(bytes), mask, len: word.len() };
-            let mut position = 0;
-            while position < ENDING {
-                sieve.tables[position][(bytes[16 - ENDING + position] & 0xF) as usize] |= 1 << index;
-                position += 1;
-            }
-            index += 1;
+            assert!(word.len() <= MAX_WORD);
+            tables[position][(word[word.len() - ENDING + position] & 0xF) as usize] |= 1 << index;
+            step += 1;
         }
-        sieve
+        Self { words, tables }
     }
 
     /// Where the first word that counts starts.
@@ -102,21 +88,8 @@ impl Sieve {
             if is_empty_member(after) {
                 continue;
             }
-            let end = match before.last_chunk() {
-                Some(bytes) => u128::from_le_bytes(*bytes),
-                None => before.iter().fold(0, |end, &byte| end >> 8 | u128::from(byte) << 120),
-            };
-            let ending = &end.to_le_bytes()[16 - ENDING..];
-            let mut fitting =
-                self.tables.iter().zip(ending).fold(u8::MAX, |all, (table, byte)| all & table[usize::from(byte & 0xF)]);
-            let word = loop {
-                let word = self.words.get(fitting.trailing_zeros() as usize);
-                if word.is_none_or(|word| end & word.mask == word.bytes) {
-                    break word;
-                }
-                fitting &= fitting - 1;
-            };
-            let start = word.map(|word| before.len() - word.len);
+            let word = self.words.iter().chain(&ALWAYS).find(|word| before.ends_with(word.as_bytes()));
+            let start = word.map(|word| before.len() - word.len());
             if start.is_some_and(|start| !is_prose(before.split_at(start), after)) {
                 return start;
             }

@@ -15,7 +15,7 @@ mod value;
 mod write;
 
 pub(super) use parser::{Parser, parse};
-pub(super) use shape::Shape;
+pub(super) use shape::{Shape, shape};
 pub(super) use string::to_text;
 pub(super) use value::Value;
 pub(super) use write::embedded_json;

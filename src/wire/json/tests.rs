@@ -110,8 +110,13 @@ fn damaged_documents_read_the_same_in_any_frames() {
 
 #[test]
 fn a_document_in_one_piece_has_the_same_nodes_as_one_that_is_gathered_byte_by_byte() {
-    const MIXED: Shape =
-        Shape::Fields(&[("", Shape::List), ("word", Shape::Skip), (" ", Shape::All), (":", Shape::First)]);
+    const MIXED: Shape = Shape::Members(|key| match key {
+        b"" => Some(&Shape::List),
+        b"word" => Some(&Shape::Skip),
+        b" " => Some(&Shape::All),
+        b":" => Some(&Shape::First),
+        _ => None,
+    });
     let mut random = Rng::with_seed(6);
     for round in 0..3000 {
         let document = with_usual_keys(object(&mut random, round % 3), &mut random);

@@ -12,10 +12,15 @@ use super::{
 };
 use crate::{
     model::ModelRequest,
-    wire::{Detail, formats::openai_responses::RESPONSES, json::Shape, read_request},
+    wire::{
+        Detail,
+        formats::openai_responses::RESPONSES,
+        json::{Shape, shape},
+        read_request,
+    },
 };
 
-const ENVELOPE: &Shape = &Shape::Fields(&[("response", Shape::FLAT)]);
+const ENVELOPE: &Shape = &shape! { response };
 
 pub(super) struct Responses<C> {
     pub(super) open: OpenResponses<C>,
