@@ -8,12 +8,13 @@ pub(crate) fn without_uri_secrets(uri: &str) -> String {
     let authority = rest.split('/').next().unwrap_or_default();
     // What follows a colon and is no port starts a password, which may go on past a `/`, `?` or `#`.
     let has_password =
-        authority.rsplit_once(':').is_some_and(|(_, it)| it.parse::<u16>().is_err() && !it.ends_with(']'));
-    // After user information and a dotted host, a later `@` is the path's, as in `logo@2x.png`.
-    let has_host = authority.rsplit_once('@').is_some_and(|(_, host)| host.contains('.'));
+        |part: &str| part.rsplit_once(':').is_some_and(|(_, it)| it.parse::<u16>().is_err() && !it.ends_with(']'));
+    // After user information and a dotted host, a later `@` is the path's, as in `logo@2x.png`. What has a password
+    // after it is no host, but the end of a user's name, as in `me@example.com:password`.
+    let has_host = authority.rsplit_once('@').is_some_and(|(_, host)| host.contains('.') && !has_password(host));
     let rest = match if has_host { authority } else { rest }.rfind('@') {
-        Some(at) if has_password || authority.contains('@') => &rest[at + 1..],
-        None if has_password && tail.contains('@') => "",
+        _ if !has_host && has_password(authority) && tail.contains('@') => "",
+        Some(at) if has_password(authority) || authority.contains('@') => &rest[at + 1..],
         _ => rest,
     };
     [scheme, ":", slashes, rest].concat()

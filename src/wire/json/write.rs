@@ -43,7 +43,10 @@ impl Value<'_> {
                 json.push(b':');
                 if value.is_string() && self.holds_bytes_in(name, key) {
                     quote(OMITTED.as_bytes(), json);
-                } else if let Some(uri) = is_media_uri(name, key).then(|| value.uri()).flatten() {
+                } else if self.links_media_in(name, key)
+                    && !is_blob(value.bytes())
+                    && let Some(uri) = value.uri()
+                {
                     quote(uri.escaped().as_bytes(), json);
                 } else {
                     value.write(key, json);
@@ -78,6 +81,19 @@ impl Value<'_> {
             _ => false,
         }
     }
+
+    /// Whether this object, called `name`, has the URI of an image, a sound, a video or a file as its member `key`.
+    fn links_media_in(self, name: &[u8], key: &[u8]) -> bool {
+        let is_link = |key: &[u8]| {
+            matches!(key.strip_suffix(b"_url"), Some(b"image" | b"audio" | b"video" | b"document" | b"file"))
+        };
+        match key {
+            b"fileUri" | b"file_uri" => true,
+            b"url" => is_link(name) || name == b"source",
+            b"uri" => matches!(self.get("type").bytes(), b"image" | b"audio" | b"video" | b"document"),
+            _ => is_link(key),
+        }
+    }
 }
 
 fn quote(escaped: &[u8], json: &mut Vec<u8>) {
@@ -89,11 +105,6 @@ fn quote(escaped: &[u8], json: &mut Vec<u8>) {
 /// State that only the provider can read. It can identify an account.
 fn is_opaque(key: &[u8]) -> bool {
     key.starts_with(b"encrypted_") || matches!(key, b"thoughtSignature" | b"thought_signature")
-}
-
-fn is_media_uri(object: &[u8], key: &[u8]) -> bool {
-    matches!(key, b"image_url" | b"file_url" | b"fileUri" | b"file_uri")
-        || matches!((object, key), (b"image_url" | b"source", b"url"))
 }
 
 /// The value that `text` spells if it is JSON, and otherwise `text` as a string. Tool arguments come this way.

@@ -112,6 +112,10 @@ async fn a_media_uri_of_any_scheme_loses_its_password() {
         ("https://me:KEY/KEY@files.test/a.png", "https://files.test/a.png"),
         ("https://me:KEY?KEY@files.test/a.png", "https://"),
         ("https://me:KEY@KEY/KEY@files.test/a.png", "https://files.test/a.png"),
+        ("https://me@mail.test:KEY/KEY@files.test/a.png", "https://files.test/a.png"),
+        ("https://me@mail.test:KEY#KEY@files.test/a.png", "https://"),
+        ("https://me:KEY@KEY?KEY@files.test/a.png", "https://"),
+        ("https://me:KEY@files.test:8443/a@1.png?to=a@b", "https://files.test:8443/a@1.png"),
         ("gs://bucket/a@1.png", "gs://bucket/a@1.png"),
     ] {
         let image = json!({"type": "input_image", "image_url": uri});
@@ -121,6 +125,23 @@ async fn a_media_uri_of_any_scheme_loses_its_password() {
         assert_eq!(messages[0]["parts"][0]["uri"], recorded);
         assert_eq!(messages[1]["parts"][0]["response"][0]["image_url"], recorded);
     }
+}
+
+#[tokio::test]
+async fn media_of_any_kind_in_a_tools_result_loses_its_credentials_and_its_bytes() {
+    let (signed, bare) = ("https://files.test/a?sig=KEY", "https://files.test/a");
+    let media = |uri: &str, bytes: &str| {
+        json!([
+            {"type": "video_url", "video_url": {"url": uri}},
+            {"type": "audio_url", "audio_url": {"url": uri}},
+            {"type": "document_url", "document_url": uri},
+            {"type": "image", "uri": uri},
+            {"type": "image_url", "image_url": {"url": bytes}},
+        ])
+    };
+    let result = json!({"role": "tool", "content": media(signed, &"KEY0key".repeat(100))});
+    let span = chat("{}").to(json!({"messages": [result]})).with_content().span().await;
+    assert_eq!(span.json("gen_ai.input.messages")[0]["parts"][0]["response"], media(bare, "[omitted]"));
 }
 
 #[tokio::test]
