@@ -4,14 +4,16 @@
 const STRIDE: usize = 8 << 10;
 /// Prose has a space or a comma in any sample of this length, and base64 has none.
 const SAMPLE: usize = 64;
+/// Escaped Chinese has neither, but has this many backslashes and more. Escaped base64 has about one.
+const SIGNS_OF_TEXT: u8 = 8;
 
 /// However the body is cut, the result is the same.
 #[derive(Default)]
 pub(super) struct RequestSize {
     pub(super) total: u64,
     media: u64,
-    /// Whether the sample that the last frame ended in has shown text so far.
-    has_text: bool,
+    /// The signs of text so far in the sample that the last frame ended in.
+    signs: u8,
 }
 
 impl RequestSize {
@@ -29,11 +31,12 @@ impl RequestSize {
 
     /// Takes the `due` bytes that complete a sample, as far as they have come.
     fn sample(&mut self, bytes: &[u8], due: usize) {
-        let has_text = |sample: &[u8]| sample.iter().fold(false, |any, &byte| any | is_of_prose(byte));
-        match bytes.get(..due) {
-            Some(end) if std::mem::take(&mut self.has_text) | has_text(end) => {}
-            Some(_) => self.media += STRIDE as u64,
-            None => self.has_text |= has_text(bytes),
+        let sample = &bytes[..due.min(bytes.len())];
+        let has_prose = sample.iter().fold(false, |any, &byte| any | is_of_prose(byte));
+        let backslashes = sample.iter().fold(0, |count, &byte| count + u8::from(byte == b'\\'));
+        self.signs = if has_prose { SIGNS_OF_TEXT } else { self.signs + backslashes };
+        if sample.len() == due && std::mem::take(&mut self.signs) < SIGNS_OF_TEXT {
+            self.media += STRIDE as u64;
         }
     }
 

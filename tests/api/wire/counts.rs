@@ -184,3 +184,25 @@ async fn ollama_and_mistral_have_their_own_names_for_cache_reads() {
         assert_eq!(counts(exchange).await, json!([9, 2, 4, null, null]));
     }
 }
+
+#[tokio::test]
+async fn a_zero_under_one_spelling_hides_no_count_under_another() {
+    let (zero, count) = (r#""prompt_tokens_details":{"cached_tokens":0}"#, r#""cache_read_input_tokens":30"#);
+    for (first, second) in [(zero, count), (count, zero)] {
+        let body = format!(r#"{{"usage":{{"prompt_tokens":50,"completion_tokens":10,{first},{second}}}}}"#);
+        assert_eq!(counts(chat(body)).await, json!([50, 10, 30, null, null]));
+    }
+}
+
+#[tokio::test]
+async fn escaped_text_with_no_spaces_is_estimated_as_text_and_escaped_base64_is_not() {
+    let estimate = async |piece: &str| {
+        let content = piece.repeat(600_000 / piece.len());
+        let request = format!(r#"{{"model":"m","messages":[{{"role":"user","content":"{content}"}}]}}"#);
+        let exchange = chat(sse(json!([delta("Hi"), stop(), "[DONE]"]))).to(request);
+        exchange.record().await.estimate.unwrap().input_tokens
+    };
+    let prose = estimate("words ").await;
+    assert_eq!(estimate(r"\u4e2d").await, prose);
+    assert!(estimate(r"iVBORw0KGgoAAAANSUhEUg\u002BAA").await < prose / 20);
+}
