@@ -36,12 +36,14 @@ pub(crate) fn is_label(text: &str) -> bool {
         weights
     };
     // Most labels are long ids, which are told a vector at a time.
-    let is_of_id = |byte: u8| matches!(byte, b'('..=b';' | b'@'..=b'z');
-    let is_id = |part: &[u8; 16]| part.iter().fold(true, |all, &byte| all & is_of_id(byte));
+    #[inline(always)]
+    fn is_of_id(part: &[u8; 16]) -> bool {
+        part.iter().fold(true, |all, byte| all & matches!(byte, b'('..=b';' | b'@'..=b'z'))
+    }
     let bytes = text.as_bytes();
+    let is_id = bytes.last_chunk().is_some_and(is_of_id) && bytes.as_chunks().0.iter().all(is_of_id);
     bytes.len() <= MAX_LABEL_BYTES
-        && (bytes.last_chunk().is_some_and(|last| bytes.as_chunks().0.iter().chain([last]).all(is_id))
-            || bytes.iter().map(|&byte| usize::from(WEIGHTS[usize::from(byte)])).sum::<usize>() <= MAX_SPACES)
+        && (is_id || bytes.iter().map(|&byte| usize::from(WEIGHTS[usize::from(byte)])).sum::<usize>() <= MAX_SPACES)
 }
 
 pub(crate) fn is_possible_cost(usd: f64) -> bool {

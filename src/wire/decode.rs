@@ -32,6 +32,7 @@ impl Decoder {
     }
 
     /// Passes the decoded bytes to `read`, for as long as it returns that it wants more.
+    #[inline]
     pub(super) fn feed(&mut self, input: &[u8], mut read: impl FnMut(&[u8]) -> bool) {
         match self {
             Self::Identity => {

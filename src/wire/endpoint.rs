@@ -90,6 +90,7 @@ impl Endpoint {
     }
 
     /// Takes the model from the query, for a format that names it there. Nothing else is read, since it can hold a key.
+    #[inline]
     pub(crate) fn with_query(mut self, query: Option<&str>) -> Self {
         if self.dialect.codec().model_is_in_query {
             let model = query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("model=")));

@@ -14,7 +14,7 @@ const FAILED_REASONS: [&str; 4] = ["error", "failed", "timeout", "insufficient_s
 
 /// Reads a failure from a body's `error` member, or from the body itself if it is known to be one. Returns whether
 /// there was one.
-#[inline]
+#[inline(always)]
 pub(in crate::wire) fn read(body: Value<'_>, is_failure: bool, reply: &mut Reply) -> bool {
     let error = body.get("error");
     let has_error = error.exists() && is_filled(error);
@@ -32,6 +32,7 @@ fn is_filled(error: Value<'_>) -> bool {
     !error.bytes().is_empty() || error.members().any(|(_, value)| has_substance(value))
 }
 
+#[inline]
 fn is_tagged(body: Value<'_>) -> bool {
     body.get("type").bytes() == b"error"
         || body.get("object").bytes() == b"error"

@@ -176,6 +176,7 @@ impl Codec {
 }
 
 /// The reply that a gateway has wrapped in `data`, if `body` is such a wrapper.
+#[inline]
 pub(super) fn unwrapped(body: Value<'_>) -> Option<Value<'_>> {
     let inner = body.get("data");
     (inner.is_object() && !body.has(["choices", "candidates", "usage", "type"])).then_some(inner)

@@ -66,7 +66,7 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
             b"choices" => {
                 for (position, choice) in (0..).zip(value.items()) {
                     has_choice |= choice.exists();
-                    read_choice(choice.get("index").count().unwrap_or(position), choice, holders, reply);
+                    read_choice(position, choice, holders, reply);
                 }
             }
             b"usage" => openai_usage::read(value, reply),
@@ -98,14 +98,15 @@ pub(super) fn read(body: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
     reply.has_met_usage_alone |= !reply.has_output && !has_choice && body.get("usage").is_object();
 }
 
-fn read_choice(index: u64, choice: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
-    let message = choice.any(holders);
+fn read_choice(position: u64, choice: Value<'_>, holders: [&str; 2], reply: &mut Reply) {
+    let [index, preferred, other, reason] = choice.pick(["index", holders[0], holders[1], "finish_reason"]);
+    let (index, message) = (index.count().unwrap_or(position), preferred.or(other));
     read_message(index, message, reply);
     // Together repeats a delta's content here.
     if !message.has_members() {
         reply.text(index, Channel::Text, choice.get("text"));
     }
-    reply.finish_reason(index, choice.get("finish_reason"));
+    reply.finish_reason(index, reason);
     // Moonshot puts a stream's usage here, and OpenRouter a choice's failure.
     openai_usage::read(choice.get("usage"), reply);
     error::read(choice, false, reply);

@@ -11,9 +11,13 @@ const NANO_CREDITS_PER_USD: f64 = 1e11;
 const TOTALS: [&str; 5] = ["prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens"];
 
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
-    if !counts.is_object() {
-        return;
+    if counts.is_object() {
+        read_counts(counts, reply);
     }
+}
+
+#[inline(never)]
+fn read_counts(counts: Value<'_>, reply: &mut Reply) {
     if reply.is_placeholder(counts, &TOTALS) {
         reply.tally.ends_on_zero = true;
         return read_cost(counts, reply);
@@ -25,11 +29,12 @@ pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
     let earlier = [usage.cache_read_tokens.take(), usage.cache_write_tokens.take(), usage.reasoning_tokens.take()];
     for (key, value) in counts.members().filter(|(_, value)| value.exists()) {
         match key {
-            b"prompt_tokens" => input = value,
-            b"completion_tokens" => output = value,
+            // A pattern is compared byte by byte, and `==` a word at a time.
+            _ if key == b"prompt_tokens" => input = value,
+            _ if key == b"completion_tokens" => output = value,
+            _ if key == b"total_tokens" => total = value,
             b"input_tokens" => input = input.or(value),
             b"output_tokens" => output = output.or(value),
-            b"total_tokens" => total = value,
             b"prompt_cache_hit_tokens" | b"num_cached_tokens" | b"cached_tokens" | b"cache_read_input_tokens" => {
                 second_spelling(&mut usage.cache_read_tokens, value);
             }
@@ -97,7 +102,7 @@ fn second_spelling(count: &mut Option<u64>, value: Value<'_>) {
 fn read_input_details(details: Value<'_>, usage: &mut Usage) {
     for (key, value) in details.members() {
         match key {
-            b"cached_tokens" => spelling(&mut usage.cache_read_tokens, value),
+            _ if key == b"cached_tokens" => spelling(&mut usage.cache_read_tokens, value),
             b"cache_write_tokens" => spelling(&mut usage.cache_write_tokens, value),
             b"cache_read_input_tokens" => second_spelling(&mut usage.cache_read_tokens, value),
             b"cache_creation_tokens" | b"cache_creation_input_tokens" => {

@@ -88,7 +88,9 @@ impl Sieve {
             if is_empty_member(after) {
                 continue;
             }
-            let word = self.words.iter().chain(&ALWAYS).find(|word| before.ends_with(word.as_bytes()));
+            // Most words differ in their ending, which is compared in one step.
+            let fits = |word: &&[u8]| word.last_chunk::<ENDING>() == before.last_chunk() && before.ends_with(word);
+            let word = self.words.iter().chain(&ALWAYS).map(|word| word.as_bytes()).find(fits);
             let start = word.map(|word| before.len() - word.len());
             if start.is_some_and(|start| !is_prose(before.split_at(start), after)) {
                 return start;

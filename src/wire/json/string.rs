@@ -25,6 +25,10 @@ pub(super) fn push_escaped(escaped: &[u8], json: &mut Vec<u8>) {
 }
 
 fn validity(escaped: &[u8]) -> Validity {
+    // Most keys are one short word, which would have to be copied to fill a block.
+    if escaped.len() <= 16 && escaped.iter().all(u8::is_ascii_lowercase) {
+        return Validity::Valid;
+    }
     dispatch!(Level::new(), simd => judge(simd, escaped))
 }
 

@@ -51,6 +51,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    #[inline]
     fn children(self, kind: Kind) -> impl Iterator<Item = Self> {
         let mut nodes = if self.node.kind == kind { self.descendants() } else { &[] }.iter();
         iter::from_fn(move || {
@@ -87,6 +88,18 @@ impl<'a> Value<'a> {
         self.missing()
     }
 
+    /// The members of these names, found in one pass.
+    #[inline(always)]
+    pub(in crate::wire) fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
+        let mut found = [self.missing(); N];
+        for (key, value) in self.members() {
+            if let Some(place) = keys.iter().position(|wanted| wanted.as_bytes() == key) {
+                found[place] = found[place].or(value);
+            }
+        }
+        found
+    }
+
     /// The first of these members that is there and not `null`.
     #[inline(always)]
     pub(in crate::wire) fn any<const N: usize>(self, keys: [&str; N]) -> Self {
@@ -111,6 +124,7 @@ impl<'a> Value<'a> {
     }
 
     /// An array's elements.
+    #[inline]
     pub(in crate::wire) fn items(self) -> impl Iterator<Item = Self> {
         self.children(Kind::Array)
     }
@@ -168,6 +182,7 @@ impl<'a> Value<'a> {
     }
 
     /// The inside of a string, still escaped and not validated; empty for anything else.
+    #[inline]
     pub(in crate::wire) fn bytes(self) -> &'a [u8] {
         match if self.is_string() { self.literal() } else { &[] } {
             // A string that was too long to keep has lost its closing quote.

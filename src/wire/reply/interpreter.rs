@@ -78,6 +78,7 @@ impl Interpreter {
     }
 
     /// Reads the counts that were put off, if there are any.
+    #[inline]
     pub(in crate::wire) fn catch_up(&mut self) {
         if mem::take(&mut self.repeated.is_unread) {
             let usage = mem::take(&mut self.repeated.text);
@@ -181,6 +182,7 @@ impl Interpreter {
     }
 
     /// The reply inside a gateway's wrapper, after any failure that the wrapper reports.
+    #[inline(always)]
     fn unwrap<'a>(&mut self, body: Value<'a>) -> Value<'a> {
         match unwrapped(body) {
             Some(inner) if self.is_success && matches!(self.dialect, Dialect::BuiltIn(_)) => {

@@ -191,7 +191,7 @@ impl Reply {
 
     /// Moves the choices into the response.
     fn close_choices(&mut self) {
-        self.response.finish_reasons = Vec::with_capacity(self.finished_choices());
+        self.response.finish_reasons = Vec::with_capacity(self.others.len() + usize::from(self.is_finished));
         for choice in [&mut self.first].into_iter().chain(&mut self.others) {
             let reason = choice.take_finish_reason();
             if self.content && (reason.is_some() || choice.has_content()) {

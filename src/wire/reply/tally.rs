@@ -37,6 +37,7 @@ fn advanced(old: Option<u64>, new: Option<u64>) -> Option<u64> {
 
 impl Reply {
     /// Updates the two totals.
+    #[inline]
     pub(in crate::wire) fn update_totals(&mut self, input: Value<'_>, output: Value<'_>) {
         let (input, output, usage) = (input.count(), output.count(), &mut self.response.usage);
         self.tally.is_fresh |= input.is_some() || output.is_some();
@@ -47,6 +48,7 @@ impl Reply {
 
     /// Whether the counts that were sent under these keys are all zero, though input has been counted. Gateways fill a
     /// required `usage` that way.
+    #[inline]
     pub(in crate::wire) fn is_placeholder(&self, counts: Value<'_>, keys: &[&str]) -> bool {
         let Usage { input_tokens, cache_read_tokens, cache_write_tokens, .. } = self.response.usage;
         let mut sent = keys.iter().filter_map(|key| counts.get(key).count());
