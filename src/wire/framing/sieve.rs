@@ -17,23 +17,24 @@ const ALWAYS: [&str; 2] = ["error", "[DONE]"];
 /// Nearly every event of a stream carries only more text. A format lists words of which every other event has one.
 /// A word does not count when it is a key whose value is `null`, `false` or `""`, nor when it starts a string of prose.
 pub(in crate::wire) struct Sieve {
-    words: &'static [&'static str],
+    words: [&'static [u8]; 8],
     /// For each byte of the ending, by its low four bits: the words that it fits, one bit each.
     tables: [[u8; 16]; ENDING],
 }
 
 impl Sieve {
     /// Takes up to six words of 4 to 16 bytes.
-    pub(in crate::wire) const fn new(words: &'static [&'static str]) -> Self {
-        let (mut tables, mut step) = ([[0; 16]; ENDING], 0);
+    pub(in crate::wire) const fn new(words: &[&'static str]) -> Self {
+        let (mut sieve, mut step) = (Self { words: [&[]; 8], tables: [[0; 16]; ENDING] }, 0);
         while step < (words.len() + ALWAYS.len()) * ENDING {
             let (index, position) = (step / ENDING, step % ENDING);
             let word = if index < words.len() { words[index] } else { ALWAYS[index - words.len()] }.as_bytes();
             assert!(word.len() <= MAX_WORD);
-            tables[position][(word[word.len() - ENDING + position] & 0xF) as usize] |= 1 << index;
+            sieve.words[index] = word;
+            sieve.tables[position][(word[word.len() - ENDING + position] & 0xF) as usize] |= 1 << index;
             step += 1;
         }
-        Self { words, tables }
+        sieve
     }
 
     /// Where the first word that counts starts.
@@ -88,10 +89,10 @@ impl Sieve {
             if is_empty_member(after) {
                 continue;
             }
-            // Most words differ in their ending, which is compared in one step.
-            let fits = |word: &&[u8]| word.last_chunk::<ENDING>() == before.last_chunk() && before.ends_with(word);
-            let word = self.words.iter().chain(&ALWAYS).map(|word| word.as_bytes()).find(fits);
-            let start = word.map(|word| before.len() - word.len());
+            let ending = self.tables.iter().zip(before.last_chunk::<ENDING>()?);
+            let fitting = ending.fold(u8::MAX, |all, (table, byte)| all & table[usize::from(byte & 0xF)]);
+            let word = (0..8).find(|&index| fitting >> index & 1 == 1 && before.ends_with(self.words[index]));
+            let start = word.map(|index| before.len() - self.words[index].len());
             if start.is_some_and(|start| !is_prose(before.split_at(start), after)) {
                 return start;
             }
