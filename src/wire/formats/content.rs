@@ -84,8 +84,7 @@ pub(super) fn media(modality: Modality, mime_type: Option<String>, uri: Value<'_
         let declared = declared.map(|len| String::from_utf8_lossy(&bytes[5..5 + len]).replace('\\', ""));
         return inline_media(modality, declared.filter(|mime_type| !mime_type.is_empty()).or(mime_type));
     }
-    // Some servers take bare base64 in place of a URL. It has no colon, and so no scheme.
-    match bytes.iter().take(32).any(|&byte| byte == b':').then(|| uri.uri()).flatten() {
+    match uri.has_scheme().then(|| uri.uri()).flatten() {
         Some(uri) => Part::Media { modality, mime_type, source: Media::Uri(uri) },
         None => inline_media(modality, mime_type),
     }

@@ -237,6 +237,11 @@ impl<'a> Value<'a> {
         self.is_string().then(|| to_text(self.bytes()))
     }
 
+    /// Some servers take bare base64 in place of a URL. It has no colon, and so no scheme.
+    pub(in crate::wire) fn has_scheme(self) -> bool {
+        self.bytes().iter().take(32).any(|&byte| byte == b':')
+    }
+
     /// A string that is a URI, without inline media and the parts that can hold a credential.
     pub(in crate::wire) fn uri(self) -> Option<Text> {
         let text = self.text()?;

@@ -44,7 +44,7 @@ impl Value<'_> {
                 if value.is_string() && self.holds_bytes_in(name, key) {
                     quote(OMITTED.as_bytes(), json);
                 } else if self.links_media_in(name, key)
-                    && !is_blob(value.bytes())
+                    && (value.has_scheme() || !is_blob(value.bytes()))
                     && let Some(uri) = value.uri()
                 {
                     quote(uri.escaped().as_bytes(), json);

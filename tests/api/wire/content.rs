@@ -129,7 +129,7 @@ async fn a_media_uri_of_any_scheme_loses_its_password() {
 
 #[tokio::test]
 async fn media_of_any_kind_in_a_tools_result_loses_its_credentials_and_its_bytes() {
-    let (signed, bare) = ("https://files.test/a?sig=KEY", "https://files.test/a");
+    let bytes = "KEY0key".repeat(100);
     let media = |uri: &str, bytes: &str| {
         json!([
             {"type": "video_url", "video_url": {"url": uri}},
@@ -137,11 +137,15 @@ async fn media_of_any_kind_in_a_tools_result_loses_its_credentials_and_its_bytes
             {"type": "document_url", "document_url": uri},
             {"type": "image", "uri": uri},
             {"type": "image_url", "image_url": {"url": bytes}},
+            {"type": "input_image", "image_url": format!("data:image/png;base64,{bytes}")},
         ])
     };
-    let result = json!({"role": "tool", "content": media(signed, &"KEY0key".repeat(100))});
+    let result = json!({"role": "tool", "content": media(&format!("https://files.test/a?sig={bytes}"), &bytes)});
     let span = chat("{}").to(json!({"messages": [result]})).with_content().span().await;
-    assert_eq!(span.json("gen_ai.input.messages")[0]["parts"][0]["response"], media(bare, "[omitted]"));
+    assert_eq!(
+        span.json("gen_ai.input.messages")[0]["parts"][0]["response"],
+        media("https://files.test/a", "[omitted]")
+    );
 }
 
 #[tokio::test]
