@@ -173,8 +173,9 @@ impl Books {
     pub(super) fn charge(&mut self, charge: Amounts, replaced: Option<(Amounts, Instant)>) {
         self.spent = self.spent + charge;
         if self.calendar.is_rate() {
-            let used = self.used(charge);
-            [TOKENS, CALLS].into_iter().for_each(|measure| self.owed[measure] += used[measure] * MINUTE);
+            // An estimate may have refilled by now, so a smaller bill gives nothing back.
+            let (used, counted) = (self.used(charge), self.used(replaced.map(|it| it.0).unwrap_or_default()));
+            [TOKENS, CALLS].into_iter().for_each(|it| self.owed[it] += (used[it] - counted[it]).max(0) * MINUTE);
         }
         let Some((estimate, charged_at)) = replaced else { return };
         for measure in [DOLLARS, TOKENS].into_iter().filter(|&measure| self.set_at[measure] <= Some(charged_at)) {

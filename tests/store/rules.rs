@@ -8,7 +8,10 @@ use std::{
 use futures_util::{future::join_all, poll};
 use serde_json::{Value, json};
 use tower::{BoxError, Layer, ServiceExt};
-use tower_genai::{Agent, Budget, BudgetLayer, ChatLayer, Config, ModelCall, Period, Scope, usage::Limit};
+use tower_genai::{
+    Agent, Budget, BudgetLayer, ChatLayer, Config, ModelCall, Period, Scope,
+    usage::{Limit, Spent},
+};
 
 use crate::{biller::*, server::Server, support::*};
 
@@ -30,6 +33,23 @@ pub(crate) async fn open_stream(budget: &Budget) -> impl Sized + use<> {
     let llm =
         (BudgetLayer::new(), ChatLayer::new().waiting()).layer(Biller::usual(Reply::Stream { usage_after: None }));
     scope(budget).run(llm.oneshot(stream_request())).await.unwrap()
+}
+
+/// Queues a background response, and polls it for this usage. Returns what was spent between the two.
+async fn bill_late(budget: &Budget, input: u64, output: u64) -> Spent {
+    let config = priced(Config::new()).separate_ledger();
+    let llm = |reply: Value| {
+        let provider = tower::service_fn(move |_| std::future::ready(Ok::<_, BoxError>(json_response(&reply))));
+        ChatLayer::new().config(config.clone()).waiting().layer(provider)
+    };
+    let queued = llm(json!({"id": "resp_1", "model": "gpt-4o", "status": "queued"}));
+    Scope::new().budget(budget.clone()).run(fetch(queued, background_request())).await.unwrap();
+    let between = budget.fetch().await.unwrap();
+
+    let usage = json!({"input_tokens": input, "output_tokens": output});
+    let done = llm(json!({"id": "resp_1", "model": "gpt-4o", "status": "completed", "usage": usage}));
+    fetch(done, http::Request::get(format!("{RESPONSES_URL}/resp_1")).body(Default::default()).unwrap()).await.unwrap();
+    between
 }
 
 fn whole() -> Biller {
@@ -122,21 +142,21 @@ rules! {
 
     async fn late_usage_replaces_its_estimate(new) {
         let budget = new("a").usd(10.0);
-        let config = priced(Config::new()).separate_ledger();
-        let llm = |reply: Value| {
-            let provider = tower::service_fn(move |_| std::future::ready(Ok::<_, BoxError>(json_response(&reply))));
-            ChatLayer::new().config(config.clone()).waiting().layer(provider)
-        };
-        let queued = llm(json!({"id": "resp_1", "model": "gpt-4o", "status": "queued"}));
-        Scope::new().budget(budget.clone()).run(fetch(queued, background_request())).await.unwrap();
-        assert!(budget.fetch().await.unwrap().estimated_usd > 0.0);
-
-        let usage = json!({"input_tokens": 10, "output_tokens": 20});
-        let done = llm(json!({"id": "resp_1", "model": "gpt-4o", "status": "completed", "usage": usage}));
-        fetch(done, http::Request::get(format!("{RESPONSES_URL}/resp_1")).body(Default::default()).unwrap()).await.unwrap();
+        assert!(bill_late(&budget, 10, 20).await.estimated_usd > 0.0);
         let spent = budget.fetch().await.unwrap();
         assert_usd(spent.usd, price(10, 20));
         assert_eq!((spent.tokens, spent.estimated_usd, spent.calls, spent.uncounted_calls), (30, 0.0, 1, 0));
+    }
+
+    async fn a_rate_refills_the_larger_of_an_estimate_and_its_late_bill(new) {
+        let estimate = bill_late(&new("sample"), 1, 1).await.tokens;
+        for (name, bill) in [("larger", 2 * estimate), ("smaller", estimate / 2)] {
+            // It refills a token a second.
+            let budget = new(name).tokens(60).per(Period::Minute).max_wait(Duration::ZERO);
+            bill_late(&budget, 0, bill).await;
+            let owed = refusal(call(&whole(), &budget).await).retry_after().unwrap().as_secs();
+            assert!(owed.abs_diff(bill.max(estimate)) < 30, "{owed} tokens for {estimate} and then {bill}");
+        }
     }
 
     async fn a_budget_can_be_raised_credited_set_and_reset(new) {

@@ -19,6 +19,7 @@
 ---@field held Hold What all processes hold.
 ---@field waiting table[] The first waiting call of each other process.
 ---@field has_turned_away boolean?
+---@field refunded number? The tokens of the estimate that the next charge replaces.
 
 local MINUTE, HOUR, WEEK = 60000, 3600000, 604800000
 -- How long a process may be silent before its holds are charged, and before its waiting call loses its place.
@@ -167,14 +168,17 @@ end
 ---@param entry Entry
 local function apply(book, entry)
   local fields, change, at = book.fields, entry.change, entry.time
+  -- A rate has no periods, so what was used of it a moment ago counts in any case. An estimate has been counted already.
+  if change.charge and now - at < MINUTE then
+    use_rate(book, max(0, change.charge.tokens + change.charge.estimated_tokens - (book.refunded or 0)), change.charge.calls)
+  end
+  book.refunded = change.refund and change.refund.tokens + change.refund.estimated_tokens
   if change == 'clear_limits' then
     forget(fields, 'max_')
   elseif change.set_limits then
     for figure, limit in pairs(change.set_limits) do fields['max_' .. figure] = given(limit) or rawget(fields, 'max_' .. figure) end
   elseif at < fields.period_start then
-    -- A rate has no periods, so what was used of it a moment ago still counts.
-    local sums = now - at < MINUTE and change.charge
-    if sums then use_rate(book, sums.tokens + sums.estimated_tokens, sums.calls) end
+    return
   elseif change == 'reset' then
     restart(fields, at)
     fields.owed_tokens, fields.owed_calls, fields.calls = nil, nil, -book.held[3]
@@ -182,7 +186,6 @@ local function apply(book, entry)
     for field, amount in pairs(change.charge) do
       if amount ~= 0 then fields[field] = fields[field] + amount end
     end
-    use_rate(book, change.charge.tokens + change.charge.estimated_tokens, change.charge.calls)
   elseif change.refund then
     for _, group in ipairs({ DOLLARS, TOKENS }) do
       if at >= fields[group[1] .. '_set_at'] then

@@ -83,7 +83,8 @@ pub struct Entry {
 pub enum Change {
     /// Adds to what is spent.
     Charge(Sums),
-    /// Takes back an estimate of the entry's time, unless what is spent has been set since.
+    /// Takes back an estimate of the entry's time, unless what is spent has been set since. A rate keeps the estimate, and
+    /// counts only what the budget's next charge has beyond it.
     Refund(Sums),
     /// Replaces these figures of what is spent.
     SetSpent(Figures),
