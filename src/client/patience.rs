@@ -1,13 +1,13 @@
 //! Waiting for room in a budget, for an adapter around a stack of the user's. The `ChatLayer` in there cannot wait.
 
-use std::{future::poll_fn, pin::pin, task::Poll};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 use opentelemetry::context::FutureExt;
 
 use crate::{
     http::ResponseHead,
     span::{Enclosing, current_context},
-    usage::{Blocker, BudgetExceeded, Place, Turn},
+    usage::{Blocker, BudgetExceeded, Turn},
 };
 
 /// Tries at one request, of which each but the last is turned away before it is sent.
@@ -30,8 +30,8 @@ impl Patience {
     ) -> Result<Option<Res>, E> {
         let context = current_context();
         let mut inner = Enclosing::of(&context).clone();
-        inner.turn = Some(if can_repeat { self.0.place() } else { Place::used_up() });
-        let context = if inner.budgets.is_empty() { context } else { inner.enter(&context) };
+        inner.turn = (!inner.budgets.is_empty()).then(|| Arc::new(can_repeat.then(|| self.0.place()).into()));
+        let context = if inner.turn.is_none() { context } else { inner.enter(&context) };
         // The place in the queue is given up as soon as the layer has decided, and not when the response comes.
         let mut sending = pin!(async { call().await }.with_context(context));
         let polled = poll_fn(|cx| Poll::Ready(sending.as_mut().poll(cx))).await;

@@ -9,7 +9,7 @@ use opentelemetry::{Context, TraceId};
 
 use crate::{
     config::{Config, SharedSettings},
-    usage::{Account, Budgets, Claim, GatewayCaller, Payer, Place, ReportingRules, ScopeAttributes},
+    usage::{Account, Budgets, Claim, GatewayCaller, LentPlace, Payer, ReportingRules, ScopeAttributes},
 };
 
 static NOTHING: LazyLock<Enclosing> = LazyLock::new(Enclosing::default);
@@ -22,7 +22,7 @@ pub(crate) struct Enclosing {
     pub(crate) account: Option<Arc<Account>>,
     pub(crate) budgets: Budgets,
     /// Set by an adapter that will wait and send the request again, if the call has something to wait for.
-    pub(crate) turn: Option<Place>,
+    pub(crate) turn: Option<LentPlace>,
     /// What levels and scopes have passed down.
     pub(crate) settings: SharedSettings,
     pub(crate) reporting: Option<Arc<ReportingRules>>,

@@ -39,4 +39,4 @@ pub(crate) use same_call::Fingerprint;
 pub use scope::ScopeAttributes;
 pub(crate) use totals::{Amounts, CallCounts, Spend, Sums};
 pub use totals::{NotCounted, Totals};
-pub(crate) use turn::{Blocker, Place, Turn, WaitMeter};
+pub(crate) use turn::{Blocker, LentPlace, Place, Turn, WaitMeter};

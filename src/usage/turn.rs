@@ -31,19 +31,11 @@ pub(crate) struct Place {
     pub(super) reservation: Option<Arc<Reservation>>,
 }
 
-impl Place {
-    /// For a request that cannot be sent again.
-    #[cfg(any(feature = "async-openai", feature = "aws"))]
-    pub(crate) fn used_up() -> Self {
-        Self { number: None, reservation: Some(Arc::new(Reservation(Mutex::new(Reserved::collected())))) }
-    }
-
-    /// Whether a call must be decided where it is. If a retry beneath an adapter were turned back to ask the store,
-    /// the adapter would start again from the first attempt, without end.
-    pub(crate) fn is_used_up(&self) -> bool {
-        self.reservation.as_ref().is_some_and(|it| lock(&it.0).is_collected)
-    }
-}
+/// The place that an adapter lends to one try at a request. It is used up once a call is let through or refused.
+///
+/// Any later call is decided where it is. If a retry beneath the adapter were turned back, the adapter would start again
+/// from the first attempt, and send what was sent already.
+pub(crate) type LentPlace = Arc<Mutex<Option<Place>>>;
 
 /// What a call has to wait for.
 #[derive(Clone)]
@@ -209,13 +201,6 @@ struct Reserved {
     answer: Option<Notice>,
     full: Option<Budget>,
     waker: Option<Waker>,
-    is_collected: bool,
-}
-
-impl Reserved {
-    fn collected() -> Self {
-        Self { is_collected: true, ..Self::default() }
-    }
 }
 
 /// What a store tells a call.
@@ -241,7 +226,7 @@ impl Reservation {
 
     /// All that the call holds, or the store's refusal. With neither, the call asks again.
     pub(super) fn take(&self) -> Option<Result<Hold, BudgetExceeded>> {
-        let Reserved { local, answer, .. } = replace(&mut *lock(&self.0), Reserved::collected());
+        let Reserved { local, answer, .. } = take(&mut *lock(&self.0));
         match answer? {
             Notice::Granted(stored) => Some(Ok(local.joined(stored))),
             Notice::Refused(refusal) => Some(Err(refusal)),

@@ -1,6 +1,9 @@
 //! The async-openai adapter under a stored budget.
 
-use std::future::{Ready, ready};
+use std::{
+    future::{Ready, ready},
+    time::{Duration, Instant},
+};
 
 use async_openai::middleware::HttpRequestFactory;
 use http_body_util::BodyExt;
@@ -10,9 +13,15 @@ use tower::{
     retry::{Policy, RetryLayer},
     util::BoxCloneSyncService,
 };
-use tower_genai::{AsyncOpenAiLayer, ChatLayer, usage::Limit};
+use tower_genai::{AsyncOpenAiLayer, Budget, ChatLayer, Period, usage::Limit};
 
-use crate::{biller::*, rules::scope, server::Server, stacks::assert_four_are_served, support::*};
+use crate::{
+    biller::*,
+    rules::{open_stream, scope},
+    server::Server,
+    stacks::assert_four_are_served,
+    support::*,
+};
 
 fn provider(biller: Biller) -> BoxCloneSyncService<Request, Response, BoxError> {
     BoxCloneSyncService::new(tower::service_fn(move |request: Request| {
@@ -67,4 +76,33 @@ async fn a_retry_beneath_the_adapter_makes_its_own_number_of_attempts() {
     assert_eq!(biller.calls(), 3);
     assert_eq!(refusal(ask().await.map_err(BoxError::from)).limit, Limit::Calls(4));
     assert_eq!((biller.calls(), budget.fetch().await.unwrap().calls_in_flight), (4, 0));
+}
+
+#[tokio::test]
+async fn a_retry_beneath_the_adapter_does_not_start_again_when_it_finds_no_room() {
+    let Some(mut server) = Server::start() else { return };
+    let pace = |budget: Budget| budget.calls(120).per(Period::Minute).max_wait(Duration::from_secs(5));
+    let cut_off = server.connect().await.while_down(pace(Budget::new())).budget("tenant");
+    server.kill();
+    cut_off.fetch().await.unwrap_err();
+    for budget in [pace(Budget::new()), cut_off] {
+        let biller = Biller::usual(Reply::Rejected(500));
+        let layers = (AsyncOpenAiLayer::new().max_retries(0), RetryLayer::new(Retries(200)), ChatLayer::new());
+        let ask = scope(&budget).run(layers.layer(provider(biller.clone())).oneshot(request()));
+        let start = Instant::now();
+        let refusal = refusal(without_hanging(ask).await.map_err(BoxError::from));
+        assert!(refusal.retry_after().is_some() && start.elapsed() < Duration::from_secs(5), "{}", biller.calls());
+    }
+}
+
+#[tokio::test]
+async fn the_first_attempt_of_a_retry_beneath_the_adapter_waits_for_room() {
+    let (budget, biller) = (Budget::new().usd(2.0 * ONE_CALL), Biller::usual(Reply::Rejected(500)));
+    let layers = (AsyncOpenAiLayer::new().max_retries(0), RetryLayer::new(Retries(2)), ChatLayer::new());
+    let stream = open_stream(&budget).await;
+    let mut ask = Box::pin(scope(&budget).run(layers.layer(provider(biller.clone())).oneshot(request())));
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut ask).await.is_err());
+    drop(stream);
+    _ = without_hanging(ask).await;
+    assert_eq!(biller.calls(), 3);
 }

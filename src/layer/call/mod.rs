@@ -17,6 +17,7 @@ use crate::{
     conventions::{SpanStart, call},
     model::{CallFacts, HeaderFacts, UsageOwner},
     span::{Enclosing, Listeners, OpenSpan},
+    unwind::lock,
     usage::{Answer, BudgetExceeded, Claim, Denial, Duties, Place, Turn, price},
 };
 
@@ -89,16 +90,20 @@ impl Call {
 
     /// Asks the budgets for the call, until they let it through or refuse it. Without `cx` it cannot wait.
     pub(super) fn poll_admit(&mut self, span: &mut OpenSpan, mut cx: Option<&mut task::Context<'_>>) -> Poll<()> {
-        if cx.is_none() && span.outer.turn.as_ref().is_some_and(Place::is_used_up) {
-            self.admit_now(span);
-        }
         while let Admission::Due(turn) = &mut self.admission {
-            let mut place = None;
-            if let Some(cx) = &mut cx {
-                ready!(turn.poll(cx));
-                place = Some(turn.place());
-            }
-            match ask(&self.claim, &self.facts, span, place.as_ref().or(span.outer.turn.as_ref())) {
+            let place = match (&mut cx, span.outer.turn.as_ref().map(|lent| lock(lent).clone())) {
+                (Some(cx), _) => {
+                    ready!(turn.poll(cx));
+                    Some(turn.place())
+                }
+                // The adapter's place is used up.
+                (None, Some(None)) => {
+                    self.admit_now(span);
+                    break;
+                }
+                (None, lent) => lent.flatten(),
+            };
+            match ask(&self.claim, &self.facts, span, place.as_ref()) {
                 Ok(()) => {
                     if turn.has_waited() && !self.is_sent {
                         span.restart_clock();
@@ -113,6 +118,9 @@ impl Call {
                         self.admission = Admission::Denied(denial);
                     }
                 },
+            }
+            if let Some(lent) = span.outer.turn.as_ref().filter(|_| self.is_decided()) {
+                lock(lent).take();
             }
         }
         Poll::Ready(())
