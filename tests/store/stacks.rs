@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tower::{BoxError, Layer, ServiceBuilder};
 use tower_genai::{
-    Budget, BudgetLayer, ChatLayer, ModelCall, Scope,
+    Budget, BudgetLayer, ChatLayer, ModelCall, Period, Scope,
     model::{ModelResponse, Usage},
     usage::Limit,
 };
@@ -169,6 +169,62 @@ async fn a_call_that_waits_in_one_process_is_not_overtaken_from_another() {
     };
     let (early, late) = tokio::join!(early, late);
     assert!(early.is_ok() && refusal(late).retry_after().is_none());
+}
+
+#[tokio::test]
+async fn a_long_queue_for_a_rate_does_not_keep_a_call_that_another_budget_refuses() {
+    let Some(server) = Server::start() else { return };
+    let (store, biller) = (server.connect().await, Biller::usual(Reply::Whole));
+    let pace = store.budget("pace").calls(1).per(Period::Minute);
+    scope(&store.budget("spent")).run(call(&biller, &pace)).await.unwrap();
+    let _stream = open_stream(&server.connect().await.budget("busy")).await;
+    let mut waiting = Box::pin(join_all((0..20).map(|_| call(&biller, &pace))));
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut waiting).await.is_err());
+
+    let (spent, busy) = (store.budget("spent").calls(1), store.budget("busy").calls_in_flight(1));
+    for (budget, limit) in [(spent, Limit::Calls(1)), (busy, Limit::CallsInFlight(1))] {
+        let refused = tokio::time::timeout(Duration::from_secs(10), scope(&budget).run(call(&biller, &pace)));
+        assert_eq!(refusal(refused.await.expect("the call waited")).limit, limit);
+    }
+}
+
+#[tokio::test]
+async fn calls_wait_in_order_for_a_limit_that_only_the_store_knows() {
+    let Some(server) = Server::start() else { return };
+    let (store, biller) = (server.connect().await, Biller::usual(Reply::Whole));
+    let pace = || store.budget("pace").per(Period::Minute);
+    pace().set_tokens(20_000);
+    let _stream = open_stream(&pace()).await;
+    let llm = (BudgetLayer::new(), ChatLayer::new().waiting()).layer(biller.clone());
+    let mut large = Box::pin(scope(&pace()).run(fetch(llm, request_with(serde_json::json!({"max_tokens": 19_000})))));
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut large).await.is_err());
+
+    let small = async { join_all((0..20).map(async |_| call(&biller, &pace()).await)).await };
+    assert!(tokio::time::timeout(Duration::from_secs(1), small).await.is_err());
+    assert_eq!(biller.calls(), 0);
+}
+
+#[tokio::test]
+async fn many_overloaded_processes_do_not_all_leave_the_room_of_a_rate_to_each_other() {
+    let Some(server) = Server::start() else { return };
+    let billing = |output| Biller::new(move |_| Plan { reply: Reply::Whole, input: 1, output, delay: Duration::ZERO });
+    // The rate never has room for two holds, and refills five of these bills a second.
+    let (biller, body) = (billing(200), serde_json::json!({"max_tokens": 39_000, "messages": []}));
+    let mut paces = Vec::new();
+    for _ in 0..6 {
+        let pace = server.connect().await.budget("pace").tokens(60_000).per(Period::Minute);
+        paces.push(pace.max_wait(Duration::from_secs(2)));
+    }
+    call(&billing(21_000), &paces[0]).await.unwrap();
+    let ask = async |number: u32| {
+        tokio::time::sleep(Duration::from_millis(17) * number).await;
+        let llm = (BudgetLayer::new(), ChatLayer::new().waiting()).layer(biller.clone());
+        _ = scope(&paces[number as usize % 6]).run(fetch(llm, request_with(body.clone()))).await;
+        biller.calls()
+    };
+    let served_by_then = without_hanging(join_all((0..600).map(ask))).await;
+    // This call ends after ten seconds, while every process still has a queue.
+    assert!(served_by_then[470] >= 25, "{}", served_by_then[470]);
 }
 
 #[cfg(feature = "otlp")]

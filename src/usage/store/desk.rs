@@ -76,6 +76,7 @@ pub(super) struct Stake {
     /// The store's last word, and its clock then.
     pub(super) balance: Option<(Balance, i64)>,
     pub(super) is_due: bool,
+    /// When it was last due. A request that only reads the budget leaves this, or the queue would never ask again.
     pub(super) renewed: Instant,
     /// When a call last joined an empty queue, or left the queue.
     pub(super) moved: Instant,
@@ -185,14 +186,15 @@ impl Desk {
         has_news || self.trouble.is_some() || wants_proof()
     }
 
-    /// Renews holds, has waiting calls ask again, and ends those that are dropped or late.
+    /// Renews holds, has waiting calls ask again, and ends those that are dropped.
     pub(super) fn tick(&mut self) {
-        let (mut due, mut late) = (Vec::new(), VecDeque::new());
+        let mut due = Vec::new();
         for stake in self.stakes.values_mut().filter(|it| !it.queue.is_empty() || it.renewed.elapsed() > RENEWAL) {
             let length = stake.queue.len();
             for ask in take(&mut stake.queue).into_iter().filter(|ask| ask.caller.strong_count() > 0) {
                 let has_time = ask.waits_in.is_some_and(|part| ask.has_time_for(part));
-                if has_time { &mut stake.queue } else { &mut late }.push_back(ask);
+                // A late call asks once more. It is the earliest by now, so every other process leaves the room to it.
+                if has_time { &mut stake.queue } else { &mut self.fresh }.push_back(ask);
             }
             // The longer a queue has stood still, the less often it asks.
             if stake.queue.len() < length || stake.renewed.elapsed() >= LONGEST_SILENCE.min(stake.moved.elapsed() / 4) {
@@ -202,7 +204,6 @@ impl Desk {
         // Nobody may be polling a call, so a grant that it has not collected is taken back.
         let lapsed = self.granted.extract_if(.., |(_, at)| at.elapsed() > TIME_TO_COLLECT);
         self.notices.extend(lapsed.map(|(caller, _)| (caller, Notice::AskAgain)));
-        late.into_iter().for_each(|ask| _ = self.turn_away(ask.waits_in.unwrap_or_default(), ask));
         due.iter().for_each(|key| self.make_due(key));
     }
 

@@ -25,6 +25,8 @@ const KEPT: (usize, Duration) = (16_384, Duration::from_secs(600));
 pub(super) struct Round {
     pub(super) started: Instant,
     asks: Vec<Ask>,
+    /// The new calls that are behind a queue, each with that part. Their budgets are read, since another may refuse them.
+    behind: Vec<(usize, Ask)>,
     /// In the order of the request's budgets, each with its readers.
     stakes: Vec<(BudgetKey, Vec<Budget>)>,
     indices: HashMap<Arc<str>, usize>,
@@ -34,15 +36,23 @@ impl Round {
     pub(super) fn start(desk: &mut Desk) -> (Self, Request) {
         desk.number += 1;
         let (process, number, acknowledged) = (Arc::clone(&desk.process), desk.number, desk.acknowledged);
-        let mut round = Self { started: Instant::now(), asks: Vec::new(), stakes: Vec::new(), indices: HashMap::new() };
+        let (asks, behind, stakes, indices) = Default::default();
+        let mut round = Self { started: Instant::now(), asks, behind, stakes, indices };
         let judged_at = desk.failed_at.is_none_or(|at| at.elapsed() > GRACE).then(|| desk.time(round.started));
         let mut request = Request { process, number, acknowledged, judged_at, ..Request::default() };
         let mut asks = Vec::new();
         for ask in Vec::from_iter(desk.fresh.drain(..desk.fresh.len().min(MAX_BATCH))) {
             let has_queue = |key: &BudgetKey| desk.stakes.get(&key.text).is_some_and(|stake| !stake.queue.is_empty());
-            let is_limited = |budget: &Budget| budget.lock().obstacle(ask.wanted, Amounts::default(), true).is_some();
+            let is_limited = |budget: &Budget| {
+                // A new handle does not know the stored limits.
+                desk.inform(&ask);
+                budget.lock().obstacle(ask.wanted, Amounts::default(), true).is_some()
+            };
             match ask.parts.iter().position(|(key, budget, _)| has_queue(key) && is_limited(budget)) {
-                Some(part) if ask.has_time_for(part) => _ = desk.turn_away(part, ask),
+                Some(part) if ask.has_time_for(part) => {
+                    ask.parts.iter().for_each(|(key, ..)| _ = round.include(key, desk, &mut request));
+                    round.behind.push((part, ask));
+                }
                 _ => asks.push(ask),
             }
         }
@@ -51,7 +61,7 @@ impl Round {
         for (_, key) in Vec::from_iter(desk.due.drain(..due)) {
             round.include(&key, desk, &mut request);
             let stake = desk.stake(&key);
-            stake.is_due = false;
+            (stake.is_due, stake.renewed) = (false, round.started);
             asks.extend(stake.queue.drain(..stake.queue.len().min(HEADS)));
         }
         asks.retain(|ask| ask.caller.strong_count() > 0);
@@ -79,7 +89,6 @@ impl Round {
     fn include(&mut self, key: &BudgetKey, desk: &mut Desk, request: &mut Request) -> usize {
         *self.indices.entry(Arc::clone(&key.text)).or_insert_with(|| {
             let (number, sent, is_up, stake) = (desk.number, self.started, desk.trouble.is_none(), desk.stake(key));
-            stake.renewed = sent;
             let held = stake.held.into();
             let head = stake.queue.front().and_then(|ask| Some((ask.arrived, ask.parts[ask.waits_in?].2)));
             let (changes, readers) =
@@ -129,6 +138,7 @@ impl Round {
                 desk.make_due(key);
             }
         }
+        self.behind.into_iter().for_each(|(part, ask)| _ = desk.turn_away(part, ask));
         for (key, _) in &self.stakes {
             let stake = desk.stake(key);
             if !stake.is_due && stake.queue.is_empty() && stake.held == Amounts::default() {
@@ -141,7 +151,8 @@ impl Round {
 
     /// Puts everything back, first in line. The store may have granted holds, which the next word on each stake undoes.
     pub(super) fn undo(self, desk: &mut Desk) {
-        self.asks.into_iter().rev().for_each(|ask| desk.fresh.push_front(ask));
+        let asks = self.asks.into_iter().chain(self.behind.into_iter().map(|(_, ask)| ask));
+        asks.rev().for_each(|ask| desk.fresh.push_front(ask));
         desk.due.retain(|(_, key)| !self.indices.contains_key(&key.text));
         for (key, readers) in self.stakes.into_iter().rev() {
             let stake = desk.stake(&key);
