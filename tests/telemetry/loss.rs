@@ -187,6 +187,21 @@ fn spans_that_are_open_at_shutdown_are_counted() {
 }
 
 #[test]
+fn a_span_that_another_thread_ends_just_after_shutdown_begins_is_not_lost() {
+    app::run_quietly(&[], || {
+        let collector = Collector::start(Answer::Accept);
+        let telemetry = exporting_to(&collector).install().unwrap();
+        let open = global::tracer("app").start("last");
+        thread::spawn(move || {
+            thread::sleep(Duration::from_millis(50));
+            drop(open);
+        });
+        telemetry.blocking_shutdown().unwrap();
+        assert_eq!(collector.names(), ["last"]);
+    });
+}
+
+#[test]
 fn events_for_a_backend_that_takes_only_traces_are_a_loss() {
     run_losing(&[(CAPTURE, "event_only"), ("OTEL_METRICS_EXPORTER", "none")], || {
         let collector = Collector::start(Answer::TracesOnly(StatusCode::NOT_FOUND));

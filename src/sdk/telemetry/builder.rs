@@ -251,7 +251,8 @@ impl TelemetryBuilder {
         let Providers { links, flush_timeout, has_warned, .. } = &mut self.providers;
         let link = |(place, is_optional, sender)| {
             let (flush_timeout, has_warned, standing) = (*flush_timeout, Arc::clone(has_warned), Default::default());
-            let link = Arc::new(Link { signal, place, is_optional, flush_timeout, has_warned, standing });
+            let link =
+                Arc::new(Link { signal, place, is_optional, flush_timeout, has_warned, standing, open: 0.into() });
             links.push(Arc::clone(&link));
             (link, sender)
         };

@@ -1,7 +1,7 @@
 //! Flushes or stops the providers, and tells what was lost.
 
 use std::{
-    sync::{Arc, Mutex, TryLockError, atomic::AtomicBool, mpsc},
+    sync::{Arc, Mutex, TryLockError, atomic::AtomicBool, atomic::Ordering::Relaxed, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -26,6 +26,8 @@ use crate::{
 
 /// What metrics get beyond the time limit, and all that they get once another signal has given up.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// What open spans get at shutdown. A server can say that it has stopped while another thread still drops its last request.
+const TIME_TO_END: Duration = Duration::from_millis(500);
 
 /// The providers that `Telemetry` answers for. Those that it made have links, and the application's have none.
 #[derive(Clone, Default)]
@@ -61,6 +63,10 @@ impl Providers {
         let is_on = self.tracer.is_some() || self.meter.is_some() || self.logger.is_some();
         let streams = LateStream::all(None);
         while is_on && !streams.iter().all(|stream| stream.has_ended()) {
+            thread::sleep(LOOK_AGAIN);
+        }
+        let (since, has_open_spans) = (Instant::now(), |link: &Arc<Link>| link.open.load(Relaxed) > 0);
+        while stops && self.links.iter().any(has_open_spans) && since.elapsed() < TIME_TO_END {
             thread::sleep(LOOK_AGAIN);
         }
         // A store's last answer may raise alerts, which record. One that is down must not use up the exports' time.

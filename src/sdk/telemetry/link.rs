@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, atomic::AtomicBool, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex, atomic::AtomicBool, atomic::AtomicUsize, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -85,6 +85,8 @@ pub(super) struct Link {
     /// The links of one `Telemetry` share one warning of loss.
     pub(super) has_warned: Arc<AtomicBool>,
     pub(super) standing: Mutex<Standing>,
+    /// Spans that have started and not ended.
+    pub(super) open: AtomicUsize,
 }
 
 #[derive(Default)]

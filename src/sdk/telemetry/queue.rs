@@ -5,7 +5,7 @@
 use std::{
     collections::VecDeque,
     io, mem,
-    sync::{Arc, Condvar, Mutex, PoisonError, atomic::AtomicUsize, atomic::Ordering::Relaxed},
+    sync::{Arc, Condvar, Mutex, PoisonError, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -54,8 +54,6 @@ struct Queue<T> {
     enough: (usize, usize),
     backlog: Mutex<Backlog<T>>,
     changed: Condvar,
-    /// Spans that have started and not ended.
-    open: AtomicUsize,
 }
 
 struct Backlog<T> {
@@ -96,9 +94,9 @@ impl<T: Item> Processor<T> {
             delay => (ENOUGH.0, delay.unwrap_or(Duration::from_secs(if link.signal == LOGS { 1 } else { 5 }))),
         };
         let enough = (items.min(batch).min(max_items.div_ceil(2)), ENOUGH.1.min(max_bytes / 4));
-        let (lanes, sending, changed, open) = Default::default();
+        let (lanes, sending, changed) = Default::default();
         let backlog = Mutex::new(Backlog { lanes, sending, bytes: 0, next_turn: 0, due_before: 0, is_closed: false });
-        let queue = Arc::new(Queue { link, limits, max_items, max_bytes, enough, backlog, changed, open });
+        let queue = Arc::new(Queue { link, limits, max_items, max_bytes, enough, backlog, changed });
         let worker = Arc::clone(&queue);
         thread::Builder::new()
             .name("tower-genai-export".to_owned())
@@ -221,7 +219,7 @@ impl<T: Item> Queue<T> {
             self.changed.wait_timeout_while(backlog, timeout, is_waiting).unwrap_or_else(PoisonError::into_inner).0;
         lock(&link.standing).waiting = backlog.before(if closes { u64::MAX } else { before }).count();
         if closes {
-            link.lose(Reason::OPEN, self.open.load(Relaxed), "");
+            link.lose(Reason::OPEN, link.open.load(Relaxed), "");
             link.close(true);
             (backlog.lanes, backlog.bytes, backlog.is_closed) = (Default::default(), 0, true);
             self.changed.notify_all();
@@ -282,7 +280,7 @@ impl<T: Item> Backlog<T> {
 
 impl SpanProcessor for Processor<SpanData> {
     fn on_start(&self, span: &mut Span, _: &Context) {
-        self.0.open.fetch_add(span.span_context().is_sampled().into(), Relaxed);
+        self.0.link.open.fetch_add(span.span_context().is_sampled().into(), Relaxed);
     }
 
     fn on_end(&self, mut span: SpanData) {
@@ -290,7 +288,7 @@ impl SpanProcessor for Processor<SpanData> {
             self.0.limits.apply_to_span(&mut span);
             self.0.push(span);
             // A span that reaches a closed queue has been counted as open.
-            self.0.open.fetch_sub(1, Relaxed);
+            self.0.link.open.fetch_sub(1, Relaxed);
         }
     }
 

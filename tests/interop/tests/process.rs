@@ -53,9 +53,10 @@ impl Process {
     }
 
     /// Sends the signal, and gives each exported span as its attributes, `name`, `id`, `parent` and `trace`.
-    pub async fn stop(mut self, signal: &str) -> Result<Vec<Value>, BoxError> {
+    pub async fn stop(self, signal: &str) -> Result<Vec<Value>, BoxError> {
         Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.process.id().unwrap())]).status().await?;
-        assert!(self.process.wait().await?.success());
+        let output = self.process.wait_with_output().await?;
+        assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
         let exports = self.collector.requests().into_iter().filter(|export| export.uri() == "/v1/traces");
         let exports = exports.map(|export| ExportTraceServiceRequest::decode(export.into_body()).unwrap());
         let scopes = exports.flat_map(|export| export.resource_spans).flat_map(|resource| resource.scope_spans);
