@@ -65,8 +65,7 @@ impl Call {
         let may_be_billed =
             !self.answer.not_billed && (has_bill || (is_made && self.may_be_billed(response, ending, &outcome)));
         let is_complete = has_final_usage(facts, response, ending);
-        let outcome = self.provider_outcome(outcome, response, ending);
-        let outcome = if is_refused { Outcome::failure(BudgetExceeded::NAME) } else { outcome };
+        let outcome = self.provider_outcome(outcome, is_refused, response, ending);
 
         let (items, estimate) = span.listeners.settings.with_pricing(|pricing| {
             let items = pricing.items(facts, response);
@@ -134,9 +133,18 @@ impl Call {
         !(was_rejected || is_free)
     }
 
-    /// A failure that the provider reported outranks how the body ended. Choices that had not finished get a reason.
-    fn provider_outcome(&self, outcome: Outcome, response: &mut ModelResponse, ending: CallEnding) -> Outcome {
-        let outcome = if response.error.is_some() || ending.error_status.is_some() {
+    /// A refusal, and then a failure that the provider reported, outrank how the body ended. Choices that had not
+    /// finished get a reason.
+    fn provider_outcome(
+        &self,
+        outcome: Outcome,
+        is_refused: bool,
+        response: &mut ModelResponse,
+        ending: CallEnding,
+    ) -> Outcome {
+        let outcome = if is_refused {
+            Outcome::failure(BudgetExceeded::NAME)
+        } else if response.error.is_some() || ending.error_status.is_some() {
             let error = response.error.take().unwrap_or_default();
             let code = error.code.filter(|code| is_word(code)).or(ending.error_status.map(|status| status.to_string()));
             let message = error.message.map(|message| message.to_plain().into_owned());
