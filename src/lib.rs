@@ -91,7 +91,7 @@ pub use client::GenAiMiddleware;
 pub use client::redirect_policy;
 pub use config::{Config, ContentKind, ContentMode, Conventions};
 pub use layer::{
-    a2a::A2a,
+    a2a::{A2a, A2aRequest, A2aRequestLayer},
     agent::{Agent, AgentFinish, AgentLayer},
     agent_creation::{AgentCreation, AgentCreationLayer},
     attempt::Attempt,

@@ -35,6 +35,7 @@ const VERSIONS: &[&str] = &["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-2
 pub(crate) struct McpConnection {
     pub(crate) server: Option<(Arc<str>, u16)>,
     pub(crate) transport: Option<Arc<str>>,
+    pub(crate) network_protocol: Option<Arc<str>>,
     pub(crate) protocol_version: Option<Arc<str>>,
     pub(crate) session_id: Option<Arc<str>>,
 }
@@ -74,11 +75,12 @@ impl McpFacts {
 
     /// All but the method and the tool's or prompt's name, which a span may have from its start.
     pub(crate) fn put(self, attributes: &mut Attributes) {
-        let McpConnection { server, transport, protocol_version, session_id } = self.connection;
+        let McpConnection { server, transport, network_protocol, protocol_version, session_id } = self.connection;
         let (address, port) = server.unzip();
         attributes.put_some(MCP_PROTOCOL_VERSION, protocol_version);
         attributes.put_some(MCP_SESSION_ID, session_id);
         attributes.put_some(NETWORK_TRANSPORT, transport);
+        attributes.put_some(NETWORK_PROTOCOL_NAME, network_protocol);
         attributes.put_some(SERVER_ADDRESS, address);
         attributes.put_some(SERVER_PORT, port.map(i64::from));
         attributes.put_some(RPC_STATUS_CODE, self.status_code.map(|code| code.to_string()));
@@ -114,6 +116,7 @@ fn labels<'a>(connection: &'a McpConnection, is_server: bool, outcome: &'a Outco
     let (mut labels, version) = (Labels::new(standing), connection.protocol_version.as_deref());
     labels.put_in(places_beside(VERSIONS, version.unwrap_or_default()), MCP_PROTOCOL_VERSION, version);
     labels.put(NETWORK_TRANSPORT, connection.transport.as_deref());
+    labels.put(NETWORK_PROTOCOL_NAME, connection.network_protocol.as_deref());
     if let Some((address, port)) = connection.server.as_ref().filter(|_| !is_server) {
         labels.put(SERVER_ADDRESS, Some(&**address));
         labels.port = Some(*port);

@@ -205,6 +205,7 @@ names! {
     MCP_RESOURCE_URI = "mcp.resource.uri",
     JSONRPC_REQUEST_ID = "jsonrpc.request.id",
     RPC_STATUS_CODE = "rpc.status_code",
+    NETWORK_PROTOCOL_NAME = "network.protocol.name",
     NETWORK_TRANSPORT = "network.transport",
 
     // Workflows.

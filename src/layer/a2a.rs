@@ -1,13 +1,82 @@
-//! The Agent2Agent protocol's attributes, on an agent's span.
+//! The Agent2Agent protocol's spans, and its attributes on an agent's.
 
-use super::{agent::Agent, level::Handle};
+use opentelemetry::trace::SpanKind;
+
+use super::{
+    agent::Agent,
+    level::{Description, Handle, LevelLayer, LevelState, Whole, level_methods, text_setters},
+    tool::word_or_other,
+};
 use crate::{
-    conventions::names,
+    conventions::{
+        SpanStart,
+        level::{LevelFacts, LevelKind},
+        names,
+    },
     model::{
         plausible::{MAX_LIST_ITEMS, is_label},
-        setters,
+        setters, without_brackets,
     },
+    span::OpenSpan,
 };
+
+const KIND: LevelKind = LevelKind::ours("a2a");
+
+/// Traces each call as an `{a2a_method}` span. Make one with [`from_fn`](LevelLayer::from_fn).
+pub type A2aRequestLayer<Req, Res, M = Whole> = LevelLayer<A2aRequest, Req, Res, M>;
+
+/// One request of the Agent2Agent protocol, at either end. One run of a remote [`Agent`] may take several.
+///
+/// ```
+/// use tower_genai::{A2a, A2aRequest};
+///
+/// A2aRequest::sending("GetTask", "agents.acme.com", 443).agent_name("billing").run_sync_infallible(|| {
+///     A2aRequest::current().a2a(A2a::default().task_id("t-7").task_state("TASK_STATE_WORKING"));
+/// });
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct A2aRequest(Description, RequestState);
+
+level_methods!(A2aRequest, RequestState);
+
+impl A2aRequest {
+    /// A request to the agent at this server, as a client span. `method` is the protocol's name, such as `SendMessage`.
+    pub fn sending(method: &str, host: &str, port: u16) -> Self {
+        let Self(mut description, state) = Self::receiving(method);
+        description.facts.span_kind = SpanKind::Client;
+        description.facts.set_text(names::SERVER_ADDRESS, without_brackets(host));
+        description.facts.set(names::SERVER_PORT, Some(i64::from(port)));
+        Self(description, state)
+    }
+
+    /// A request that this process serves, as a server span. Its method follows the rule for a
+    /// [tool's name](crate::Tool::new).
+    pub fn receiving(method: &str) -> Self {
+        let mut description = Description::new(&KIND, Some((names::A2A_METHOD_NAME, word_or_other(method))));
+        description.facts.span_kind = SpanKind::Server;
+        Self(description, RequestState)
+    }
+
+    text_setters! {
+        /// The name on the card of the agent that serves the request.
+        agent_name => AGENT_NAME;
+        /// The version on that card.
+        agent_version => AGENT_VERSION;
+        /// The description on that card.
+        agent_description => AGENT_DESCRIPTION;
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RequestState;
+
+impl LevelState for RequestState {
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
+        let name = facts.name().map(ToString::to_string).unwrap_or_default();
+        SpanStart { name: name.into(), ..facts.start("", span.listeners.settings.conventions) }
+    }
+}
 
 /// What an Agent2Agent request or response says. See [`Handle::a2a`].
 ///
@@ -48,6 +117,19 @@ impl<'a> A2a<'a> {
 impl Handle<Agent> {
     /// Records the fields that are set, in place of their earlier values. One that is no name or id is left out.
     pub fn a2a(&self, message: A2a<'_>) -> &Self {
+        self.note_a2a(message)
+    }
+}
+
+impl Handle<A2aRequest> {
+    /// As for an agent, but the method stays the request's.
+    pub fn a2a(&self, message: A2a<'_>) -> &Self {
+        self.note_a2a(A2a { method: None, ..message })
+    }
+}
+
+impl<L> Handle<L> {
+    fn note_a2a(&self, message: A2a<'_>) -> &Self {
         if !self.is_recording() {
             return self;
         }
@@ -58,11 +140,9 @@ impl Handle<Agent> {
             (names::A2A_MESSAGE_ID, message.message_id),
             (names::A2A_TASK_ID, message.task_id),
             (names::A2A_TASK_STATE, message.task_state),
+            (names::CONVERSATION_ID, message.context_id.filter(|id| is_label(id))),
         ] {
             value.inspect(|value| _ = self.note_label(name, value));
-        }
-        if let Some(id) = message.context_id.filter(|id| is_label(id)) {
-            self.edit(|state| state.conversation_id = Some(id.into()));
         }
         let tasks = message.reference_task_ids.iter().copied().filter(|id| is_label(id)).take(MAX_LIST_ITEMS);
         self.note_list(names::A2A_REFERENCE_TASK_IDS, Vec::from_iter(tasks).into_iter())

@@ -1,4 +1,4 @@
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use opentelemetry::trace::SpanKind;
 
@@ -151,8 +151,6 @@ impl Handle<Agent> {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AgentState {
-    /// The one that a remote agent names.
-    pub(super) conversation_id: Option<Arc<str>>,
     finish_reason: Option<AgentFinish>,
 }
 
@@ -181,9 +179,7 @@ impl LevelState for AgentState {
 
     fn end(self: Box<Self>, mut ending: LevelEnding<'_>) {
         let is_refused = ending.statement.is_refused || ending.outcome.error_type() == Some(BudgetExceeded::NAME);
-        let Self { conversation_id, finish_reason } = *self;
-        let conversation_id = conversation_id.filter(|_| ending.span.outer.scope.get(names::SESSION_ID).is_none());
-        let reason = finish_reason.unwrap_or(match ending.outcome {
+        let reason = self.finish_reason.unwrap_or(match ending.outcome {
             _ if is_refused => AgentFinish::BudgetExceeded,
             Outcome::Success => AgentFinish::Stop,
             Outcome::Interrupted => AgentFinish::Interrupted,
@@ -202,7 +198,6 @@ impl LevelState for AgentState {
         ending.end_span(|attributes, ending| {
             let sums = &ending.statement.sums;
             let positive = |count: i64| Some(count).filter(|&count| count > 0);
-            attributes.put_some(names::CONVERSATION_ID, conversation_id);
             attributes.put(names::AGENT_FINISH_REASON, reason.word().clone());
             attributes.put(names::AGENT_LLM_REQUESTS, sums.calls.llm_requests);
             attributes.put(names::AGENT_TOOL_CALLS, sums.calls.tool_calls);

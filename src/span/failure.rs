@@ -109,6 +109,8 @@ fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
     let found = found.or_else(|| exactly::<aws_smithy_runtime_api::client::result::ConnectorError>(error));
     #[cfg(feature = "reqwest-middleware")]
     let found = found.or_else(|| exactly::<reqwest_middleware::Error>(error));
+    #[cfg(feature = "rmcp")]
+    let found = found.or_else(|| exactly::<rmcp::ServiceError>(error));
     found
 }
 
@@ -125,6 +127,12 @@ fn known_kind(error: &(dyn Error + 'static)) -> Option<&'static str> {
     #[cfg(feature = "aws")]
     if error.downcast_ref().is_some_and(aws_smithy_runtime_api::client::result::ConnectorError::is_timeout) {
         return Some("timeout");
+    }
+    #[cfg(feature = "rmcp")]
+    match error.downcast_ref() {
+        Some(rmcp::ServiceError::Timeout { .. }) => return Some("timeout"),
+        Some(rmcp::ServiceError::TransportClosed) => return Some("connection_closed"),
+        _ => {}
     }
     match error.downcast_ref::<io::Error>().map(io::Error::kind) {
         Some(TimedOut) => Some("timeout"),

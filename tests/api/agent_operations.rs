@@ -3,7 +3,9 @@
 use opentelemetry::trace::SpanKind;
 use serde_json::json;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
-use tower_genai::{A2a, Agent, AgentCreation, ContentMode, Memory, Plan, PlanLayer, Scope, Tool, model::Document};
+use tower_genai::{
+    A2a, A2aRequest, Agent, AgentCreation, ContentMode, Memory, Plan, PlanLayer, Scope, Tool, model::Document,
+};
 
 use crate::support::*;
 
@@ -168,4 +170,26 @@ async fn a_remote_agent_has_what_its_a2a_messages_said_last() -> Result<(), BoxE
         }));
     }
     Ok(())
+}
+
+#[test]
+fn an_a2a_request_has_a_span_of_its_methods_name_at_each_end() {
+    let recorder = Recorder::new();
+    let sent = A2aRequest::sending("GetTask", "agents.example", 443).agent_name("billing").config(recorder.config());
+    sent.run_sync_infallible(|| {
+        A2aRequest::receiving("{not a method}").run_sync_infallible(|| _ = A2aRequest::current().fail("-32601"));
+        A2aRequest::current().a2a(A2a::default().method("ListTasks").task_id("t-1").context_id("c-1"));
+    });
+    let (sent, served) = (recorder.span("GetTask"), recorder.span("_OTHER"));
+    assert_eq!((&*sent.name, &sent.span_kind, &served.span_kind), ("GetTask", &SpanKind::Client, &SpanKind::Server));
+    sent.assert(json!({
+        "a2a.method.name": "GetTask",
+        "a2a.task.id": "t-1",
+        "gen_ai.agent.name": "billing",
+        "gen_ai.conversation.id": "c-1",
+        "gen_ai.operation.name": null,
+        "server.address": "agents.example",
+        "server.port": 443,
+    }));
+    served.assert(json!({"a2a.method.name": "_OTHER", "error.type": "-32601", "server.address": null}));
 }

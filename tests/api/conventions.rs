@@ -148,9 +148,11 @@ async fn the_manual_lists_exactly_the_spans_that_there_are() {
         fetch(llm.clone(), request.body("{}".into()).unwrap()).await.unwrap();
     }
 
-    let tracer = tower_genai::socket::SocketTracer::new().config(recorder.config());
-    let done = tower_genai::socket::Payload::Data(br#"{"type":"response.done"}"#);
-    tracer.connection("wss://api.openai.com/v1/realtime").received(done);
+    let tracer = tower_genai::socket::SocketTracer::new().config(recorder.config()).user_speech(true);
+    for event in [r#"{"type":"response.done"}"#, r#"{"type":"input_audio_buffer.speech_started"}"#] {
+        let event = tower_genai::socket::Payload::Data(event.as_bytes());
+        tracer.connection("wss://api.openai.com/v1/realtime").received(event);
+    }
 
     Plan::new().config(recorder.config()).run_sync_infallible(|| ());
     AgentCreation::new("a", "openai", "api.openai.com", 443).config(recorder.config()).run_sync_infallible(|| ());
@@ -160,9 +162,14 @@ async fn the_manual_lists_exactly_the_spans_that_there_are() {
     }
 
     Mcp::new().config(recorder.config()).sending("ping").run_sync_infallible(|| ());
+    tower_genai::A2aRequest::receiving("GetTask").config(recorder.config()).run_sync_infallible(|| ());
 
-    let first_word =
-        |name: &str| name.split(' ').next().unwrap().replace("GET", "{method}").replace("ping", "{mcp_method}");
+    let first_word = |name: &str| match name.split(' ').next().unwrap() {
+        "GET" => "{method}".to_owned(),
+        "ping" => "{mcp_method}".to_owned(),
+        "GetTask" => "{a2a_method}".to_owned(),
+        word => word.to_owned(),
+    };
     let emitted: BTreeSet<_> = recorder.spans().iter().map(|span| first_word(&span.name)).collect();
     let table = include_str!("../../docs/reference.md")
         .split("\n\n")

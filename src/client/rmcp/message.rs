@@ -24,6 +24,7 @@ pub(crate) trait Message: GetExtensions {
 }
 
 /// What a message is about.
+#[derive(Clone, Copy)]
 pub(crate) enum Topic<'a> {
     Tool(&'a CallToolRequestParams),
     Prompt(&'a str),

@@ -1,5 +1,6 @@
 //! rmcp sends and handles messages on tasks of its own, so a context has to travel with its message.
 
+mod handler;
 mod message;
 mod open;
 mod transport;
@@ -9,7 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use opentelemetry::{Context, trace::TraceContextExt};
 use rmcp::{
     model::RequestParamsMeta,
-    service::{RequestContext, ServiceRole},
+    service::ServiceRole,
     transport::{IntoTransport, Transport},
 };
 
@@ -60,11 +61,6 @@ impl Mcp {
             Ticket { mcp: self, number }
         });
         send(params).await
-    }
-
-    /// The context in which to handle a request, so that the handler's spans go beneath the request's.
-    pub fn context_of<R: ServiceRole>(&self, request: &RequestContext<R>) -> Context {
-        request.extensions.get::<Context>().cloned().unwrap_or_else(|| self.extract(&request.meta))
     }
 }
 

@@ -37,8 +37,13 @@ impl OpenMessage {
         Some(Self { call, context: caller.clone(), level: None, content: None, _in_flight: Some(in_flight) })
     }
 
-    pub(super) fn start(operation: McpOperation, message: &impl Message, parent: &Context, may_capture: bool) -> Self {
-        let mut operation = match message.topic() {
+    pub(super) fn start(
+        operation: McpOperation,
+        topic: Option<Topic<'_>>,
+        parent: &Context,
+        may_capture: bool,
+    ) -> Self {
+        let mut operation = match topic {
             Some(Topic::Tool(params)) => operation.tool(&params.name),
             Some(Topic::Prompt(name)) => operation.prompt(name),
             Some(Topic::Resource(uri)) => operation.resource(uri),
@@ -48,11 +53,19 @@ impl OpenMessage {
         let level = begin(operation);
         let context = level.context().unwrap_or(parent).clone();
         let handle = Handle::<McpOperation>::of(context.clone());
-        if let (true, Some(Topic::Tool(params))) = (may_capture, message.topic()) {
+        if let (true, Some(Topic::Tool(params))) = (may_capture, topic) {
             params.arguments.as_ref().inspect(|arguments| _ = handle.arguments(arguments));
         }
         let (call, content) = (handle.call(), may_capture.then_some(handle));
         Self { call, context, level: Some(level), content, _in_flight: None }
+    }
+
+    /// Polls the message's handler inside its span.
+    pub(super) fn enter<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        match &mut self.level {
+            Some(level) => level.enter_poll(poll),
+            None => poll(),
+        }
     }
 
     pub(super) fn note_result(&self, result: &CallToolResult) {

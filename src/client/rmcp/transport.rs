@@ -93,7 +93,7 @@ impl<T> TracedTransport<T> {
             let in_tool = caller.as_ref().and_then(|caller| OpenMessage::in_tool(&self.mcp, message, caller));
             // A caller that is not known may have opted out of content.
             in_tool.unwrap_or_else(|| {
-                OpenMessage::start(self.mcp.operation(message.method(), false), message, &parent, knows_caller)
+                OpenMessage::start(self.mcp.operation(message.method(), false), message.topic(), &parent, knows_caller)
             })
         });
         message.with_meta(|meta| self.mcp.inject_from(open.as_ref().map_or(&parent, |open| &open.context), meta));
@@ -108,7 +108,7 @@ impl<T> TracedTransport<T> {
             self.learn_version_from(meta);
             self.mcp.extract_in(&self.home, meta)
         });
-        let open = OpenMessage::start(self.mcp.operation(message.method(), true), message, &parent, true);
+        let open = OpenMessage::start(self.mcp.operation(message.method(), true), message.topic(), &parent, true);
         message.extensions_mut().insert(open.context.clone());
         Some(open)
     }

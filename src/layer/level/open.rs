@@ -103,7 +103,9 @@ impl LevelEnding<'_> {
         put(&mut attributes, &self);
         let Notes { facts, noted, own_attributes, content, .. } = self.notes;
         facts.mcp.into_iter().for_each(|mcp| mcp.put(&mut attributes));
-        attributes.extend(noted);
+        // The scope's session is the conversation id of every span in it.
+        let has_session = || self.span.outer.scope.get(names::SESSION_ID).is_some();
+        attributes.extend(noted.into_iter().filter(|it| it.key.as_str() != names::CONVERSATION_ID || !has_session()));
         self.span.end(self.duration, &self.outcome, attributes, own_attributes, |attributes, room| {
             let mut content = content.unwrap_or_default();
             content.result.take_if(|_| self.outcome.error_type().is_some());

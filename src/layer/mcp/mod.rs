@@ -97,6 +97,12 @@ impl Mcp {
         self
     }
 
+    /// Sets `network.protocol.name`, such as `http` or `websocket`.
+    pub fn network_protocol(mut self, name: impl AsRef<str>) -> Self {
+        self.connection.network_protocol = Some(name.as_ref().into());
+        self
+    }
+
     /// Sets `mcp.protocol.version`.
     pub fn protocol_version(mut self, version: impl Display) -> Self {
         self.connection.protocol_version = peer_text(version);

@@ -10,6 +10,7 @@ use opentelemetry::{Context, trace::TraceContextExt};
 use super::{
     response::{self, OpenResponse},
     session::{self, Session},
+    speech::Speech,
 };
 use crate::{
     config::Config,
@@ -43,6 +44,8 @@ pub(super) struct Calls {
     /// The responses that ended lately without usage.
     unbilled: VecDeque<(Key, Arc<Claim>)>,
     pub(super) session: Option<Session>,
+    traces_speech: bool,
+    pub(super) speech: Guard<Speech>,
 }
 
 /// Left in the context during a wrapper's first poll, for the wrappers inside it to add their settings to.
@@ -50,14 +53,27 @@ pub(super) struct Calls {
 struct WrappersBeneath(Mutex<Vec<Config>>);
 
 impl Calls {
-    pub(super) fn new(config: Config, destination: Destination) -> Self {
+    pub(super) fn new(config: Config, destination: Destination, traces_speech: bool) -> Self {
         let home = current_context();
         // A connection can outlive the span that it was made in, which must still end when its owner drops it.
         let ids = home.span().span_context().clone();
         let home = if home.has_active_span() { home.with_remote_span_context(ids) } else { home };
         let (origin, (is_media_allowed, answer, beneath, unbilled)) =
             (Origin::new(home.clone(), None), Default::default());
-        Self { config, destination, origin, home, is_media_allowed, answer, beneath, unbilled, session: None }
+        let (session, speech) = (None, Guard(None));
+        Self {
+            config,
+            destination,
+            origin,
+            home,
+            is_media_allowed,
+            answer,
+            beneath,
+            unbilled,
+            session,
+            traces_speech,
+            speech,
+        }
     }
 
     /// One connection can serve many runs, so a response belongs to the code that sends or polls. A task that has no
@@ -180,6 +196,15 @@ impl Observer for Calls {
         if self.session.is_none() && !self.beneath.iter().flatten().any(is_told_beneath) {
             self.session = Session::start(listeners(&self.config), &self.home, &self.destination, id, model);
         }
+    }
+
+    fn speech_started(&mut self, session: Option<&str>) {
+        let start = || Speech::start(&self.config, &self.parent(), &self.destination.provider, session).map(Box::new);
+        self.speech = Guard::start(|| self.traces_speech.then(start)?);
+    }
+
+    fn speech_stopped(&mut self) {
+        self.speech.finish(Outcome::Success);
     }
 
     fn ask(&mut self, request: ModelRequest) -> Result<Self::Call, BudgetExceeded> {

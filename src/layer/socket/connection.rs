@@ -147,6 +147,7 @@ impl Conversation {
     }
 
     fn end_all(&mut self, outcome: impl Fn(&Guard<OpenResponse>) -> Outcome) {
+        self.calls.speech.finish(Outcome::Interrupted);
         contain(|| self.reader.abandon_all()).into_iter().flatten().for_each(|ended| response::end(ended, &outcome));
     }
 }

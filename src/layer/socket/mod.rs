@@ -5,6 +5,7 @@ mod connection;
 mod message;
 mod response;
 mod session;
+mod speech;
 mod tracer;
 mod wrapper;
 

@@ -51,6 +51,7 @@ pub struct SocketTracer {
     config: Config,
     provider: Option<Cow<'static, str>>,
     api: Option<SocketApi>,
+    traces_speech: bool,
 }
 
 impl SocketTracer {
@@ -58,7 +59,7 @@ impl SocketTracer {
     pub fn new() -> Self {
         let config = Config::new();
         load_prices(&config);
-        Self { config, provider: None, api: None }
+        Self { config, provider: None, api: None, traces_speech: false }
     }
 
     /// Uses these settings instead of the process's.
@@ -75,6 +76,11 @@ impl SocketTracer {
     /// Reads every connection as this API, whatever its path.
     pub fn api(self, api: SocketApi) -> Self {
         Self { api: Some(api), ..self }
+    }
+
+    /// Gives each utterance that a Realtime server detects a `user_speech` span.
+    pub fn user_speech(self, traces_speech: bool) -> Self {
+        Self { traces_speech, ..self }
     }
 
     /// Wraps a socket that is connected to `url`. Wrap it before it is split.
@@ -108,7 +114,10 @@ impl SocketTracer {
         let named = address.provider().map(Cow::Borrowed).or_else(|| self.provider.clone());
         let destination =
             Url { scheme: None, host, port, path, query: None }.destination(named, || api.provider().into());
-        Connection::new(SocketReader::new(api, &address), Calls::new(self.config.clone(), destination))
+        Connection::new(
+            SocketReader::new(api, &address),
+            Calls::new(self.config.clone(), destination, self.traces_speech),
+        )
     }
 }
 

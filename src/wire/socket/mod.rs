@@ -31,6 +31,11 @@ pub(crate) trait Observer {
     /// The server has confirmed a realtime session. It may do so again.
     fn session_started(&mut self, _id: Option<&str>, _model: Option<&str>) {}
 
+    /// The server has detected that the user began to speak.
+    fn speech_started(&mut self, _session: Option<&str>) {}
+
+    fn speech_stopped(&mut self) {}
+
     /// The client is about to ask for a response.
     fn ask(&mut self, request: ModelRequest) -> Result<Self::Call, Self::Refusal>;
 

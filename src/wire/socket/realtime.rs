@@ -101,6 +101,9 @@ impl<C> Realtime<C> {
             b"response.created" => self.advance(data, false, observer),
             b"response.done" => self.advance(data, true, observer),
             b"conversation.item.input_audio_transcription.completed" => self.transcribed(data, observer),
+            b"input_audio_buffer.speech_started" => observer.speech_started(self.open.session_id.as_deref()),
+            // A client can commit the audio before the server hears the speech stop.
+            b"input_audio_buffer.speech_stopped" | b"input_audio_buffer.committed" => observer.speech_stopped(),
             b"error" => self.reject(data, observer),
             kind if kind.ends_with(b"session.created") || kind.ends_with(b"session.updated") => {
                 let content = observer.wants_content();

@@ -140,3 +140,35 @@ async fn a_cancelled_response_has_the_providers_reason_and_without_usage_is_inte
         recorder.only_span().assert(expected);
     }
 }
+
+#[tokio::test]
+async fn an_utterance_has_a_span_between_the_servers_events_if_that_is_asked_for() {
+    let (recorder, speech) = (Recorder::new(), |kind| json!({"type": format!("input_audio_buffer.{kind}")}));
+    let mut link = Link::new(REALTIME, recorder.config()).await;
+    link.down(speech("speech_started")).await;
+    link.down(speech("speech_stopped")).await;
+    assert!(recorder.named("user_speech").is_empty());
+
+    let tracer = SocketTracer::new().config(recorder.config()).user_speech(true);
+    let mut link = Scope::new().attribute("tenant", "acme").run(Link::traced_by(REALTIME, tracer)).await;
+    link.down(session("session.created")).await;
+    for end in ["speech_stopped", "committed"] {
+        link.down(speech("speech_started")).await;
+        assert!(recorder.named("user_speech").is_empty());
+        link.down(speech(end)).await;
+        link.down(speech("committed")).await;
+        assert_eq!(recorder.only_span().name, "user_speech");
+        recorder.only_span().assert(json!({
+            "gen_ai.operation.name": "user_speech",
+            "gen_ai.provider.name": "openai",
+            "gen_ai.realtime_session.id": "sess_1",
+            "tenant": "acme",
+            "tower_genai.interrupted": null,
+        }));
+        recorder.take_spans();
+    }
+    link.down(speech("speech_started")).await;
+    link.server.close(None).await.unwrap();
+    futures_util::StreamExt::next(&mut link.client).await;
+    recorder.only_span().assert(json!({"tower_genai.interrupted": true}));
+}

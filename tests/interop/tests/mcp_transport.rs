@@ -15,7 +15,7 @@ use rmcp::{
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tower::BoxError;
-use tower_genai::{Agent, Config, ContentMode, Mcp, Scope, Tool};
+use tower_genai::{Agent, Config, ContentMode, Mcp, Scope, Tool, current_context};
 
 use crate::{TestResult, support::*};
 
@@ -25,16 +25,32 @@ struct Server {
     recorder: Recorder,
     /// The `_meta` of the latest call.
     meta: Arc<Mutex<RequestMetaObject>>,
+    /// What `StreamableHttpService` would add to each request.
+    http: Option<http::request::Parts>,
 }
 
 impl Server {
-    async fn run_tool(&self, params: CallToolRequestParams) -> Result<CallToolResult, ErrorData> {
+    async fn run_tool(
+        &self,
+        params: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
         match &*params.name {
             "summarise" => {
                 spend(&self.recorder.config(), 9, 2).await.unwrap();
-                Ok(CallToolResult::success(Vec::new()))
+                Ok(CallToolResult::success(Vec::new()).into())
             }
-            "refuse" => Ok(CallToolResult::error(Vec::new())),
+            "spawn" => {
+                let config = self.recorder.config();
+                let work = async move { spend(&config, 9, 2).await.unwrap() };
+                tokio::spawn(work.with_context(self.mcp.context_of(&context))).await.unwrap();
+                Ok(CallToolResult::success(Vec::new()).into())
+            }
+            "refuse" => Ok(CallToolResult::error(Vec::new()).into()),
+            "stop" => {
+                context.ct.cancel();
+                Err(ErrorData::internal_error("SECRET", None))
+            }
             "crash" => Err(ErrorData::internal_error("SECRET", None)),
             "hang" => std::future::pending().await,
             _ => Err(ErrorData::invalid_params("SECRET", None)),
@@ -46,14 +62,14 @@ impl ServerHandler for Server {
     async fn call_tool(
         &self,
         params: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         *self.meta.lock().unwrap() = context.meta.clone();
+        self.http.clone().map(|http| context.extensions.insert(http));
         if params.name == "ping_back" {
             context.peer.send_request(PingRequest::default().into()).await.unwrap();
         }
-        let result = self.run_tool(params).with_context(self.mcp.context_of(&context)).await;
-        result.map(CallToolResponse::Complete)
+        self.mcp.serve(params, context, |params, context| self.run_tool(params, context)).await
     }
 }
 
@@ -75,7 +91,7 @@ impl Link {
     fn serve() -> Result<(tokio::io::DuplexStream, Server, tokio::task::JoinHandle<()>), BoxError> {
         let ((near, far), recorder) = (tokio::io::duplex(4096), Recorder::new());
         let mcp = Mcp::new().record_baggage(["project"])?.config(recorder.config());
-        let server = Server { mcp, recorder, meta: Arc::default() };
+        let server = Server { mcp, recorder, meta: Arc::default(), http: None };
         let starting = server.clone().serve(server.mcp.wrap(far));
         Ok((near, server, tokio::spawn(async { _ = starting.await.unwrap().waiting().await })))
     }
@@ -389,4 +405,85 @@ async fn a_handshake_that_cannot_be_written_fails_the_session() {
     assert!(().serve(near).await.is_err());
     let session = &recorder.metric("mcp.client.session.duration")[0];
     assert_eq!(session.attributes["error.type"], recorder.only_span().get("error.type"));
+}
+
+#[tokio::test]
+async fn rmcps_timeout_names_the_failure_of_a_tool_that_ends_before_the_cancellation_is_written() -> TestResult {
+    let recorder = Recorder::new();
+    let timeout = || rmcp::ServiceError::Timeout { timeout: std::time::Duration::from_secs(1) };
+    _ = Tool::new("plain").config(recorder.config()).run_sync(|| Err::<(), _>(timeout()));
+    _ = Tool::new("boxed").config(recorder.config()).run_sync(|| Err::<(), BoxError>(timeout().into()));
+    _ = Tool::new("closed").config(recorder.config()).run_sync(|| Err::<(), _>(rmcp::ServiceError::TransportClosed));
+    for (tool, error_type) in [("plain", "timeout"), ("boxed", "timeout"), ("closed", "connection_closed")] {
+        recorder.span(&format!("execute_tool {tool}")).assert(json!({"error.type": error_type}));
+    }
+    Ok(())
+}
+
+/// Calls one tool of a server that has no wrapped transport, as if over HTTP from the tenant `acme`.
+async fn call_over_http(tool: &'static str) -> Result<(Recorder, Recorder), BoxError> {
+    let request = http::Request::post("/mcp").header("mcp-session-id", "m-1");
+    let mut request = request.header("mcp-protocol-version", "2025-11-25").body(())?;
+    let carry = async {
+        request.extensions_mut().insert(current_context());
+    };
+    Scope::new().attribute("tenant", "acme").run(carry).await;
+    let ((near, far), of_client, recorder) = (tokio::io::duplex(4096), Recorder::new(), Recorder::new());
+    let (mcp, http) = (Mcp::new().config(recorder.config()), Some(request.into_parts().0));
+    let server = Server { mcp, recorder, meta: Arc::default(), http };
+    let starting = server.clone().serve(far);
+    let serving = tokio::spawn(async { _ = starting.await.unwrap().waiting().await });
+    let mcp = Mcp::new().config(of_client.config());
+    let link = Link { client: ().serve(mcp.wrap(near)).await?, mcp, server, serving };
+    let is_measured = async {
+        while link.server.recorder.named("tools/call").is_empty() || tool != "stop" {
+            tokio::task::yield_now().await;
+        }
+    };
+    // A cancelled request may get no reply.
+    tokio::select! {
+        _ = link.call(named(tool)) => {}
+        () = is_measured => {}
+    }
+    Ok((of_client, link.close().await?.recorder))
+}
+
+#[tokio::test]
+async fn a_handler_with_no_wrapped_transport_makes_its_requests_span_in_the_http_requests_scope() -> TestResult {
+    for tool in ["summarise", "spawn"] {
+        let (client, server) = call_over_http(tool).await?;
+        let (served, chat) = (server.span("tools/call"), server.span("chat"));
+        assert!(served.is_child_of(&client.span("tools/call")) && chat.is_child_of(&served));
+        assert_eq!((&served.span_kind, served.tokens("tower_genai.usage")), (&SpanKind::Server, (9, 2)));
+        chat.assert(json!({"tenant": "acme"}));
+        let expected = json!({
+            "mcp.method.name": "tools/call",
+            "mcp.protocol.version": "2025-11-25",
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": tool,
+            "network.transport": "tcp",
+            "network.protocol.name": "http",
+        });
+        assert_eq!(labels(&server, "mcp.server.operation.duration", "tools/call"), expected);
+        served.assert(expected);
+        served.assert(json!({"mcp.session.id": "m-1", "jsonrpc.request.id": "1", "tower_genai.interrupted": null}));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn such_a_handlers_span_ends_as_a_transports_would() -> TestResult {
+    for (tool, code, error_type, interrupted) in [
+        ("refuse", None, Some("tool_error"), None),
+        ("crash", Some("-32603"), Some("-32603"), None),
+        ("unknown", Some("-32602"), None, None),
+        ("stop", None, None, Some(true)),
+    ] {
+        let (_, server) = call_over_http(tool).await?;
+        let expected =
+            json!({"rpc.status_code": code, "error.type": error_type, "tower_genai.interrupted": interrupted});
+        server.only_span().assert(expected);
+        assert!(!server.everything().contains("SECRET"));
+    }
+    Ok(())
 }
