@@ -4,7 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")"
 cargo build --quiet --release --locked
 program="${CARGO_TARGET_DIR:-target}/release/tower-genai-peers"
-# A whole number of rounds through the bodies of every case.
 calls=256
 profile=$(mktemp)
 trap 'rm "$profile"' EXIT

@@ -23,8 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub struct Arrived {
-    /// One span for each call. A side charge, such as another model's work, has a span beyond these.
-    pub calls: usize,
+    /// A side charge, such as another model's work, has a span beyond these.
+    pub spans: usize,
     pub tokens: i64,
     pub cost_on_spans: f64,
     /// By the series' encoded attributes.
@@ -61,10 +61,10 @@ impl Collector {
         self.shared.0.lock().expect("no panic").clone()
     }
 
-    pub fn wait_for(&self, calls: usize) {
+    pub fn wait_for(&self, spans: usize) {
         let (arrived, changed) = &*self.shared;
-        let waited = changed.wait_timeout_while(arrived.lock().expect("no panic"), PATIENCE, |it| it.calls < calls);
-        assert!(!waited.expect("no panic").1.timed_out(), "fewer than {calls} spans arrived");
+        let waited = changed.wait_timeout_while(arrived.lock().expect("no panic"), PATIENCE, |it| it.spans < spans);
+        assert!(!waited.expect("no panic").1.timed_out(), "fewer than {spans} spans arrived");
     }
 }
 
@@ -80,7 +80,7 @@ impl Arrived {
                 self.cost_on_spans += cost;
             }
             if get("tower_genai.charge").is_none() {
-                self.calls += 1;
+                self.spans += 1;
                 for value in TOKEN_KEYS.map(get) {
                     self.tokens += if let Some(Value::IntValue(count)) = value { *count } else { 0 };
                 }

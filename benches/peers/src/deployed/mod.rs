@@ -89,11 +89,14 @@ fn batch(side: Side, load: Load, workload: &Workload, corpus: Option<&Path>) -> 
     let tokens_of_calls: Vec<_> = workload.iter().map(tokens).collect();
     let mut tokens_of_calls = tokens_of_calls.into_iter().cycle();
     let (mut made, mut tokens, mut time_so_far) = (0_usize, 0, Duration::ZERO);
+    let spans_of_a_call = match side {
+        Side::Bare => 0,
+        Side::Ours | Side::Peer => 1,
+        Side::Readme => 2,
+    };
     let run = move |calls: usize| {
         for done in (0..calls).step_by(STEP) {
-            if side != Side::Bare {
-                collector.wait_for(made.saturating_sub(2 * STEP));
-            }
+            collector.wait_for(made.saturating_sub(2 * STEP) * spans_of_a_call);
             let step = STEP.min(calls - done);
             worker.ask(step);
             made += step;
@@ -101,7 +104,7 @@ fn batch(side: Side, load: Load, workload: &Workload, corpus: Option<&Path>) -> 
         let time = worker.ask(FLUSH);
         tokens += tokens_of_calls.by_ref().take(calls).sum::<i64>();
         let arrived = collector.arrived();
-        assert_eq!(arrived.calls, if side == Side::Bare { 0 } else { made }, "spans that arrived from {side:?}");
+        assert_eq!(arrived.spans, made * spans_of_a_call, "spans that arrived from {side:?}");
         if matches!(side, Side::Ours | Side::Readme) {
             // A few recordings state no counts, although their replies have some.
             assert!(
