@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     ptr,
-    sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, Weak},
+    sync::{Arc, Mutex, OnceLock, RwLock, Weak},
 };
 
 use opentelemetry::{
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     config::{Conventions, SharedMeterProvider, instrumentation_scope},
     model::{Memo, MemoKey},
-    unwind::lock,
+    unwind::{lock, read_lock, write_lock},
 };
 
 /// As many as the SDK keeps for an instrument.
@@ -102,11 +102,11 @@ impl Instruments {
 
     /// The series of a refused call is not remembered, since a name that is `_OTHER` there can still get a place.
     pub(super) fn series<'a, 'names>(&'a self, labels: &'a Labels<'names>) -> Series<'a, 'names> {
-        let (key, known) = (MemoKey::of(labels), self.series.read().unwrap_or_else(PoisonError::into_inner));
+        let (key, known) = (MemoKey::of(labels), read_lock(&self.series));
         let mut tracks = known.get(&key).cloned();
         if tracks.is_none() && labels.standing == Standing::Served && known.has_room() {
             drop(known);
-            let mut known = self.series.write().unwrap_or_else(PoisonError::into_inner);
+            let mut known = write_lock(&self.series);
             known.insert(&key, Arc::default());
             tracks = known.get(&key).cloned();
         }

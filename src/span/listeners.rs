@@ -1,7 +1,7 @@
 //! Finding out, call by call, whether anything listens.
 
 use std::sync::{
-    Arc, LazyLock, PoisonError, RwLock, Weak,
+    Arc, LazyLock, RwLock, Weak,
     atomic::{AtomicBool, Ordering},
 };
 
@@ -16,6 +16,7 @@ use super::{Enclosing, caller_may_differ};
 use crate::{
     config::{self, Config, EventLogger, Settings, SharedMeterProvider, SharedSettings, instrumentation_scope},
     conventions::Instruments,
+    unwind::{read_lock, write_lock},
 };
 
 /// Spares the probe while the global tracer is known to work.
@@ -134,8 +135,7 @@ pub(crate) fn global_meter_provider() -> Option<SharedMeterProvider> {
 /// OpenTelemetry has no global logger provider, so `Telemetry` leaves its own here.
 #[cfg(feature = "otlp")]
 pub(crate) fn set_default_logger(provider: &impl opentelemetry::logs::LoggerProvider<Logger: Send + Sync + 'static>) {
-    *DEFAULT_LOGGER.write().unwrap_or_else(PoisonError::into_inner) =
-        Some(Arc::new(provider.logger_with_scope(instrumentation_scope())));
+    *write_lock(&DEFAULT_LOGGER) = Some(Arc::new(provider.logger_with_scope(instrumentation_scope())));
 }
 
 fn logger(settings: &Settings) -> Option<Arc<dyn EventLogger>> {
@@ -144,7 +144,7 @@ fn logger(settings: &Settings) -> Option<Arc<dyn EventLogger>> {
 
 /// Where events go, whether or not content does.
 pub(crate) fn any_logger(settings: &Settings) -> Option<Arc<dyn EventLogger>> {
-    settings.logger.clone().or_else(|| DEFAULT_LOGGER.read().unwrap_or_else(PoisonError::into_inner).clone())
+    settings.logger.clone().or_else(|| read_lock(&DEFAULT_LOGGER).clone())
 }
 
 fn instruments(settings: &Settings) -> Option<Arc<Instruments>> {
@@ -156,11 +156,11 @@ fn instruments(settings: &Settings) -> Option<Arc<Instruments>> {
         };
         cache.iter().find(is_it).map(|cached| Arc::clone(&cached.instruments))
     };
-    if let Some(instruments) = find(&INSTRUMENTS.read().unwrap_or_else(PoisonError::into_inner)) {
+    if let Some(instruments) = find(&read_lock(&INSTRUMENTS)) {
         return Some(instruments);
     }
     let instruments = Arc::new(Instruments::new(&provider, settings.conventions));
-    let mut cache = INSTRUMENTS.write().unwrap_or_else(PoisonError::into_inner);
+    let mut cache = write_lock(&INSTRUMENTS);
     cache.retain(|cached| cached.provider.strong_count() > 0);
     cache.push(CachedInstruments { provider: Arc::downgrade(&provider), is_v1_41, instruments });
     find(&cache)

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, PoisonError, RwLock},
+    sync::{Arc, RwLock},
     time::{Duration, Instant},
 };
 
@@ -11,6 +11,7 @@ use memchr::memmem;
 use crate::{
     config::{Settings, SharedSettings},
     model::{Destination, ModelResponse},
+    unwind::{read_lock, write_lock},
 };
 
 const MAX_HOSTS: usize = 1_024;
@@ -54,7 +55,7 @@ impl Reaction {
 }
 
 fn known(server: &Server) -> Known {
-    SERVERS.read().unwrap_or_else(PoisonError::into_inner).get(server).copied().unwrap_or_default()
+    read_lock(&SERVERS).get(server).copied().unwrap_or_default()
 }
 
 fn server_of(destination: &Destination) -> Server {
@@ -99,7 +100,7 @@ fn learn_of(server: Server, reaction: Reaction, settings: &Settings) {
             "{host} {problem}, so its streams' tokens may be only estimated; `ChatLayer::include_usage(false)` never asks"
         ))
     });
-    let mut servers = SERVERS.write().unwrap_or_else(PoisonError::into_inner);
+    let mut servers = write_lock(&SERVERS);
     if servers.len() < MAX_HOSTS || servers.contains_key(&server) {
         servers.insert(server, after);
     }

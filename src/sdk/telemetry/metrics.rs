@@ -7,7 +7,7 @@ use std::{
     hash::BuildHasher,
     mem,
     panic::resume_unwind,
-    sync::{Arc, OnceLock, PoisonError, RwLock, RwLockWriteGuard, atomic::AtomicUsize, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock, RwLock, atomic::AtomicUsize, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -26,7 +26,7 @@ use super::{
     link::{LOSS_METRIC, Link, Outlet, Reason, Reply, Sender},
     variables,
 };
-use crate::unwind::lock;
+use crate::unwind::{lock, read_lock, write_lock};
 
 /// Under the 1 MiB that nginx takes by default. Of 4 MiB, it leaves room for the kinds of instrument that stay whole.
 const PART_BYTES: usize = 900 << 10;
@@ -81,7 +81,7 @@ impl Parts {
             if let Some(places) = of_deltas.clone() {
                 let meter = provider.meter("tower-genai");
                 let gauge = meter.u64_observable_gauge("tower_genai.parts");
-                gauge.with_callback(move |_| Places::edit(&places).renew(part)).build();
+                gauge.with_callback(move |_| write_lock(&places).renew(part)).build();
             }
             provider
         });
@@ -102,10 +102,6 @@ impl Parts {
 }
 
 impl Places {
-    fn edit(places: &RwLock<Self>) -> RwLockWriteGuard<'_, Self> {
-        places.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Puts a series in the first part that has room, unless its instrument has too many.
     fn add(&mut self, instrument: u64, series: u64, bytes: usize) -> Option<usize> {
         let all = Some(self.series.entry(instrument).or_default()).filter(|all| all.len() < MAX_SERIES)?;
@@ -178,12 +174,12 @@ impl<I> Parted<I> {
         let Shared { make, further, places, hasher, .. } = &*self.shared;
         let series = attributes.iter().fold(0, |sum: u64, attribute| sum.wrapping_add(hasher.hash_one(attribute)));
         let find = |places: &Places| places.series.get(&self.id)?.get(&series).copied();
-        let known = find(&places.read().unwrap_or_else(PoisonError::into_inner));
+        let known = find(&read_lock(places));
         let size = |attribute: &KeyValue| FRAMING.1 + attribute.key.as_str().len() + piece(attribute).1;
         let bytes = || self.point_bytes + attributes.iter().map(size).sum::<usize>();
         let provider = |part: usize| further[part].get_or_init(|| make(part));
         let copy = |part: usize| self.copies[part].get_or_init(|| (self.copy_in)(provider(part)));
-        match known.or_else(|| Places::edit(places).add(self.id, series, bytes())) {
+        match known.or_else(|| write_lock(places).add(self.id, series, bytes())) {
             Some(part) => act(copy(part), attributes),
             None => act(copy(0), &[KeyValue::new("otel.metric.overflow", true)]),
         }

@@ -5,7 +5,7 @@ mod catalog;
 mod names;
 mod rates;
 
-use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+use std::sync::{Arc, LazyLock, RwLock};
 
 use jiff::{Timestamp, tz::Offset};
 
@@ -13,6 +13,7 @@ use self::{catalog::Catalog, names::Seller, rates::Rates};
 use super::{Billed, Cost, PriceDate};
 use crate::{
     model::{CallFacts, Memo, MemoKey, ModelResponse, Warnings},
+    unwind::{read_lock, write_lock},
     usage::CostSource,
 };
 
@@ -37,7 +38,7 @@ impl Table {
     pub(super) fn load(&self, json: &[u8]) -> Result<(), String> {
         let loaded = catalog::read(&encoding_rs::UTF_8.decode(json).0, Some(&SNAPSHOT))?;
         let lookups = Lookups { loaded: Some(Arc::new(loaded)), ..Lookups::default() };
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = lookups;
+        *write_lock(&self.0) = lookups;
         Ok(())
     }
 
@@ -61,7 +62,7 @@ impl Table {
 
     fn rates(&self, seller: Seller<'_>, model: &str, day: PriceDate, warnings: &Warnings) -> Option<Arc<Rates>> {
         let key = MemoKey::of(&(seller, model, day));
-        let lookups = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let lookups = read_lock(&self.0);
         if let Some(known) = lookups.remembered.get(&key) {
             return known.clone();
         }
@@ -71,7 +72,7 @@ impl Table {
         let catalogs: Vec<_> = loaded.iter().chain([&*SNAPSHOT]).collect();
         let rates = seller.id(&catalogs).and_then(|provider| look_up(&catalogs, provider, model, day, warnings));
 
-        let mut lookups = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut lookups = write_lock(&self.0);
         // Other prices may have been loaded while no lock was held.
         if lookups.loaded.as_ref().map(Arc::as_ptr) == loaded.as_ref().map(Arc::as_ptr) {
             if !lookups.remembered.has_room() {
