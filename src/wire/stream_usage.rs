@@ -8,6 +8,8 @@ use super::json::{Parser, Shape, Value, shape};
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
+const CHUNK: &Shape = &shape! { choices: List };
+
 /// Their callers get a stream's usage without this crate, so no chunk of it may be taken away.
 const SEND_IT_UNASKED: [&str; 10] = [
     "baseten",
@@ -77,12 +79,7 @@ pub(crate) fn is_usage_chunk(data: &[u8]) -> bool {
     if !memchr::memmem::find_iter(data, KEY).any(opens_object) {
         return false;
     }
-    let mut parser = Parser::new(
-        &const {
-            shape! { choices: List }
-        },
-        false,
-    );
+    let mut parser = Parser::new(CHUNK, false);
     let is_whole = parser.feed(data.trim_ascii()).is_some_and(<[u8]>::is_empty) && parser.is_done();
     let chunk = parser.root();
     let has_more = chunk.has(["error", "citations", "search_results"]) || chunk.get("choices").items().next().is_some();

@@ -43,6 +43,7 @@ pub(in crate::wire) use shape;
 impl Shape {
     /// A container of which only the scalars are needed.
     pub(in crate::wire) const FLAT: Self = Self::Members(|_| None);
+    const ERROR: Self = shape! { details };
 
     /// The shape of the member `key`, unless it is content.
     #[inline(always)]
@@ -51,11 +52,7 @@ impl Shape {
             Self::MaybeWrapped(inner) if key == b"data" => Some(inner),
             Self::Members(find) | Self::MaybeWrapped(Self::Members(find)) => match key {
                 b"usage" => Some(&Self::All),
-                b"error" => Some(
-                    &const {
-                        shape! { details }
-                    },
-                ),
+                b"error" => Some(&Self::ERROR),
                 _ => find(key),
             },
             Self::List => None,
