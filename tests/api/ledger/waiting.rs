@@ -227,6 +227,7 @@ async fn a_call_waits_no_longer_than_max_wait_and_is_told_to_retry() {
             let refusal = refusal(ask_and_wait(biller.clone(), long_body(1)).await);
             assert_eq!((refusal.retry_after().is_some(), refusal.limit, biller.calls()), (true, Limit::Usd(0.5), 1));
             assert_eq!(recorder.only_span().error_type().as_deref(), Some("budget_exceeded"));
+            recorder.only_span().assert(serde_json::json!({"gen_ai.response.finish_reasons": ["error"]}));
             drop(open);
             ask_and_wait(biller.clone(), long_body(2)).await
         };

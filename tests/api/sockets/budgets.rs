@@ -57,6 +57,7 @@ async fn a_refusal_has_a_span_and_no_record() {
     let (result, totals) = agent.run_with_usage(talk).await;
     result.unwrap();
     assert_eq!(recorder.spans()[0].error_type().unwrap(), "budget_exceeded");
+    recorder.spans()[0].assert(json!({"gen_ai.response.finish_reasons": ["error"]}));
     assert_eq!((recorder.records().len(), totals.map(|it| (it.llm_requests, it.is_complete()))), (2, Ok((2, true))));
 }
 
