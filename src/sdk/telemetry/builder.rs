@@ -108,7 +108,7 @@ impl TelemetryBuilder {
     ///
     /// By default it waits for up to 18 seconds, but gives up after five in which every export fails. Metrics go
     /// last, so that they can tell of the other signals' losses, and get up to a second more. The wait for a dropped stream's
-    /// usage or for a [`BudgetStore`](crate::BudgetStore) is not part of this time.
+    /// usage, for open spans or for a [`BudgetStore`](crate::BudgetStore) is not part of this time.
     pub fn flush_timeout(mut self, timeout: Duration) -> Self {
         self.providers.flush_timeout = Some(timeout);
         self
