@@ -7,8 +7,6 @@ mod pieces;
 mod repeated;
 mod side_bill;
 mod tally;
-#[cfg(test)]
-mod tests;
 
 use std::mem;
 

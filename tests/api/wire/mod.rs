@@ -12,6 +12,7 @@ mod hosts;
 mod odd_servers;
 #[cfg(feature = "prices")]
 mod prices;
+mod repeats;
 mod routes;
 mod samples;
 

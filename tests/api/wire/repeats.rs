@@ -1,19 +1,35 @@
 //! Streams whose repeats are passed over, against the same streams with every event parsed in full.
 
 use fastrand::Rng;
-use http::{HeaderMap, Method, StatusCode};
+use http_body_util::BodyExt;
+use tower::ServiceExt;
 
-use crate::{
-    model::ModelResponse,
-    wire::{Detail, End, ResponseReader, Router, Target},
-};
+use super::*;
 
-fn read(path: &str, detail: Detail, stream: &[u8], frame: usize, end: End) -> (ModelResponse, bool) {
-    let call = Router::default().resolve(&Target { method: &Method::POST, host: "", port: None, path }).unwrap();
-    let mut reader = ResponseReader::new(&call, StatusCode::OK, &HeaderMap::new(), detail);
-    stream.chunks(frame).for_each(|frame| _ = reader.feed(frame));
-    let reading = reader.finish(end);
-    (reading.response.clone(), reading.cut_short)
+#[derive(Clone, Copy)]
+enum End {
+    Clean,
+    Dropped,
+    Broken,
+}
+
+/// What the span and the record say. Times and estimates are left out, since they depend on what was parsed.
+fn read(url: &str, mode: ContentMode, stream: &[u8], frame: usize, end: End) -> Value {
+    let frames = stream.chunks(frame).map(Bytes::copy_from_slice);
+    let (count, script) = (frames.len(), Script::new(frames));
+    let provider = Provider::replying(if let End::Broken = end { script.then_fail("reset") } else { script });
+    let recorder = Recorder::new();
+    let llm = ChatLayer::new().config(recorder.with_hook(recorder.spans_only()).capture_content(mode)).layer(provider);
+    // With no runtime, a stream that is dropped is not read on.
+    pollster::block_on(async {
+        let mut body = llm.oneshot(post(url, json!({"model": "m"}))).await.unwrap().into_body();
+        for _ in 0..if let End::Dropped = end { count } else { count + 1 } {
+            body.frame().await;
+        }
+    });
+    let (mut attributes, record) = (recorder.only_span().all(), recorder.records().remove(0));
+    attributes.retain(|name, _| !name.contains("time_to") && !name.contains("estimate"));
+    json!([attributes, record.items, record.outcome, record.is_complete])
 }
 
 /// Now and then an event has a count that later ones leave out, a long text, or more than text.
@@ -39,16 +55,17 @@ fn gemini_stream(random: &mut Rng) -> String {
 
 #[test]
 fn a_gemini_stream_has_its_latest_counts_wherever_it_stops() {
-    const PATH: &str = "/models/m:streamGenerateContent";
-    let every_event = Detail { content: false, every_chunk: true };
+    let url = GEMINI.replace(":generate", ":streamGenerate");
     let mut random = Rng::with_seed(1);
     for _ in 0..400 {
         let stream = gemini_stream(&mut random).into_bytes();
         let stream = &stream[..if random.bool() { stream.len() } else { random.usize(..stream.len()) }];
         let end = [End::Clean, End::Dropped, End::Broken][random.usize(..3)];
-        let expected = read(PATH, every_event, stream, usize::MAX, end);
+        // With content on, every event is parsed.
+        let mut expected = read(&url, ContentMode::SpanOnly, stream, usize::MAX, end);
+        expected[0].as_object_mut().unwrap().retain(|name, _| !name.ends_with(".messages"));
         for frame in [random.usize(1..300), usize::MAX] {
-            assert_eq!(read(PATH, Detail::default(), stream, frame, end), expected);
+            assert_eq!(read(&url, ContentMode::NoContent, stream, frame, end), expected);
         }
     }
 }
@@ -78,8 +95,7 @@ fn a_head_that_changes_or_holds_usage_is_read_again() {
         let stream: String = (0..8).map(&mut event).collect();
         // With a space before it, `choices` is not taken for the end of a head.
         let spaced = stream.replace(r#","choices""#, r#", "choices""#);
-        let detail = Detail { content: true, every_chunk: false };
-        let read = |stream: &str| read("/chat/completions", detail, stream.as_bytes(), 100, End::Dropped);
+        let read = |stream: &str| read(CHAT_URL, ContentMode::SpanOnly, stream.as_bytes(), 100, End::Dropped);
         assert_eq!(read(&stream), read(&spaced), "{stream}");
     }
 }
