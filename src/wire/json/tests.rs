@@ -85,15 +85,6 @@ fn valid_documents_read_as_serde_json_reads_them() {
 }
 
 #[test]
-fn a_number_with_one_decimal_is_the_float_that_the_library_parses() {
-    for text in (0..200).map(|tenths| format!("{}.{}", tenths / 10, tenths % 10)) {
-        let mut parser = Parser::new(&Shape::All, false);
-        parser.feed(format!(r#"{{"top_p":{text}}}"#).as_bytes());
-        assert_eq!(parser.root().get("top_p").float(), Some(text.parse().unwrap()), "{text}");
-    }
-}
-
-#[test]
 fn damaged_documents_read_the_same_in_any_frames() {
     let mut random = Rng::with_seed(2);
     for _ in 0..300 {
@@ -163,36 +154,5 @@ fn memory_does_not_grow_with_the_body() {
         parser.feed(format!("{end}, \"usage\": 5}}").as_bytes());
         assert_eq!(parser.root().get("usage").count(), Some(5));
         assert!(parser.kept() < 64 << 10, "{} bytes are kept of {filler:?}", parser.kept());
-    }
-}
-
-#[test]
-fn long_strings_end_at_their_own_quote() {
-    let mut random = Rng::with_seed(4);
-    for _ in 0..300 {
-        let mut text = String::new();
-        for _ in 0..random.usize(1..5) {
-            text += &["A", "a \"]", "\\"][random.usize(..3)].repeat(random.usize(..3000));
-            text += &"\\".repeat(random.usize(..4));
-            text += ["", "\"", "\"}"][random.usize(..3)];
-        }
-        let document = json!({"kept": text, "skipped": [text, 1], "the end": true});
-        let (input, longest) = (document.to_string(), [300, 5000, 1 << 30][random.usize(..3)]);
-        let (read, gap, end) = parse(&Shape::FLAT, input.as_bytes(), || random.usize(1..=longest));
-        assert_eq!((&read["the end"], gap, end), (&json!(true), None, Some(input.len())));
-        assert!(input.len() > 64 << 10 || read == flattened(&document));
-    }
-}
-
-#[test]
-fn a_vector_is_counted_in_any_frames() {
-    let mut random = Rng::with_seed(5);
-    for _ in 0..100 {
-        let (len, comma) = (random.usize(1..1000), [",", ",\n    "][random.usize(..2)]);
-        let number = |_| ["-0.0123", "0.5", "0.25", "7", "1e-5", "1.0E-4"][random.usize(..6)];
-        let text = format!("[{}] ,,", (0..len).map(number).collect::<Vec<_>>().join(comma));
-        let mut parser = Parser::new(&Shape::First, false);
-        text.as_bytes().chunks(random.usize(1..3000)).for_each(|frame| _ = parser.feed(frame));
-        assert_eq!(parser.root().vector_len(), Some(len as u64));
     }
 }

@@ -9,6 +9,7 @@ mod failures;
 mod formats;
 mod framing;
 mod hosts;
+mod json;
 mod odd_servers;
 #[cfg(feature = "prices")]
 mod prices;
