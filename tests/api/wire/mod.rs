@@ -5,6 +5,7 @@ mod bounds;
 mod content;
 mod counts;
 mod easily_missed;
+mod events;
 mod failures;
 mod formats;
 mod framing;
