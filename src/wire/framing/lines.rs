@@ -3,7 +3,8 @@ use std::mem;
 use fearless_simd::{Level, dispatch};
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::{MAX_HELD, Sink, Word, release, sample::Sample};
+use super::{MAX_HELD, Word, release, sample::Sample};
+use crate::wire::reply::Interpreter;
 
 const MAX_NAME: usize = 63;
 const HEAD: usize = "event: ".len() + MAX_NAME;
@@ -40,7 +41,7 @@ enum Line {
 #[derive(Clone, Copy, Default)]
 struct Event {
     has_data: bool,
-    /// Its data outgrew the buffer, and goes straight to the sink.
+    /// Its data outgrew the buffer, and goes straight to the interpreter.
     is_long: bool,
     /// It is JSON with no field names, as some servers write an error in the middle of a stream.
     is_bare: bool,
@@ -58,16 +59,16 @@ impl Lines {
         self.is_recognised
     }
 
-    pub(in crate::wire) fn feed(&mut self, input: &[u8], sink: &mut impl Sink) {
-        let rest = self.sift(input, sink);
+    pub(in crate::wire) fn feed(&mut self, input: &[u8], interpreter: &mut Interpreter) {
+        let rest = self.sift(input, interpreter);
         if !rest.is_empty() {
-            self.read_lines(rest, sink);
+            self.read_lines(rest, interpreter);
         }
     }
 
     /// Reads the line that the body ended in.
-    pub(in crate::wire) fn end(&mut self, sink: &mut impl Sink) {
-        self.read_line(&[], true, sink);
+    pub(in crate::wire) fn end(&mut self, interpreter: &mut Interpreter) {
+        self.read_line(&[], true, interpreter);
     }
 
     /// The name and the held data of an event that the body ended in.
@@ -77,9 +78,9 @@ impl Lines {
 
     /// Passes over the whole events at the start of `input` that the sieve lets through, without framing them.
     #[inline(never)]
-    pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
+    pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], interpreter: &mut Interpreter) -> &'a [u8] {
         let is_between_events = self.is_at_line_start() && !self.event.has_data && self.name.len == 0;
-        let Some(sieve) = sink.sieve().filter(|_| is_between_events) else { return input };
+        let Some(sieve) = interpreter.sieve().filter(|_| is_between_events) else { return input };
         let window = &input[..input.len().min(MAX_HELD)];
         let found = dispatch!(Level::new(), simd => self.sample.find(simd, sieve, window));
         let mut dull = &window[..found.unwrap_or(window.len())];
@@ -94,8 +95,8 @@ impl Lines {
         };
         // The usual frame is too short for two events, and so needs no search for its lines.
         match dull.len().saturating_sub(usize::from(self.lead) + line_ends) {
-            length if length < sink.usual_length() * 3 / 2 => sink.pass_over(length),
-            _ => measure_events(dull, sink),
+            length if length < interpreter.meter.wrapping * 3 / 2 => interpreter.meter.pass_over(length),
+            _ => measure_events(dull, interpreter),
         }
         // A line feed that completes the last line end would be an empty line, which does nothing here.
         self.after_return = false;
@@ -106,8 +107,8 @@ impl Lines {
         self.line == Line::Unknown && self.head.len == 0
     }
 
-    fn read_lines(&mut self, mut input: &[u8], sink: &mut impl Sink) {
-        while !input.is_empty() && !sink.is_complete() {
+    fn read_lines(&mut self, mut input: &[u8], interpreter: &mut Interpreter) {
+        while !input.is_empty() && !interpreter.is_complete() {
             if mem::take(&mut self.after_return) && input[0] == b'\n' {
                 input = &input[1..];
                 continue;
@@ -115,23 +116,23 @@ impl Lines {
             let end = if matches!(input[0], b'\n' | b'\r') { Some(0) } else { memchr2(b'\n', b'\r', input) };
             let (text, rest) = input.split_at(end.unwrap_or(input.len()));
             let is_blank = self.is_at_line_start() && text.is_empty();
-            let data = self.read_line(text, !rest.is_empty(), sink);
+            let data = self.read_line(text, !rest.is_empty(), interpreter);
             let ends_event = match rest {
                 [] => false,
                 [b'\n', b'\n' | b'\r', ..] | [b'\r', b'\r', ..] | [b'\r', b'\n', b'\r' | b'\n', ..] => true,
                 _ => is_blank || self.is_json,
             };
             if !ends_event {
-                self.hold(data, sink);
+                self.hold(data, interpreter);
             }
             let Some((&line_end, rest)) = rest.split_first() else { break };
             (self.line, self.after_return, input) = (Line::Unknown, line_end == b'\r', rest);
             if ends_event {
-                self.dispatch(data, sink);
+                self.dispatch(data, interpreter);
                 let len = input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count();
                 input = &input[len..];
-                if !input.is_empty() && !sink.is_complete() {
-                    input = self.sift(input, sink);
+                if !input.is_empty() && !interpreter.is_complete() {
+                    input = self.sift(input, interpreter);
                 }
             }
         }
@@ -141,26 +142,26 @@ impl Lines {
     }
 
     /// Reads more of the current line, and returns the part that is data.
-    fn read_line<'a>(&mut self, mut text: &'a [u8], has_ended: bool, sink: &mut impl Sink) -> &'a [u8] {
+    fn read_line<'a>(&mut self, mut text: &'a [u8], has_ended: bool, interpreter: &mut Interpreter) -> &'a [u8] {
         if self.is_at_line_start() && (has_ended || text.len() >= HEAD) {
-            return self.start_line(text, sink);
+            return self.start_line(text, interpreter);
         }
         if self.line == Line::Unknown {
             text = self.head.extend(text);
             if has_ended || !text.is_empty() {
                 let head = mem::take(&mut self.head);
-                let data = self.start_line(head.get(), sink);
-                self.hold(data, sink);
+                let data = self.start_line(head.get(), interpreter);
+                self.hold(data, interpreter);
             }
         }
         if self.line == Line::Data { text } else { &[] }
     }
 
     /// Reads a line, or its head at least, and returns the part that is data.
-    fn start_line<'a>(&mut self, text: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
+    fn start_line<'a>(&mut self, text: &'a [u8], interpreter: &mut Interpreter) -> &'a [u8] {
         let Some(&first) = text.first() else { return text };
         if self.is_json || self.event.is_bare || (first == b'{' && !self.event.has_data) {
-            self.start_data(sink);
+            self.start_data(interpreter);
             self.event.is_bare = true;
             return text;
         }
@@ -170,19 +171,19 @@ impl Lines {
         self.is_recognised |= matches!(field, b"data" | b"event" | b"error" | b"id" | b"retry" | b"");
         self.line = Line::Ignored;
         match field {
-            b"data" => self.start_data(sink),
+            b"data" => self.start_data(interpreter),
             b"event" => {
                 if self.name.len > 0 {
-                    self.end_whole_event(sink);
+                    self.end_whole_event(interpreter);
                 }
                 (self.name.len, self.event.has_late_name) = (0, self.event.has_data);
                 self.name.extend(value);
             }
             // llama.cpp writes a failure in a field of this name.
             b"error" => {
-                self.dispatch(&[], sink);
+                self.dispatch(&[], interpreter);
                 self.name.extend(b"error");
-                self.start_data(sink);
+                self.start_data(interpreter);
             }
             _ => {}
         }
@@ -190,53 +191,53 @@ impl Lines {
     }
 
     /// Some servers leave out the blank line between events. Data that is a whole document already ends its event.
-    fn end_whole_event(&mut self, sink: &mut impl Sink) {
-        if self.event.has_data && !self.event.is_bare && sink.is_whole_event(&self.data) {
+    fn end_whole_event(&mut self, interpreter: &mut Interpreter) {
+        if self.event.has_data && !self.event.is_bare && interpreter.is_whole_event(&self.data) {
             let next_name = if self.event.has_late_name { mem::take(&mut self.name.len) } else { 0 };
-            self.dispatch(&[], sink);
+            self.dispatch(&[], interpreter);
             self.name.len = next_name;
         }
     }
 
-    fn start_data(&mut self, sink: &mut impl Sink) {
-        self.end_whole_event(sink);
+    fn start_data(&mut self, interpreter: &mut Interpreter) {
+        self.end_whole_event(interpreter);
         self.line = Line::Data;
         if mem::replace(&mut self.event.has_data, true) {
-            self.hold(b"\n", sink);
+            self.hold(b"\n", interpreter);
         }
     }
 
-    fn hold(&mut self, data: &[u8], sink: &mut impl Sink) {
+    fn hold(&mut self, data: &[u8], interpreter: &mut Interpreter) {
         if !self.event.is_long && self.data.len() + data.len() > MAX_HELD {
             self.event.is_long = true;
-            sink.part(&self.data);
+            interpreter.parse(&self.data);
             release(&mut self.data);
         }
-        if self.event.is_long { sink.part(data) } else { self.data.extend_from_slice(data) }
+        if self.event.is_long { _ = interpreter.parse(data) } else { self.data.extend_from_slice(data) }
     }
 
     /// Ends the event, of which `last` is the data not yet held. An event within one frame is never copied.
-    fn dispatch(&mut self, mut last: &[u8], sink: &mut impl Sink) {
+    fn dispatch(&mut self, mut last: &[u8], interpreter: &mut Interpreter) {
         if !self.data.is_empty() {
-            self.hold(last, sink);
+            self.hold(last, interpreter);
             last = &[];
         }
-        if self.event.has_data && !sink.is_complete() {
-            sink.event(self.name.get(), if self.data.is_empty() { last } else { &self.data });
+        if self.event.has_data && !interpreter.is_complete() {
+            interpreter.event(self.name.get(), if self.data.is_empty() { last } else { &self.data });
         }
         let name = if self.name.len == 0 { 0 } else { "event: \n".len() as u8 + self.name.len };
         self.lead = if self.event.is_bare { 0 } else { "data: ".len() as u8 + name };
         // Once there has been output, lines may be skipped unseen, so they cannot be left to show what this is.
-        self.is_recognised |= sink.sieve().is_some();
+        self.is_recognised |= interpreter.sieve().is_some();
         self.data.clear();
         (self.event, self.name.len) = (Event::default(), 0);
     }
 }
 
-fn measure_events(mut events: &[u8], sink: &mut impl Sink) {
+fn measure_events(mut events: &[u8], interpreter: &mut Interpreter) {
     while let Some(start) = memchr(b'{', events) {
         let length = memchr2(b'\n', b'\r', &events[start..]).unwrap_or(events.len() - start);
-        sink.pass_over(length);
+        interpreter.meter.pass_over(length);
         events = &events[start + length..];
     }
 }
