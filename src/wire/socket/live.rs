@@ -63,7 +63,7 @@ impl<C> Live<C> {
         if is_audio_output(data) {
             self.end_finished_turn(observer);
             self.begin(observer);
-            return observer.output(&mut self.open[0].call);
+            return observer.output(&mut self.open.responses[0].call);
         }
         parse(data, LIVE.reply_shape, false, |event, is_whole| {
             let confirmed = event.get("setupComplete");
@@ -85,22 +85,20 @@ impl<C> Live<C> {
             let is_awaited_end = self.awaits_reason && (is_complete || has_reason || is_error);
             self.awaits_reason &= !is_awaited_end;
             // What is left is the end of a turn that has ended already, or no part of any turn.
-            if self.open.is_empty() || !(self.open[0].has_begun || is_error) {
-                return;
-            }
-            self.open[0].read(data, observer);
-            let has_both = is_awaited_end || (has_usage && (is_complete || has_reason || self.open[0].is_finished));
+            let Some(turn) = self.open.responses.first_mut().filter(|turn| turn.has_begun || is_error) else { return };
+            turn.read(data, observer);
+            let has_both = is_awaited_end || (has_usage && (is_complete || has_reason || turn.is_finished));
             if has_both || is_error || ((is_complete || has_usage) && !is_whole) {
                 self.end(Ending::of_last_event(is_whole), observer);
             } else {
-                self.open[0].is_finished |= is_complete || has_usage;
+                turn.is_finished |= is_complete || has_usage;
                 self.awaits_reason |= has_usage;
             }
         });
     }
 
     fn end_finished_turn(&mut self, observer: &mut impl Observer<Call = C>) {
-        if self.open.first().is_some_and(|turn| turn.is_finished) {
+        if self.open.responses.first().is_some_and(|turn| turn.is_finished) {
             self.end(Ending::Whole, observer);
         }
     }
@@ -123,10 +121,10 @@ impl<C> Live<C> {
 
     /// Makes sure that the oldest turn is running.
     fn begin(&mut self, observer: &mut impl Observer<Call = C>) {
-        if self.open.is_empty() {
+        if self.open.responses.is_empty() {
             self.open.add(observer.start(self.history.take()), None, observer);
         }
-        (self.open[0].has_begun, self.awaits_reason) = (true, false);
+        (self.open.responses[0].has_begun, self.awaits_reason) = (true, false);
     }
 }
 

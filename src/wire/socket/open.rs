@@ -5,7 +5,6 @@ use std::{
     collections::VecDeque,
     hash::{BuildHasher, RandomState},
     mem,
-    ops::{Deref, DerefMut},
     sync::Arc,
 };
 
@@ -96,13 +95,13 @@ impl<C> OpenResponse<C> {
     }
 }
 
-/// Oldest first.
 pub(super) struct OpenResponses<C> {
     pub(super) endpoint: Endpoint,
     pub(super) session_id: Option<Arc<str>>,
     /// The session's model, for responses that do not name theirs.
     pub(super) model: Option<Cow<'static, str>>,
-    responses: Vec<OpenResponse<C>>,
+    /// Oldest first.
+    pub(super) responses: Vec<OpenResponse<C>>,
     /// Each with whether it had usage.
     ended: VecDeque<(Key, bool)>,
     hasher: RandomState,
@@ -163,9 +162,10 @@ impl<C> OpenResponses<C> {
     }
 
     pub(super) fn take(&mut self, position: usize, ending: Ending) -> Ended<C> {
-        let doubt = self[position].doubt.take().filter(|_| ending == Ending::Unfinished);
-        let ending = doubt.as_ref().map_or(ending, |doubt| self[position].failure(doubt.1));
-        let OpenResponse { call, mut interpreter, id, is_finished, charge, .. } = self.responses.remove(position);
+        let mut open = self.responses.remove(position);
+        let doubt = open.doubt.take().filter(|_| ending == Ending::Unfinished);
+        let ending = doubt.as_ref().map_or(ending, |doubt| open.failure(doubt.1));
+        let OpenResponse { call, mut interpreter, id, is_finished, charge, .. } = open;
         let ending = if is_finished && ending == Ending::Unfinished { Ending::Whole } else { ending };
         let gap = interpreter.first_gap().or((ending == Ending::Damaged).then_some(Gap::Malformed));
         let model = &mut interpreter.reply.response.model;
@@ -200,20 +200,6 @@ impl<C> OpenResponses<C> {
 
     pub(super) fn abandon(&mut self, is_it: impl Fn(&OpenResponse<C>) -> bool) -> Vec<Ended<C>> {
         std::iter::from_fn(|| Some(self.take(self.oldest(&is_it)?, Ending::Unfinished))).collect()
-    }
-}
-
-impl<C> Deref for OpenResponses<C> {
-    type Target = [OpenResponse<C>];
-
-    fn deref(&self) -> &Self::Target {
-        &self.responses
-    }
-}
-
-impl<C> DerefMut for OpenResponses<C> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.responses
     }
 }
 

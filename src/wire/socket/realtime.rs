@@ -149,7 +149,7 @@ impl<C> Realtime<C> {
                 .or_else(waiting),
         };
         let position = known.unwrap_or_else(|| self.open.add(observer.start(self.history.take()), None, observer));
-        let response = &mut self.open[position];
+        let response = &mut self.open.responses[position];
         (response.id, response.has_begun) = (id.or(response.id), true);
         response.read(data, observer);
         if !is_last {
@@ -182,7 +182,7 @@ impl<C> Realtime<C> {
         let request =
             ModelRequest { operation: Operation::SpeechToText, model: self.transcriber.clone(), ..Default::default() };
         let position = self.open.add(observer.start(request), None, observer);
-        let transcription = &mut self.open[position];
+        let transcription = &mut self.open.responses[position];
         (transcription.id, transcription.charge) = (id, Some(TRANSCRIPTION_CHARGE));
         transcription.read(data, observer);
         let mut ended = self.open.take(position, Ending::of_last_event(is_whole));
@@ -191,13 +191,13 @@ impl<C> Realtime<C> {
     }
 
     fn delta(&mut self, data: &[u8], is_audio: bool, observer: &mut impl Observer<Call = C>) {
-        let position = match self.open.len() {
+        let position = match self.open.responses.len() {
             0 => None,
             1 => Some(0),
             _ => self.open.with_id(peek::member(data, b"response_id").and_then(|id| self.open.key(id))),
         };
-        let Some(position) = position.filter(|&position| self.open[position].has_begun) else { return };
-        let response = &mut self.open[position];
+        let Some(position) = position.filter(|&position| self.open.responses[position].has_begun) else { return };
+        let response = &mut self.open.responses[position];
         if response.has_content && !is_audio {
             response.read(data, observer);
         } else {
@@ -222,9 +222,9 @@ impl<C> Realtime<C> {
         let may_be_answer = self.unanswered > 0 && !is_own && !is_servers && cause.and(position).is_none();
         self.unanswered -= usize::from(may_be_answer);
         match position {
-            Some(position) if may_be_answer => self.open[position].keep_error(data, None),
+            Some(position) if may_be_answer => self.open.responses[position].keep_error(data, None),
             Some(position) => {
-                self.open[position].read(data, observer);
+                self.open.responses[position].read(data, observer);
                 observer.end(self.open.take(position, Ending::Rejected(None)));
             }
             None => {}

@@ -65,7 +65,7 @@ impl<C> Responses<C> {
             }
             step => {
                 let Some(position) = self.running(lane).or_else(|| self.waiting(lane)) else { return };
-                let response = &mut self.open[position];
+                let response = &mut self.open.responses[position];
                 if step.ends_with(b".delta") && !response.has_content {
                     response.doubt = None;
                     observer.output(&mut response.call);
@@ -123,7 +123,7 @@ impl<C> Responses<C> {
             };
             self.open.add(observer.start(request), lane, observer)
         });
-        let response = &mut self.open[position];
+        let response = &mut self.open.responses[position];
         (response.id, response.tag, response.has_begun) = (id.or(response.id), lane, true);
         response.read(data, observer);
         if is_last {
@@ -141,10 +141,10 @@ impl<C> Responses<C> {
             if status.is_some_and(|status| status < 500) { waiting.or(running) } else { running.or(waiting) };
         match (position, subject) {
             (None, _) | (_, Subject::Command) => {}
-            (Some(position), Subject::Either) => self.open[position].keep_error(data, status),
+            (Some(position), Subject::Either) => self.open.responses[position].keep_error(data, status),
             (Some(position), Subject::Response) => {
-                self.open[position].read(data, observer);
-                observer.end(self.open.take(position, self.open[position].failure(status)));
+                self.open.responses[position].read(data, observer);
+                observer.end(self.open.take(position, self.open.responses[position].failure(status)));
             }
         }
     }
