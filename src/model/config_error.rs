@@ -1,7 +1,6 @@
-use std::{error::Error, fmt};
-
 /// A setting that cannot be used, by name and with the reason.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {}", self.setting(), self.0.1)]
 pub struct ConfigError(Box<(String, String)>);
 
 impl ConfigError {
@@ -19,12 +18,4 @@ impl ConfigError {
     }
 }
 
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.0, self.0.1)
-    }
-}
-
 crate::model::debug_as_text!(ConfigError);
-
-impl Error for ConfigError {}
