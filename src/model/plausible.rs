@@ -8,6 +8,7 @@ const MAX_WORD_BYTES: usize = 128;
 /// Bedrock's model ids are ARNs, and can be this long.
 const MAX_LABEL_BYTES: usize = 1024;
 const MAX_SPACES: usize = 3;
+/// No provider allows more stop sequences or encodings than this.
 pub(crate) const MAX_LIST_ITEMS: usize = 32;
 /// No single response is billed this many tokens, or this many of any other unit.
 pub(crate) const MAX_COUNT: u64 = 1_000_000_000;

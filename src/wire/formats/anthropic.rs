@@ -58,11 +58,9 @@ fn part(block: Value<'_>) -> Option<Part> {
         b"server_tool_use" | b"mcp_tool_use" => {
             Some(content::server_tool_call(block.get("id"), block.get("name").name()?, block.get("input")))
         }
-        result if result.ends_with(b"_tool_result") => Some(Part::ServerToolResult {
-            id: block.get("tool_use_id").id(),
-            kind: kind.name()?,
-            result: block.get("content").json(),
-        }),
+        result if result.ends_with(b"_tool_result") => {
+            Some(content::server_tool_result(block.get("tool_use_id"), kind.name()?, block.get("content")))
+        }
         other => content::other("anthropic", other),
     }
 }

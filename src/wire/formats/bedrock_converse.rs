@@ -76,7 +76,7 @@ fn part(kind: &[u8], block: Value<'_>) -> Option<Part> {
         b"toolUse" => Some(content::tool_call(id, block.get("name"), block.get("input"))),
         // Only the result of a server's tool has a type.
         b"toolResult" => Some(match block.get("type").name() {
-            Some(kind) => Part::ServerToolResult { id: id.id(), kind, result: block.get("content").json() },
+            Some(kind) => content::server_tool_result(id, kind, block.get("content")),
             None => content::tool_result(id, block.get("content")),
         }),
         b"cachePoint" => None,

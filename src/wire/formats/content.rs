@@ -64,6 +64,10 @@ pub(super) fn tool_result(id: Value<'_>, result: Value<'_>) -> Part {
     Part::ToolResult { id: id.id(), result: result.unwrap_or_else(|| Json::from_value(&())) }
 }
 
+pub(super) fn server_tool_result(id: Value<'_>, kind: String, result: Value<'_>) -> Part {
+    Part::ServerToolResult { id: id.id(), kind, result: result.json() }
+}
+
 /// A part of a kind that has no form of its own.
 pub(super) fn other(provider: &str, kind: &[u8]) -> Option<Part> {
     Value::as_code(kind).map(|kind| Part::Other(format!("{provider}.{kind}")))

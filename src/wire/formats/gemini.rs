@@ -87,12 +87,11 @@ fn part(part: Value<'_>) -> Option<Part> {
                 Some(content::server_tool_call(id, "code_execution".into(), value))
             }
             b"codeExecutionResult" | b"code_execution_result" => {
-                Some(Part::ServerToolResult { id: id.id(), kind: "code_execution".into(), result: value.json() })
+                Some(content::server_tool_result(id, "code_execution".into(), value))
             }
             b"toolCall" => Some(content::server_tool_call(id, value.get("toolType").name()?, value.get("args"))),
             b"toolResponse" => {
-                let (kind, result) = (value.get("toolType").name()?, value.get("response").json());
-                Some(Part::ServerToolResult { id: id.id(), kind, result })
+                Some(content::server_tool_result(id, value.get("toolType").name()?, value.get("response")))
             }
             _ => None,
         }

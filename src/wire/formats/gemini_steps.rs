@@ -57,8 +57,7 @@ pub(super) fn read(step: Value<'_>, parts: &mut Vec<Part>) {
                 parts.push(content::server_tool_call(step.get("id"), name, step.get("arguments")));
             }
             Some((kind, (_, "result"))) => {
-                let (id, result) = (step.get("call_id").id(), step.get("result").json());
-                parts.push(Part::ServerToolResult { id, kind: kind.into(), result });
+                parts.push(content::server_tool_result(step.get("call_id"), kind.into(), step.get("result")));
             }
             _ => parts.extend(content::other("gemini", other)),
         },

@@ -2,10 +2,7 @@
 //! allowlist serves every format.
 
 use super::{Shape, Value, shape};
-use crate::model::{ModelRequest, OutputType};
-
-/// No provider allows more stop sequences or encodings than this.
-const MAX_LIST: usize = 32;
+use crate::model::{ModelRequest, OutputType, plausible::MAX_LIST_ITEMS};
 
 pub(super) const GEMINI: Shape = shape! { generationConfig: GEMINI_CONFIG, generation_config: GEMINI_CONFIG };
 const GEMINI_CONFIG: Shape =
@@ -82,7 +79,7 @@ pub(super) fn read(body: Value<'_>, request: &mut ModelRequest) {
 
 /// One name, or a list of them.
 pub(super) fn list(names: Value<'_>) -> Vec<String> {
-    names.one_or_many().filter_map(Value::name).take(MAX_LIST).collect()
+    names.one_or_many().filter_map(Value::name).take(MAX_LIST_ITEMS).collect()
 }
 
 fn format_type(format: Value<'_>) -> Option<OutputType> {
