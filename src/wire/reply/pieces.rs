@@ -43,11 +43,9 @@ fn locate<'a>(mut place: &'a mut Value, path: &str) -> Option<&'a mut Value> {
     None
 }
 
+/// Indexing makes an object of `null`, and adds a missing member.
 fn member<'a>(place: &'a mut Value, key: &str) -> Option<&'a mut Value> {
-    if place.is_null() {
-        *place = Value::Object(Default::default());
-    }
-    Some(place.as_object_mut()?.entry(key).or_insert(Value::Null))
+    (place.is_null() || place.is_object()).then(|| &mut place[key])
 }
 
 /// Elements come in order, so an index makes room for one at most.

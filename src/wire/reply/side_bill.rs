@@ -1,4 +1,4 @@
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::tally::add;
 use crate::model::{ModelResponse, Units, Usage};
@@ -32,9 +32,7 @@ pub(in crate::wire) struct SideBill {
 impl SideBill {
     /// Counts a web search, unless its query is empty or was seen before. Returns false if there is no room to tell.
     pub(in crate::wire) fn search(&mut self, query: &[u8]) -> bool {
-        let mut hasher = DefaultHasher::new();
-        query.hash(&mut hasher);
-        let hash = hasher.finish();
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(query);
         if query.is_empty() || self.queries.contains(&hash) {
             return true;
         }
