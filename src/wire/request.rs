@@ -1,5 +1,3 @@
-use std::borrow::Borrow;
-
 use http::{HeaderMap, HeaderName};
 
 use super::{
@@ -29,14 +27,14 @@ pub(crate) struct RequestReading {
 
 /// Reads a request whose body is in memory.
 pub(crate) fn read_request(call: &Endpoint, headers: &HeaderMap, detail: Detail, whole_body: &[u8]) -> RequestReading {
-    let mut reader = RequestReader::of(call, headers, detail);
+    let mut reader = RequestReader::new(call, headers, detail);
     reader.feed(whole_body);
     reader.finish()
 }
 
 /// Reads a request's body as it passes.
-pub(crate) struct RequestReader<C = Endpoint> {
-    call: C,
+pub(crate) struct RequestReader {
+    call: Endpoint,
     content: bool,
     guardrail_id: Option<Box<str>>,
     decoder: Decoder,
@@ -48,18 +46,12 @@ pub(crate) struct RequestReader<C = Endpoint> {
 }
 
 impl RequestReader {
-    pub(crate) fn new(call: &Endpoint, headers: &HeaderMap, detail: Detail) -> Self {
-        Self::of(call.clone(), headers, detail)
-    }
-}
-
-impl<C: Borrow<Endpoint>> RequestReader<C> {
-    fn of(call: C, headers: &HeaderMap, Detail { content, .. }: Detail) -> Self {
-        let Endpoint { path, dialect, .. } = call.borrow();
+    pub(crate) fn new(call: &Endpoint, headers: &HeaderMap, Detail { content, .. }: Detail) -> Self {
+        let Endpoint { path, dialect, .. } = call;
         let guardrail_id = path.model.as_ref().and_then(|_| headers.get(&GUARDRAIL)?.to_str().ok()).map(Into::into);
         let form = dialect.codec().takes_uploads.then(|| Form::new(headers, content)).flatten();
         let (decoder, size) = (Decoder::new(headers), RequestSize::default());
-        Self { call, content, guardrail_id, decoder, parser: None, form, size }
+        Self { call: call.clone(), content, guardrail_id, decoder, parser: None, form, size }
     }
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
@@ -70,7 +62,7 @@ impl<C: Borrow<Endpoint>> RequestReader<C> {
             self.size.total += bytes.len() as u64;
             return self.decoder.feed(bytes, |bytes| form.feed(bytes));
         }
-        let dialect = &self.call.borrow().dialect;
+        let dialect = &self.call.dialect;
         let parser = self.parser.get_or_insert_with(|| dialect.parser(dialect.codec().request_shape, self.content));
         self.decoder.feed(bytes, |bytes| {
             self.size.feed(bytes);
@@ -80,7 +72,7 @@ impl<C: Borrow<Endpoint>> RequestReader<C> {
 
     /// Call it once, whether or not the body has ended.
     pub(crate) fn finish(&mut self) -> RequestReading {
-        let call = self.call.borrow();
+        let call = &self.call;
         let (codec, mut request) = (call.dialect.codec(), Box::<ModelRequest>::default());
         request.operation = call.operation();
         let (gap, stream_options) = (self.decoder.gap(), StreamOptions::Settled);
@@ -118,11 +110,10 @@ impl<C: Borrow<Endpoint>> RequestReader<C> {
     }
 
     fn read(&self, body: Value<'_>, request: &mut ModelRequest) {
-        let call = self.call.borrow();
-        match &call.dialect {
+        match &self.call.dialect {
             Dialect::BuiltIn(codec) => {
                 codec.read_request(body, self.content, request);
-                request.model.take_if(|_| codec.model_is_in_path && call.path.model.is_some());
+                request.model.take_if(|_| codec.model_is_in_path && self.call.path.model.is_some());
             }
             Dialect::Custom(format) if body.exists() => {
                 format.read_request(&body.to_serde(), request);
