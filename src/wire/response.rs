@@ -47,12 +47,9 @@ pub(crate) struct ResponseReading<'a> {
 }
 
 /// Reads a reply's body as it passes.
-pub(crate) struct ResponseReader(Box<Encoded>);
-
-/// The body as it arrives.
-struct Encoded {
+pub(crate) struct ResponseReader {
     decoder: Decoder,
-    body: Body,
+    body: Box<Body>,
 }
 
 /// The decoded body.
@@ -122,25 +119,22 @@ impl ResponseReader {
         };
         // Allocating first lets the state be built in place.
         let place = Box::new_uninit();
-        let mut state = Box::write(
-            place,
-            Encoded { decoder, body: Body { framing, label, interpreter: Interpreter::new(call, status, detail) } },
-        );
-        state.body.interpreter.read_headers(headers);
+        let mut body = Box::write(place, Body { framing, label, interpreter: Interpreter::new(call, status, detail) });
+        body.interpreter.read_headers(headers);
         if replies == Replies::Unknown {
-            state.body.interpreter.gap(Gap::UnknownFormat);
+            body.interpreter.gap(Gap::UnknownFormat);
         }
-        Self(state)
+        Self { decoder, body }
     }
 
     /// Whether the body's encoding is one that can be decoded.
     pub(crate) fn is_readable(&self) -> bool {
-        self.0.decoder.gap() != Some(Gap::UnknownEncoding)
+        self.decoder.gap() != Some(Gap::UnknownEncoding)
     }
 
     #[inline]
     pub(crate) fn feed(&mut self, mut bytes: &[u8]) -> Progress {
-        let Encoded { decoder, body } = &mut *self.0;
+        let Self { decoder, body } = self;
         // The usual frame of a stream is one event that does not matter.
         if let (Decoder::Identity, Framing::Lines(lines)) = (decoder, &mut body.framing) {
             bytes = lines.sift(bytes, &mut body.interpreter);
@@ -152,7 +146,7 @@ impl ResponseReader {
     }
 
     fn read(&mut self, bytes: &[u8]) -> Progress {
-        let Encoded { decoder, body } = &mut *self.0;
+        let Self { decoder, body } = self;
         decoder.feed(bytes, |bytes| body.feed(bytes));
         Progress {
             output_chunks: mem::take(&mut body.interpreter.output_chunks),
@@ -161,20 +155,20 @@ impl ResponseReader {
     }
 
     pub(crate) fn is_labelled_as_json(&self) -> bool {
-        self.0.body.label == Label::Json
+        self.body.label == Label::Json
     }
 
     pub(crate) fn is_past_finish_or_usage(&self) -> bool {
-        self.0.body.interpreter.may_end() || self.0.body.interpreter.reply.has_met_usage_alone
+        self.body.interpreter.may_end() || self.body.interpreter.reply.has_met_usage_alone
     }
 
     pub(crate) fn awaits_usage(&self, choices: u64) -> bool {
-        self.0.body.interpreter.awaits_usage(choices)
+        self.body.interpreter.awaits_usage(choices)
     }
 
     /// Call it once.
     pub(crate) fn finish(&mut self, end: End) -> ResponseReading<'_> {
-        let Encoded { decoder, body } = &mut *self.0;
+        let Self { decoder, body } = self;
         let position = body.end();
         let interpreter = &mut body.interpreter;
         let is_unreadable = position == Position::Unreadable || decoder.gap().is_some();
