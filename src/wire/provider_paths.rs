@@ -2,7 +2,7 @@
 
 use super::{
     endpoint::PathFacts,
-    formats::{Codec, bedrock_invoke, images, speech, transcription, video},
+    formats::{Codec, bedrock_invoke, images, openai_chat, openai_responses, speech, transcription, video},
     router::{Known, model_name},
 };
 use crate::model::Operation::{self, *};
@@ -11,10 +11,14 @@ static UNKNOWN: Codec = Codec::UNKNOWN;
 
 /// The call that a `POST` to `path` makes, given the provider that its host or a route names.
 pub(super) fn recognise(path: &str, provider: Option<&str>) -> Option<Known> {
-    let provider = provider?;
+    let provider = provider.unwrap_or_default();
+    // Any application might have Perplexity's paths, so the provider or a gateway's prefix must name it.
+    let is_perplexity = || provider == "perplexity" || path.contains("/perplexity");
     let mut segments = path.rsplit('/');
     let [last, parent, grandparent] = [(); 3].map(|()| segments.next().unwrap_or_default());
     let codec = match (provider, parent, last) {
+        (_, "v1", "agent") if is_perplexity() => &openai_responses::RESPONSES,
+        (_, "v1", "sonar") if is_perplexity() => &openai_chat::CHAT,
         ("openrouter", "v1", "images") | ("venice", "image", "generate" | "edit" | "multi-edit") => &images::IMAGES,
         ("x_ai", "v1", "stt") => &transcription::XAI,
         ("x_ai", "v1", "tts") => &speech::XAI,

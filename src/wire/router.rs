@@ -57,9 +57,7 @@ impl Router {
         let routes = || self.routes.iter().filter(|route| route.matches(target));
         let provider = || self.provider_of(target);
         let known = match *target.method {
-            Method::POST => recognise(path)
-                .or_else(|| perplexity(path, || provider().as_deref() == Some("perplexity")))
-                .or_else(|| provider_paths::recognise(path, provider().as_deref())),
+            Method::POST => recognise(path).or_else(|| provider_paths::recognise(path, provider().as_deref())),
             Method::GET => Some(poll(path, || provider().as_deref() == Some("x_ai"))?),
             _ => return None,
         };
@@ -111,16 +109,6 @@ fn recognise(path: &str) -> Option<Known> {
         _ => return google(before, last),
     };
     Some((codec, PathFacts { model: azure_deployment(before).and_then(model_name), ..PathFacts::default() }))
-}
-
-/// Perplexity's own paths. Any application might have these, so the provider or a gateway's prefix must name it.
-fn perplexity(path: &str, is_provider: impl FnOnce() -> bool) -> Option<Known> {
-    let codec = match path.rsplit_once("/v1/")?.1 {
-        "agent" => &openai_responses::RESPONSES,
-        "sonar" => &openai_chat::CHAT,
-        _ => return None,
-    };
-    (path.contains("/perplexity") || is_provider()).then(|| (codec, PathFacts::default()))
 }
 
 /// `/deployments/{name}`, which stands for the model when the body names none.
