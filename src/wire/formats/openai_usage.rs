@@ -11,13 +11,9 @@ const NANO_CREDITS_PER_USD: f64 = 1e11;
 const TOTALS: [&str; 5] = ["prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens"];
 
 pub(super) fn read(counts: Value<'_>, reply: &mut Reply) {
-    if counts.is_object() {
-        read_counts(counts, reply);
+    if !counts.is_object() {
+        return;
     }
-}
-
-#[inline(never)]
-fn read_counts(counts: Value<'_>, reply: &mut Reply) {
     if reply.is_placeholder(counts, &TOTALS) {
         reply.tally.ends_on_zero = true;
         return read_cost(counts, reply);
