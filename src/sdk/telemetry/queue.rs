@@ -59,6 +59,8 @@ struct Queue<T> {
 struct Backlog<T> {
     lanes: [VecDeque<(T, Tag)>; UNSORTED + 1],
     sending: Vec<Tag>,
+    /// The last export's items. Each new item frees one, since allocators are slow to take memory back from another thread.
+    spent: Vec<T>,
     bytes: usize,
     next_turn: u64,
     /// Items numbered below this are sent without waiting for more.
@@ -94,8 +96,8 @@ impl<T: Item> Processor<T> {
             delay => (ENOUGH.0, delay.unwrap_or(Duration::from_secs(if link.signal == LOGS { 1 } else { 5 }))),
         };
         let enough = (items.min(batch).min(max_items.div_ceil(2)), ENOUGH.1.min(max_bytes / 4));
-        let (lanes, sending, changed) = Default::default();
-        let backlog = Mutex::new(Backlog { lanes, sending, bytes: 0, next_turn: 0, due_before: 0, is_closed: false });
+        let (lanes, sending, spent, changed) = Default::default();
+        let backlog = Backlog { lanes, sending, spent, bytes: 0, next_turn: 0, due_before: 0, is_closed: false }.into();
         let queue = Arc::new(Queue { link, limits, max_items, max_bytes, enough, backlog, changed });
         let worker = Arc::clone(&queue);
         thread::Builder::new()
@@ -124,6 +126,7 @@ impl<T: Item> Queue<T> {
         if !had_enough && self.has_enough(&backlog) {
             self.changed.notify_all();
         }
+        backlog.spent.pop();
     }
 
     /// Gives up content first, and then the least valuable items.
@@ -165,6 +168,7 @@ impl<T: Item> Queue<T> {
             self.link.warn_of_loss();
             // Only now does a flush go on, so that the process does not end in the middle of the warning.
             lock(&self.backlog).sending.clear();
+            let _unfreed = mem::replace(&mut lock(&self.backlog).spent, items);
             self.changed.notify_all();
         }
     }
