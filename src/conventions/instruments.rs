@@ -4,7 +4,6 @@
 //! still hash them for each measurement, which costs more than the rest of a span, unless the instrument is bound.
 
 use std::{
-    collections::HashMap,
     ptr,
     sync::{Arc, Mutex, OnceLock, RwLock, Weak},
 };
@@ -28,8 +27,6 @@ use crate::{
 
 /// As many as the SDK keeps for an instrument.
 const MAX_SERIES: usize = 2_000;
-/// An ordinary call records on seven instruments.
-const MAX_TRACKS: usize = 24;
 
 static OWN_PROVIDER: Mutex<Option<Weak<dyn MeterProvider + Send + Sync>>> = Mutex::new(None);
 
@@ -44,7 +41,8 @@ pub(crate) struct Instruments {
     pub(super) seen: FirstSeen,
     pub(super) gauges: Gauges,
     can_bind: bool,
-    by_name: HashMap<&'static str, Instrument>,
+    /// By the position of their metric.
+    all: Vec<Instrument>,
     series: RwLock<Memo<Arc<Tracks>, MAX_SERIES>>,
 }
 
@@ -59,11 +57,16 @@ enum Instrument {
 /// Records on one instrument with one set of attributes.
 pub(crate) type Recorder = Box<dyn Fn(f64) + Send + Sync>;
 
-/// A recorder, with its metric and the values of that metric's own keys.
-type Track = (&'static Metric, Box<[&'static str]>, Recorder);
+/// The recorders that a series has needed, by the position of their metric.
+type Tracks = [OnceLock<Box<Track>>; metrics::ALL.len()];
 
-/// The recorders that a series has needed.
-type Tracks = [OnceLock<Track>; MAX_TRACKS];
+struct Track {
+    /// The values of the metric's own keys.
+    kinds: Box<[&'static str]>,
+    record: Recorder,
+    /// The same metric with other values.
+    next: OnceLock<Box<Track>>,
+}
 
 /// The measurements that have the same labels.
 pub(super) struct Series<'a, 'names> {
@@ -81,12 +84,13 @@ impl Series<'_, '_> {
     /// `kinds` are the values of the metric's own keys.
     pub(super) fn record_as(&self, metric: &'static Metric, kinds: &[&'static str], value: f64) {
         let recorder = |binds| self.instruments.recorder(metric, self.labels, kinds, binds);
-        let tracks = self.tracks.iter().flat_map(|tracks| tracks.iter());
-        let mut tracks = tracks.map(|track| track.get_or_init(|| (metric, kinds.into(), recorder(true))));
-        match tracks.find(|track| ptr::eq(track.0, metric) && *track.1 == *kinds) {
-            Some((_, _, record)) => record(value),
-            None => recorder(false)(value),
+        let Some(tracks) = &self.tracks else { return recorder(false)(value) };
+        let new = || Box::new(Track { kinds: kinds.into(), record: recorder(true), next: OnceLock::new() });
+        let mut track = tracks[metric.position].get_or_init(new);
+        while *track.kinds != *kinds {
+            track = track.next.get_or_init(new);
         }
+        (track.record)(value);
     }
 }
 
@@ -94,10 +98,9 @@ impl Instruments {
     pub(crate) fn new(provider: &SharedMeterProvider, conventions: Conventions) -> Self {
         let (meter, conventions) = (provider.meter_with_scope(instrumentation_scope()), conventions.gen_ai_only());
         let can_bind = lock(&OWN_PROVIDER).as_ref().is_some_and(|own| ptr::addr_eq(own.as_ptr(), &**provider));
-        let metrics = metrics::ALL.iter().map(|metric| metric.under(conventions));
-        let by_name = metrics.map(|metric| (metric.name, Instrument::new(&meter, metric))).collect();
+        let all = metrics::ALL.iter().map(|metric| Instrument::new(&meter, metric.under(conventions))).collect();
         let (seen, series) = Default::default();
-        Self { conventions, seen, gauges: Gauges::new(&meter), can_bind, by_name, series }
+        Self { conventions, seen, gauges: Gauges::new(&meter), can_bind, all, series }
     }
 
     /// The series of a refused call is not remembered, since a name that is `_OTHER` there can still get a place.
@@ -107,7 +110,7 @@ impl Instruments {
         if tracks.is_none() && labels.standing == Standing::Served && known.has_room() {
             drop(known);
             let mut known = write_lock(&self.series);
-            known.insert(&key, Arc::default());
+            known.insert(&key, Arc::new([const { OnceLock::new() }; _]));
             tracks = known.get(&key).cloned();
         }
         Series { instruments: self, labels, tracks }
@@ -136,7 +139,7 @@ impl Instruments {
                 Box::new(move |value| $instrument.$measure(value as _, &attributes))
             }};
         }
-        match self.by_name[metric.under(self.conventions).name].clone() {
+        match self.all[metric.position].clone() {
             Instrument::Durations(histogram) => recorder!(histogram.record),
             Instrument::Sizes(histogram) => recorder!(histogram.record),
             Instrument::Count(counter) => recorder!(counter.add),

@@ -2,9 +2,10 @@
 
 use crate::config::Conventions;
 
-/// One metric. They are statics, so that an address tells one from another.
 #[derive(Debug)]
 pub(crate) struct Metric {
+    /// Its place in [`ALL`].
+    pub(super) position: usize,
     pub(super) name: &'static str,
     pub(super) about: &'static str,
     pub(super) unit: &'static str,
@@ -41,7 +42,7 @@ impl Metric {
 }
 
 const fn metric(name: &'static str, unit: &'static str, shape: Shape, about: &'static str) -> Metric {
-    Metric { name, about, unit, shape, omits: &[], keys: &[], formerly: None }
+    Metric { position: 0, name, about, unit, shape, omits: &[], keys: &[], formerly: None }
 }
 
 const fn seconds(name: &'static str, buckets: &'static [f64], about: &'static str) -> Metric {
@@ -94,8 +95,10 @@ const NEXT_CHUNK: &str = "The time between a stream's chunks of output.";
 
 macro_rules! metrics {
     ($($name:ident = $metric:expr;)*) => {
-        $(pub(crate) static $name: Metric = $metric;)*
-        pub(super) static ALL: &[&Metric] = &[$(&$name),*];
+        #[expect(non_camel_case_types, clippy::upper_case_acronyms, reason = "these are the statics' names")]
+        enum Position { $($name),* }
+        $(pub(crate) static $name: Metric = Metric { position: Position::$name as usize, ..$metric };)*
+        pub(super) const ALL: &[&Metric] = &[$(&$name),*];
     };
 }
 
