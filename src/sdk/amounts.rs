@@ -50,12 +50,11 @@ pub(super) fn reported_row(key: &str) -> Option<usize> {
         ("llm.usage.total_tokens", _) => Some(TOTAL),
         ("llm.cost.total" | names::COST_USD, _) => Some(COST),
         (_, Some(name)) => SPELLINGS.iter().position(|&(_, spelling)| spelling == Some(name)),
-        (_, None) => row_under("gen_ai.usage.", key),
+        (_, None) => row_named(key.strip_prefix("gen_ai.usage.")?),
     }
 }
 
-fn row_under(prefix: &str, key: &str) -> Option<usize> {
-    let name = key.strip_prefix(prefix)?;
+fn row_named(name: &str) -> Option<usize> {
     SPELLINGS.iter().position(|(spellings, _)| spellings.contains(&name))
 }
 
@@ -66,7 +65,7 @@ pub(super) fn reported(attributes: &[KeyValue]) -> Option<Amounts> {
 
 /// The usage in one family of attributes, such as [`OBSERVED`].
 pub(super) fn under(prefix: &str, attributes: &[KeyValue]) -> Option<Amounts> {
-    read(attributes, |key| row_under(prefix, key))
+    read(attributes, |key| row_named(key.strip_prefix(prefix)?))
 }
 
 fn read(attributes: &[KeyValue], row_of: impl Fn(&str) -> Option<usize>) -> Option<Amounts> {

@@ -139,7 +139,7 @@ impl Ancestry {
             trace.open -= 1;
         }
         beneath.iter().for_each(|beneath| beneath.take_from(span));
-        let affects_others = span.span_context.is_sampled() && (trace.open > 0 || trace.spans.len() > 1);
+        let affects_others = span.span_context.is_sampled() && (trace.open > 0 || trace.spans.contains_key(&parent));
         if affects_others && let Some(counted) = Counted::by(span, beneath.as_deref()) {
             trace.pass_up(span, parent, counted);
         }
