@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::Conventions,
-    model::{Destination, Outcome},
+    model::{Destination, Outcome, without_brackets},
     usage::{Spend, Sums},
 };
 
@@ -102,8 +102,15 @@ impl LevelFacts {
     /// The level's work is done by a provider or another service, so its span is a client span.
     pub(crate) fn set_remote(&mut self, provider: &str, host: &str, port: u16) {
         let mut attributes = Attributes::default();
-        put_destination(&mut attributes, &Destination::named(provider, Some((host, port))));
+        put_destination(&mut attributes, &Destination::named(provider, None));
         attributes.into_iter().for_each(|attribute| upsert(&mut self.attributes, attribute));
+        self.set_server(host, port);
+    }
+
+    /// As [`set_remote`](Self::set_remote), for a server that is no provider's.
+    pub(crate) fn set_server(&mut self, host: &str, port: u16) {
+        self.set(SERVER_ADDRESS, Some(server_address(host)));
+        self.set(SERVER_PORT, Some(i64::from(port)));
         self.span_kind = SpanKind::Client;
     }
 
@@ -117,6 +124,13 @@ impl LevelFacts {
         conventions.openinference.then(|| openinference::level_start(&mut attributes, openinference_kind));
         SpanStart { name: span_name(operation, subject), kind: self.span_kind.clone(), attributes, has_handle: true }
     }
+}
+
+/// The value of `server.address` for a host that the user names. It is spelled as that of an HTTP call to the same host.
+pub(crate) fn server_address(host: &str) -> Arc<str> {
+    let mut address = Arc::<str>::from(without_brackets(host));
+    Arc::make_mut(&mut address).make_ascii_lowercase();
+    address
 }
 
 impl Instruments {

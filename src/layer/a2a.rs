@@ -15,7 +15,7 @@ use crate::{
     },
     model::{
         plausible::{MAX_LIST_ITEMS, is_label},
-        setters, without_brackets,
+        setters,
     },
     span::OpenSpan,
 };
@@ -43,11 +43,9 @@ level_methods!(A2aRequest, RequestState);
 impl A2aRequest {
     /// A request to the agent at this server, as a client span. `method` is the protocol's name, such as `SendMessage`.
     pub fn sending(method: &str, host: &str, port: u16) -> Self {
-        let Self(mut description, state) = Self::receiving(method);
-        description.facts.span_kind = SpanKind::Client;
-        description.facts.set_text(names::SERVER_ADDRESS, without_brackets(host));
-        description.facts.set(names::SERVER_PORT, Some(i64::from(port)));
-        Self(description, state)
+        let mut request = Self::receiving(method);
+        request.0.facts.set_server(host, port);
+        request
     }
 
     /// A request that this process serves, as a server span. Its method follows the rule for a

@@ -9,7 +9,7 @@ use crate::{
     config::Config,
     conventions::{
         SpanStart,
-        level::{LevelFacts, LevelKind},
+        level::{LevelFacts, LevelKind, server_address},
     },
     model::{
         CallEnding, CallFacts, CallKind, Destination, Input, ModelRequest, ModelResponse, Operation, Outcome,
@@ -105,7 +105,7 @@ impl ModelCall {
 
     /// The model runs on this server, so its span is a client span.
     pub fn server(mut self, host: &str, port: u16) -> Self {
-        (self.1.destination.address, self.1.destination.port) = (Some(host.into()), Some(port));
+        (self.1.destination.address, self.1.destination.port) = (Some(server_address(host)), Some(port));
         self
     }
 }

@@ -4,7 +4,8 @@ use opentelemetry::trace::SpanKind;
 use serde_json::json;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_genai::{
-    A2a, A2aRequest, Agent, AgentCreation, ContentMode, Memory, Plan, PlanLayer, Scope, Tool, model::Document,
+    A2a, A2aRequest, Agent, AgentCreation, ContentMode, Mcp, Memory, ModelCall, Plan, PlanLayer, Scope, Tool,
+    model::Document,
 };
 
 use crate::support::*;
@@ -192,4 +193,22 @@ fn an_a2a_request_has_a_span_of_its_methods_name_at_each_end() {
         "server.port": 443,
     }));
     served.assert(json!({"a2a.method.name": "_OTHER", "error.type": "-32601", "server.address": null}));
+}
+
+#[test]
+fn every_level_spells_a_servers_address_as_an_http_call_does() -> Result<(), BoxError> {
+    for (host, address) in [("Agents.Example", "agents.example"), ("[2001:DB8::1]", "2001:db8::1")] {
+        let recorder = Recorder::new();
+        let _scope = Scope::new().config(recorder.config()).context().attach();
+        Agent::new("billing").remote("acme", host, 443).run_sync_infallible(|| ());
+        AgentCreation::new("tutor", "acme", host, 443).run_sync_infallible(|| ());
+        Memory::search().remote("acme", host, 443).run_sync_infallible(|| ());
+        A2aRequest::sending("GetTask", host, 443).run_sync_infallible(|| ());
+        Mcp::new().server(host, 443).sending("ping").run_sync_infallible(|| ());
+        ModelCall::chat("acme", "m").server(host, 443).run_sync(|| Ok::<_, BoxError>(()))?;
+        for name in ["invoke_agent", "create_agent", "search_memory", "GetTask", "ping", "chat"] {
+            recorder.span(name).assert(json!({"server.address": address, "server.port": 443}));
+        }
+    }
+    Ok(())
 }

@@ -26,9 +26,12 @@ use super::{
 };
 use crate::{
     config::Config,
-    conventions::mcp::{CALL_TOOL, McpConnection, McpFacts},
+    conventions::{
+        level::server_address,
+        mcp::{CALL_TOOL, McpConnection, McpFacts},
+    },
     http::meta,
-    model::{ConfigError, plausible::is_label, without_brackets},
+    model::{ConfigError, plausible::is_label},
     span::{Enclosing, TracedError, current_context},
 };
 
@@ -81,7 +84,7 @@ impl Mcp {
 
     /// The server's address. It gets baggage if it is among the [internal hosts](Config::internal_hosts).
     pub fn server(mut self, host: &str, port: u16) -> Self {
-        self.connection.server = Some((without_brackets(host).to_ascii_lowercase().into(), port));
+        self.connection.server = Some((server_address(host), port));
         self
     }
 
