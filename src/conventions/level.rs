@@ -30,6 +30,7 @@ pub(crate) struct LevelKind {
     pub(crate) operation: &'static str,
     /// Whether GenAI defines that word as a value of `gen_ai.operation.name`.
     pub(crate) is_standard: bool,
+    pub(crate) span_name: fn(&LevelFacts) -> Cow<'static, str>,
     /// The value of `openinference.span.kind`.
     pub(crate) openinference_kind: &'static str,
     pub(crate) duration: Option<&'static Metric>,
@@ -42,7 +43,15 @@ pub(crate) struct LevelKind {
 impl LevelKind {
     /// An operation that GenAI defines.
     pub(crate) const fn new(operation: &'static str, kind: &'static str, duration: Option<&'static Metric>) -> Self {
-        Self { operation, is_standard: true, openinference_kind: kind, duration, is_agent: false, is_tool_call: false }
+        Self {
+            operation,
+            is_standard: true,
+            span_name: |facts| facts.operation_on(facts.name().map_or("", |name| name)),
+            openinference_kind: kind,
+            duration,
+            is_agent: false,
+            is_tool_call: false,
+        }
     }
 
     /// One that it does not, which has no metric.
@@ -56,6 +65,8 @@ impl LevelKind {
 pub(crate) struct LevelFacts {
     pub(crate) kind: &'static LevelKind,
     pub(crate) span_kind: SpanKind,
+    /// Whether the span ends with a stream or a body.
+    pub(crate) is_streamed: bool,
     /// With the attribute that holds it. It names the span and the level's budgets.
     pub(crate) name: Option<(&'static str, Arc<str>)>,
     attributes: Vec<KeyValue>,
@@ -66,7 +77,7 @@ pub(crate) struct LevelFacts {
 impl LevelFacts {
     pub(crate) fn new(kind: &'static LevelKind, name: Option<(&'static str, &str)>) -> Self {
         let name = name.map(|(key, name)| (key, name.into()));
-        Self { kind, span_kind: SpanKind::Internal, name, attributes: Vec::new(), mcp: None }
+        Self { kind, span_kind: SpanKind::Internal, is_streamed: false, name, attributes: Vec::new(), mcp: None }
     }
 
     pub(crate) fn name(&self) -> Option<&Arc<str>> {
@@ -114,15 +125,23 @@ impl LevelFacts {
         self.span_kind = SpanKind::Client;
     }
 
-    /// The start of a span named for the operation and for `subject`, which may be empty.
-    pub(crate) fn start(&self, subject: &str, conventions: Conventions) -> SpanStart {
-        let LevelKind { operation, is_standard, openinference_kind, .. } = *self.kind;
+    /// The usual form of a span's name. `subject` may be empty.
+    pub(crate) fn operation_on(&self, subject: &str) -> Cow<'static, str> {
+        span_name(self.kind.operation, subject)
+    }
+
+    pub(crate) fn span_start(&self, conventions: Conventions) -> SpanStart {
+        let LevelKind { operation, is_standard, span_name, openinference_kind, is_agent, .. } = *self.kind;
         let mut attributes = Attributes::with_capacity(16);
         attributes.put_some(OPERATION_NAME, is_standard.then_some(operation));
         attributes.extend(self.name.clone().map(|(key, name)| KeyValue::new(key, name)));
         attributes.extend(self.attributes.iter().cloned());
+        if is_agent && self.is_streamed {
+            attributes.put(AGENT_STREAMED, true);
+            attributes.put_flag(REQUEST_STREAM, self.span_kind == SpanKind::Client);
+        }
         conventions.openinference.then(|| openinference::level_start(&mut attributes, openinference_kind));
-        SpanStart { name: span_name(operation, subject), kind: self.span_kind.clone(), attributes, has_handle: true }
+        SpanStart { name: span_name(self), kind: self.span_kind.clone(), attributes, has_handle: true }
     }
 }
 
@@ -142,7 +161,7 @@ impl Instruments {
         duration: Duration,
         counts: &[(&'static Metric, u64)],
     ) {
-        facts.mcp.iter().for_each(|mcp| self.record_mcp_operation(mcp, outcome, duration));
+        self.record_mcp_operation(facts, outcome, duration);
         let standing = facts.mcp.as_ref().map_or_else(|| Standing::of(outcome), |mcp| mcp.standing(outcome));
         let (Some(metric), mut labels) = (facts.kind.duration, Labels::new(standing)) else { return };
         labels.put_in(Places::Unneeded, OPERATION_NAME, Some(facts.kind.operation));

@@ -1,6 +1,7 @@
 //! The attributes and metrics of the Model Context Protocol.
 
 use std::{
+    borrow::Cow,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -8,6 +9,7 @@ use std::{
 use super::{
     Attributes, Instruments,
     labels::{Labels, Places, Standing},
+    level::LevelFacts,
     metrics,
     names::*,
 };
@@ -48,8 +50,6 @@ pub(crate) struct McpFacts {
     /// Whether this end received it. A server also sends requests, and a client then serves them.
     pub(crate) is_served: bool,
     pub(crate) is_notification: bool,
-    pub(crate) tool: Option<Arc<str>>,
-    pub(crate) prompt: Option<Arc<str>>,
     pub(crate) status_code: Option<i32>,
     /// Alive while a transport awaits the reply to a request that shares its tool's span.
     pub(crate) in_flight: Weak<()>,
@@ -73,7 +73,7 @@ impl McpFacts {
         Standing::served_if(matches!(outcome, Outcome::Success) && self.status_code.is_none() && !is_unknown)
     }
 
-    /// All but the method and the tool's or prompt's name, which a span may have from its start.
+    /// All but the method, which a span may have from its start.
     pub(crate) fn put(self, attributes: &mut Attributes) {
         let McpConnection { server, transport, network_protocol, protocol_version, session_id } = self.connection;
         let (address, port) = server.unzip();
@@ -88,15 +88,15 @@ impl McpFacts {
 }
 
 impl Instruments {
-    pub(super) fn record_mcp_operation(&self, facts: &McpFacts, outcome: &Outcome, duration: Duration) {
-        if facts.is_evicted {
-            return;
-        }
+    /// Records nothing for a level that stands for no MCP message.
+    pub(super) fn record_mcp_operation(&self, level: &LevelFacts, outcome: &Outcome, duration: Duration) {
+        let Some(facts) = level.mcp.as_ref().filter(|facts| !facts.is_evicted) else { return };
         let mut labels = labels(&facts.connection, facts.is_served, outcome, facts.standing(outcome));
         labels.put_in(places_beside(METHODS, &facts.method), MCP_METHOD_NAME, Some(&*facts.method));
         labels.put_in(Places::Unneeded, OPERATION_NAME, (*facts.method == *CALL_TOOL).then_some("execute_tool"));
-        labels.put(TOOL_NAME, facts.tool.as_deref());
-        labels.put(PROMPT_NAME, facts.prompt.as_deref());
+        // A tool's name is that of its level, and an operation has it as an attribute.
+        labels.put(TOOL_NAME, level.name().map(|tool| Cow::from(&**tool)).or(level.text(TOOL_NAME)));
+        labels.put(PROMPT_NAME, level.text(PROMPT_NAME));
         labels.put_in(Places::OfErrors, RPC_STATUS_CODE, facts.status_code.map(|code| code.to_string()));
         let metric = if facts.is_served { &metrics::MCP_SERVER_OPERATION } else { &metrics::MCP_CLIENT_OPERATION };
         self.series(&labels).record(metric, duration.as_secs_f64());

@@ -4,23 +4,21 @@ use opentelemetry::trace::SpanKind;
 
 use super::{
     agent::Agent,
-    level::{Description, Handle, LevelLayer, LevelState, Whole, level_methods, text_setters},
+    level::{Description, Handle, LevelLayer, Whole, level_methods, text_setters},
     tool::word_or_other,
 };
 use crate::{
-    conventions::{
-        SpanStart,
-        level::{LevelFacts, LevelKind},
-        names,
-    },
+    conventions::{level::LevelKind, names},
     model::{
         plausible::{MAX_LIST_ITEMS, is_label},
         setters,
     },
-    span::OpenSpan,
 };
 
-const KIND: LevelKind = LevelKind::ours("a2a");
+const KIND: LevelKind = LevelKind {
+    span_name: |facts| facts.name().map(ToString::to_string).unwrap_or_default().into(),
+    ..LevelKind::ours("a2a")
+};
 
 /// Traces each call as an `{a2a_method}` span. Make one with [`from_fn`](LevelLayer::from_fn).
 pub type A2aRequestLayer<Req, Res, M = Whole> = LevelLayer<A2aRequest, Req, Res, M>;
@@ -36,9 +34,9 @@ pub type A2aRequestLayer<Req, Res, M = Whole> = LevelLayer<A2aRequest, Req, Res,
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct A2aRequest(Description, RequestState);
+pub struct A2aRequest(Description, ());
 
-level_methods!(A2aRequest, RequestState);
+level_methods!(A2aRequest, ());
 
 impl A2aRequest {
     /// A request to the agent at this server, as a client span. `method` is the protocol's name, such as `SendMessage`.
@@ -53,7 +51,7 @@ impl A2aRequest {
     pub fn receiving(method: &str) -> Self {
         let mut description = Description::new(&KIND, Some((names::A2A_METHOD_NAME, word_or_other(method))));
         description.facts.span_kind = SpanKind::Server;
-        Self(description, RequestState)
+        Self(description, ())
     }
 
     text_setters! {
@@ -63,16 +61,6 @@ impl A2aRequest {
         agent_version => AGENT_VERSION;
         /// The description on that card.
         agent_description => AGENT_DESCRIPTION;
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct RequestState;
-
-impl LevelState for RequestState {
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
-        let name = facts.name().map(ToString::to_string).unwrap_or_default();
-        SpanStart { name: name.into(), ..facts.start("", span.listeners.settings.conventions) }
     }
 }
 

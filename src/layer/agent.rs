@@ -12,12 +12,11 @@ use super::{
 };
 use crate::{
     conventions::{
-        SpanStart,
         level::{LevelFacts, LevelKind, put_spend},
         metrics, names,
     },
     model::{FinishReason, Outcome},
-    span::{Enclosing, OpenSpan},
+    span::Enclosing,
     usage::BudgetExceeded,
 };
 
@@ -163,13 +162,6 @@ fn edit_delegating_tool(outer: &Enclosing, edit: impl FnOnce(&mut ToolState)) {
 impl LevelState for AgentState {
     fn place(&mut self, facts: &mut LevelFacts, outer: &Enclosing, _: &mut Enclosing) {
         edit_delegating_tool(outer, |tool| tool.delegate_started(facts));
-    }
-
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, is_streamed: bool) -> SpanStart {
-        let mut start = ().span_start(facts, span, is_streamed);
-        start.attributes.put_flag(names::AGENT_STREAMED, is_streamed);
-        start.attributes.put_flag(names::REQUEST_STREAM, is_streamed && facts.span_kind == SpanKind::Client);
-        start
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {

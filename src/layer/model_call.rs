@@ -161,8 +161,8 @@ impl LevelState for ModelCallState {
         Poll::Ready(self.call.denial().map(|denial| denial.refusal.clone()))
     }
 
-    fn span_start(&mut self, _: &LevelFacts, span: &OpenSpan, is_streamed: bool) -> SpanStart {
-        self.call.facts.request.stream |= is_streamed;
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan) -> SpanStart {
+        self.call.facts.request.stream |= facts.is_streamed;
         self.call.span_start(span, true)
     }
 

@@ -8,17 +8,15 @@ use super::{
     workflow::{Workflow, WorkflowState, run_id, run_status},
 };
 use crate::{
-    conventions::{
-        SpanStart,
-        level::{LevelFacts, LevelKind},
-        names,
-    },
+    conventions::{level::LevelKind, names},
     model::{Outcome, setters},
-    span::OpenSpan,
     usage::Account,
 };
 
-const KIND: LevelKind = LevelKind::ours("node");
+const KIND: LevelKind = LevelKind {
+    span_name: |facts| facts.operation_on(&facts.text(names::NODE_TITLE).unwrap_or_default()),
+    ..LevelKind::ours("node")
+};
 
 /// Traces each call as a `node {title}` span. It goes outside the retry layer, and an [`Attempt`](crate::Attempt) inside.
 pub type NodeLayer<Req, Res, M = Whole> = LevelLayer<Node, Req, Res, M>;
@@ -162,10 +160,6 @@ impl NodeState {
 }
 
 impl LevelState for NodeState {
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
-        facts.start(&facts.text(names::NODE_TITLE).unwrap_or_default(), span.listeners.settings.conventions)
-    }
-
     fn judge(&self, outcome: Outcome) -> Outcome {
         if self.is_suspended { Outcome::Success } else { outcome }
     }

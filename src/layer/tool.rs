@@ -5,7 +5,6 @@ use serde::Serialize;
 use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters};
 use crate::{
     conventions::{
-        SpanStart,
         level::{LevelFacts, LevelKind},
         metrics, names,
     },
@@ -14,13 +13,16 @@ use crate::{
         plausible::{is_label, is_word},
         setters,
     },
-    span::{Enclosing, OpenSpan},
+    span::Enclosing,
     wire::without_media,
 };
 
 const OTHER: &str = "_OTHER";
-const KIND: LevelKind =
-    LevelKind { is_tool_call: true, ..LevelKind::new("execute_tool", "TOOL", Some(&metrics::TOOL_DURATION)) };
+const KIND: LevelKind = LevelKind {
+    span_name,
+    is_tool_call: true,
+    ..LevelKind::new("execute_tool", "TOOL", Some(&metrics::TOOL_DURATION))
+};
 
 /// Traces each call of a tool invoker as an `execute_tool {name}` span.
 ///
@@ -140,6 +142,15 @@ impl Handle<Tool> {
     }
 }
 
+/// A skill and its resource follow the tool's name, or else the program. So a script is named, not its interpreter.
+fn span_name(facts: &LevelFacts) -> Cow<'static, str> {
+    let [skill, resource, program] =
+        [names::SKILL_NAME, names::SKILL_RESOURCE_NAME, names::EXECUTABLE_NAME].map(|key| facts.text(key));
+    let words = if resource.is_none() && program.is_some() { [program, None] } else { [skill, resource] };
+    let name = Cow::from(facts.name().map_or("", |name| name));
+    facts.operation_on(&words.into_iter().flatten().fold(name, |title, word| title + " " + word))
+}
+
 pub(super) fn word_or_other(name: &str) -> &str {
     if is_word(name) { name } else { OTHER }
 }
@@ -213,16 +224,6 @@ impl ToolState {
 impl LevelState for ToolState {
     fn place(&mut self, facts: &mut LevelFacts, _: &Enclosing, _: &mut Enclosing) {
         facts.get(names::TOOL_TYPE).is_none().then(|| facts.set(names::TOOL_TYPE, Some("function")));
-    }
-
-    /// A skill and its resource follow the tool's name, or else the program. So a script is named, not its interpreter.
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
-        let [skill, resource, program] =
-            [names::SKILL_NAME, names::SKILL_RESOURCE_NAME, names::EXECUTABLE_NAME].map(|key| facts.text(key));
-        let words = if resource.is_none() && program.is_some() { [program, None] } else { [skill, resource] };
-        let name = Cow::from(facts.name().map_or("", |name| name));
-        let title = words.into_iter().flatten().fold(name, |title, word| title + " " + word);
-        facts.start(&title, span.listeners.settings.conventions)
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {

@@ -63,7 +63,8 @@ impl<L: Level, Res, M: Wrap<Res>> LevelCall<L, Res, M> {
             return Running::unheard(config, parent);
         };
         level.description().config = config.clone();
-        Running::heard(level, M::IS_STREAMED, listeners, &parent)
+        level.description().facts.is_streamed = M::IS_STREAMED;
+        Running::heard(level, listeners, &parent)
     }
 
     pub(super) fn is_refused(&self) -> bool {

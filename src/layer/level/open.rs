@@ -51,8 +51,8 @@ pub(crate) trait LevelState: Any + Send {
         Poll::Ready(None)
     }
 
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _is_streamed: bool) -> SpanStart {
-        facts.start(facts.name().map_or("", |name| name), span.listeners.settings.conventions)
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan) -> SpanStart {
+        facts.span_start(span.listeners.settings.conventions)
     }
 
     /// Runs for a model call, once its span has its ids.

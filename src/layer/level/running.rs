@@ -31,7 +31,6 @@ pub(super) struct LevelSpan {
     pub(super) account: Arc<Account>,
     /// The level's own.
     budgets: Budgets,
-    is_streamed: bool,
     is_model_call: bool,
     /// Whether the level has yet to be started, or to be started again for a caller that became known late.
     is_due: bool,
@@ -47,7 +46,7 @@ impl Running {
         Self::Unheard(Some(inner.unwrap_or(parent)))
     }
 
-    pub(super) fn heard<L: Level>(level: L, is_streamed: bool, listeners: Listeners, parent: &Context) -> Self {
+    pub(super) fn heard<L: Level>(level: L, listeners: Listeners, parent: &Context) -> Self {
         let (Description { mut facts, attributes, config, budgets, .. }, mut state) = level.into_parts();
         let (outer, is_model_call) = (Enclosing::of(parent), L::State::is_model_call());
         let mut inner = outer.narrowed(&config, &budgets);
@@ -60,8 +59,7 @@ impl Running {
         inner.account = Some(Arc::clone(&account));
         let (span, tracing_span, refusal) = (OpenSpan::new(config, listeners, parent, inner), None, None);
         let (is_due, has_ended) = (true, false);
-        let level =
-            LevelSpan { span, tracing_span, account, budgets, is_streamed, is_model_call, is_due, has_ended, refusal };
+        let level = LevelSpan { span, tracing_span, account, budgets, is_model_call, is_due, has_ended, refusal };
         Self::Heard(level)
     }
 
@@ -118,12 +116,12 @@ impl LevelSpan {
 
     /// Starts what is wanted and has not been started, once the budgets have answered if the level is a model call.
     pub(super) fn poll_admit(&mut self, cx: Option<&mut task::Context<'_>>) -> Poll<()> {
-        let Self { span, tracing_span, account, is_streamed, is_due: true, .. } = self else { return Poll::Ready(()) };
+        let Self { span, tracing_span, account, is_due: true, .. } = self else { return Poll::Ready(()) };
         let (level, in_tracing) = (open(account), tracing_span.is_none() && span.listeners.any());
         let admitted = level.with_state(|state, notes| {
             let refusal = ready!(state.poll_admit(span, cx)).map(Box::new);
             let is_needed = span.should_start() || (in_tracing && TracingSpan::is_possible());
-            Poll::Ready((refusal, is_needed.then(|| state.span_start(&notes.facts, span, *is_streamed))))
+            Poll::Ready((refusal, is_needed.then(|| state.span_start(&notes.facts, span))))
         });
         let (refusal, start) = ready!(admitted.unwrap_or(Poll::Ready((None, None))));
         (self.refusal, self.is_due) = (refusal, false);

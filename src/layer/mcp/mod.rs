@@ -179,8 +179,8 @@ impl Mcp {
         F: Future<Output = Result<T, E>>,
         E: TracedError,
     {
-        let facts = McpFacts { tool: tool.0.facts.name().cloned(), ..self.facts(CALL_TOOL, true) };
-        (tool.0.facts.span_kind, tool.0.facts.mcp) = (SpanKind::Server, Some(Box::new(facts)));
+        tool.0.facts.span_kind = SpanKind::Server;
+        tool.0.facts.mcp = Some(Box::new(self.facts(CALL_TOOL, true)));
         let handle = async { handler(McpCall::on(&Tool::current())).await };
         async { tool.run(handle).await }.with_context(self.extract(meta)).await
     }
@@ -190,8 +190,8 @@ impl Mcp {
     pub(crate) fn mark(&self, context: &Context, name: Option<&str>, in_flight: Weak<()>) -> Option<McpCall> {
         let level = OpenLevel::all(Enclosing::of(context)).next().filter(|level| level.is::<Tool>())?;
         let earlier = level.with_notes(|notes| {
-            let tool = notes.facts.name().filter(|&own| name.is_none_or(|name| **own == *word_or_other(name)))?;
-            let facts = McpFacts { tool: Some(Arc::clone(tool)), in_flight, ..self.facts(CALL_TOOL, false) };
+            notes.facts.name().filter(|&own| name.is_none_or(|name| **own == *word_or_other(name)))?;
+            let facts = McpFacts { in_flight, ..self.facts(CALL_TOOL, false) };
             let is_taken = notes.facts.mcp.as_ref().is_some_and(|it| it.is_served || it.in_flight.strong_count() > 0);
             (!is_taken).then(|| notes.facts.mcp.replace(Box::new(facts)))
         })??;

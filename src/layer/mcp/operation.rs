@@ -1,3 +1,5 @@
+use std::{borrow::Cow, sync::Arc};
+
 use opentelemetry::trace::SpanKind;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -5,21 +7,19 @@ use serde_json::{Map, Value};
 use super::{Mcp, McpCall};
 use crate::{
     conventions::{
-        SpanStart,
         level::{LevelFacts, LevelKind},
-        mcp::{CALL_TOOL, McpFacts},
+        mcp::CALL_TOOL,
         names,
     },
     layer::{
-        level::{Description, Handle, LevelState, level_methods},
+        level::{Description, Handle, level_methods},
         tool::{to_json, word_or_other},
     },
     model::{plausible::is_label, without_uri_secrets},
-    span::OpenSpan,
 };
 
-const TOOL_CALL: LevelKind = LevelKind::new("execute_tool", "TOOL", None);
-const OTHER_METHOD: LevelKind = LevelKind::ours("mcp");
+const TOOL_CALL: LevelKind = LevelKind { span_name, ..LevelKind::new("execute_tool", "TOOL", None) };
+const OTHER_METHOD: LevelKind = LevelKind { span_name, ..LevelKind::ours("mcp") };
 
 /// An MCP request or notification of any method, as a `{method} {tool or prompt}` span with its duration metric.
 ///
@@ -33,9 +33,9 @@ const OTHER_METHOD: LevelKind = LevelKind::ours("mcp");
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct McpOperation(pub(crate) Description, OperationState);
+pub struct McpOperation(pub(crate) Description, ());
 
-level_methods!(McpOperation, OperationState);
+level_methods!(McpOperation, ());
 
 impl Mcp {
     /// A message that this end sends, as a client span. [Inject](Self::inject) the context inside it.
@@ -53,8 +53,10 @@ impl Mcp {
     pub(crate) fn operation(&self, method: &str, is_served: bool) -> McpOperation {
         let mut description = Description::new(if method == CALL_TOOL { &TOOL_CALL } else { &OTHER_METHOD }, None);
         description.facts.span_kind = if is_served { SpanKind::Server } else { SpanKind::Client };
-        description.facts.mcp = Some(Box::new(self.facts(word_or_other(method), is_served)));
-        McpOperation(Description { config: self.config.clone(), ..description }, OperationState)
+        let mcp = self.facts(word_or_other(method), is_served);
+        description.facts.set(names::MCP_METHOD_NAME, Some(Arc::clone(&mcp.method)));
+        description.facts.mcp = Some(Box::new(mcp));
+        McpOperation(Description { config: self.config.clone(), ..description }, ())
     }
 }
 
@@ -62,13 +64,13 @@ impl Mcp {
 impl McpOperation {
     /// The tool that is called.
     pub fn tool(mut self, name: &str) -> Self {
-        self.0.facts.mcp.iter_mut().for_each(|mcp| mcp.tool = Some(word_or_other(name).into()));
+        self.0.facts.set_text(names::TOOL_NAME, word_or_other(name));
         self
     }
 
     /// The prompt that is asked for.
     pub fn prompt(mut self, name: &str) -> Self {
-        self.0.facts.mcp.iter_mut().for_each(|mcp| mcp.prompt = Some(word_or_other(name).into()));
+        self.0.facts.set_text(names::PROMPT_NAME, word_or_other(name));
         self
     }
 
@@ -96,17 +98,8 @@ impl Handle<McpOperation> {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct OperationState;
-
-impl LevelState for OperationState {
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan, _: bool) -> SpanStart {
-        let mut facts = facts.clone();
-        let McpFacts { method, tool, prompt, .. } = *facts.mcp.take().unwrap_or_default();
-        let name = tool.as_ref().or(prompt.as_ref()).map_or(method.to_string(), |target| format!("{method} {target}"));
-        facts.set(names::MCP_METHOD_NAME, Some(method));
-        facts.set(names::TOOL_NAME, tool);
-        facts.set(names::PROMPT_NAME, prompt);
-        SpanStart { name: name.into(), ..facts.start("", span.listeners.settings.conventions) }
-    }
+fn span_name(facts: &LevelFacts) -> Cow<'static, str> {
+    let method = facts.text(names::MCP_METHOD_NAME).unwrap_or_default();
+    let target = facts.text(names::TOOL_NAME).or(facts.text(names::PROMPT_NAME));
+    target.map_or_else(|| method.to_string(), |target| format!("{method} {target}")).into()
 }

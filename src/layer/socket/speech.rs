@@ -21,9 +21,10 @@ impl Speech {
     pub(super) fn start(config: &Config, parent: &Context, provider: &str, session: Option<&str>) -> Option<Self> {
         let listeners = Some(Listeners::find(config, parent)).filter(|listeners| listeners.wants_spans)?;
         let mut span = OpenSpan::new(config.clone(), listeners, parent, Enclosing::of(parent).clone());
-        let mut facts = LevelFacts::new(&KIND, Some((names::PROVIDER_NAME, provider)));
+        let mut facts = LevelFacts::new(&KIND, None);
+        facts.set_text(names::PROVIDER_NAME, provider);
         facts.set_text(names::REALTIME_SESSION_ID, session.filter(|id| is_label(id)));
-        span.start(facts.start("", span.listeners.settings.conventions));
+        span.start(facts.span_start(span.listeners.settings.conventions));
         Some(Self(span))
     }
 }
