@@ -148,7 +148,8 @@ impl LevelState for ModelCallState {
         true
     }
 
-    fn place(&mut self, _: &mut LevelFacts, _: &Enclosing, inner: &mut Enclosing) {
+    fn place(&mut self, facts: &mut LevelFacts, _: &Enclosing, inner: &mut Enclosing) {
+        self.call.facts.request.stream |= facts.is_streamed;
         *inner = self.call.inside(inner);
         self.call.ask_again();
     }
@@ -161,8 +162,7 @@ impl LevelState for ModelCallState {
         Poll::Ready(self.call.denial().map(|denial| denial.refusal.clone()))
     }
 
-    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan) -> SpanStart {
-        self.call.facts.request.stream |= facts.is_streamed;
+    fn span_start(&mut self, _: &LevelFacts, span: &OpenSpan) -> SpanStart {
         self.call.span_start(span, true)
     }
 

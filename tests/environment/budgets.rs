@@ -1,8 +1,9 @@
 //! Budgets in a process that has had none before, and the setting that asks for one.
 
+use futures_util::stream;
 use serde_json::{Value, json};
 use tower::{BoxError, Layer, ServiceExt, buffer::BufferLayer, service_fn};
-use tower_genai::{Agent, Budget, BudgetExceeded, BudgetLayer, ChatLayer, Config, Scope};
+use tower_genai::{Agent, Budget, BudgetExceeded, BudgetLayer, ChatLayer, Config, ModelCall, Scope};
 
 use crate::{child, support::*};
 
@@ -51,4 +52,19 @@ fn a_budget_can_be_required_by_a_variable_or_by_installed_settings() {
         });
         assert_eq!(result, (json!([["NoBudget", 0], [null, 1]]), vec![]), "{variable}");
     }
+}
+
+/// It needs a process of its own, since any `tracing` subscriber makes a level describe its span.
+#[test]
+fn a_dropped_stream_of_a_model_call_is_charged_alike_with_and_without_spans() {
+    let (estimates, _) = child::run::<&str>(&[], async || {
+        let recorder = Recorder::new();
+        for config in [recorder.config(), recorder.with_hook(Config::new())] {
+            let silent = async { Ok::<_, BoxError>(stream::pending::<Result<(), BoxError>>()) };
+            drop(ModelCall::chat("acme", "m").config(config).run_stream(silent).await.unwrap());
+        }
+        recorder.records().iter().map(|record| record.estimate.unwrap().output_tokens).collect()
+    });
+    assert!(estimates[0].is_u64());
+    assert_eq!(estimates[0], estimates[1]);
 }
