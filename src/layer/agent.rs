@@ -8,7 +8,7 @@ use super::{
         text_setters,
     },
     node::Node,
-    tool::{FinishedDelegate, Tool, ToolState},
+    tool::{Tool, ToolState},
 };
 use crate::{
     conventions::{
@@ -124,7 +124,12 @@ impl AgentFinish {
         self.word()
     }
 
-    fn word(&self) -> &Cow<'static, str> {
+    /// Whether the agent stopped without an answer, which fails a tool call that delegated to it.
+    pub(super) fn is_unfinished(&self) -> bool {
+        matches!(self, Self::MaxTurns | Self::NeedsApproval | Self::BudgetExceeded)
+    }
+
+    pub(super) fn word(&self) -> &Cow<'static, str> {
         match self {
             Self::Stop => &Cow::Borrowed("stop"),
             Self::MaxTurns => &Cow::Borrowed("max_turns"),
@@ -177,17 +182,12 @@ impl LevelState for AgentState {
             Outcome::Interrupted => AgentFinish::Interrupted,
             Outcome::Failure(_) => AgentFinish::Other("error".into()),
         });
-        let is_unfinished =
-            matches!(reason, AgentFinish::MaxTurns | AgentFinish::NeedsApproval | AgentFinish::BudgetExceeded);
-        edit_delegating_tool(&ending.span.outer, |tool| {
-            let (agent, finish_reason) = (ending.notes.facts.clone(), reason.word().clone());
-            tool.delegate_ended(FinishedDelegate { agent, finish_reason, is_unfinished });
-        });
+        edit_delegating_tool(&ending.span.outer, |tool| tool.delegate_ended(&ending.notes.facts, &reason));
         let (inference_calls, tool_calls) = ending.statement.own_calls;
         let counts = [(&metrics::AGENT_INFERENCE_CALLS, inference_calls), (&metrics::AGENT_TOOL_CALLS, tool_calls)];
-        ending.measure(if ending.notes.facts.span_kind == SpanKind::Client { &[] } else { &counts });
+        let is_remote = ending.notes.facts.span_kind == SpanKind::Client;
         ending.notes.content.iter_mut().for_each(|it| it.finish_reason = Some(FinishReason::new(reason.as_str())));
-        ending.end_span(|attributes, ending| {
+        ending.report(if is_remote { &[] } else { &counts }, |attributes, ending| {
             let sums = &ending.statement.sums;
             let positive = |count: i64| Some(count).filter(|&count| count > 0);
             attributes.put(names::AGENT_FINISH_REASON, reason.word().clone());

@@ -167,7 +167,7 @@ impl LevelState for NodeState {
     fn end(self: Box<Self>, ending: LevelEnding<'_>) {
         let workflow = OpenLevel::all(&ending.span.outer).find(|level| level.is::<Workflow>());
         workflow.and_then(|it| it.edit(|it: &mut WorkflowState| it.node_ended(&ending.notes.facts, &ending.outcome)));
-        ending.end_span(|attributes, ending| {
+        ending.report(&[], |attributes, ending| {
             attributes.put_some(names::WORKFLOW_RUN_ID, run_id(&ending.span.outer));
             attributes.put(names::NODE_STATUS, run_status(&ending.outcome, self.is_suspended));
             if let Some((attempt, tries)) = self.pass {

@@ -2,7 +2,10 @@ use std::{borrow::Cow, sync::Arc};
 
 use serde::Serialize;
 
-use super::level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters};
+use super::{
+    agent::AgentFinish,
+    level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters},
+};
 use crate::{
     conventions::{
         level::{LevelFacts, LevelKind},
@@ -199,11 +202,9 @@ pub(crate) struct ToolState {
 
 /// An agent that has run beneath a tool call.
 #[derive(Clone, Debug)]
-pub(super) struct FinishedDelegate {
-    pub(super) agent: LevelFacts,
-    pub(super) finish_reason: Cow<'static, str>,
-    /// Whether it stopped without an answer, which fails the tool call.
-    pub(super) is_unfinished: bool,
+struct FinishedDelegate {
+    agent: LevelFacts,
+    reason: AgentFinish,
 }
 
 impl ToolState {
@@ -213,10 +214,10 @@ impl ToolState {
     }
 
     /// Of delegates that run side by side, one that could not finish is the one to report.
-    pub(super) fn delegate_ended(&mut self, delegate: FinishedDelegate) {
-        self.target = self.target.take().or(delegate.agent.name().cloned());
-        if !self.delegate.as_ref().is_some_and(|other| other.is_unfinished) {
-            self.delegate = Some(Box::new(delegate));
+    pub(super) fn delegate_ended(&mut self, agent: &LevelFacts, reason: &AgentFinish) {
+        self.target = self.target.take().or(agent.name().cloned());
+        if !self.delegate.as_ref().is_some_and(|other| other.reason.is_unfinished()) {
+            self.delegate = Some(Box::new(FinishedDelegate { agent: agent.clone(), reason: reason.clone() }));
         }
     }
 }
@@ -227,19 +228,19 @@ impl LevelState for ToolState {
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {
-        let unfinished = self.delegate.as_ref().filter(|delegate| delegate.is_unfinished);
-        unfinished.map_or(outcome, |delegate| Outcome::failure(format!("delegate_{}", delegate.finish_reason)))
+        let unfinished = self.delegate.as_ref().filter(|delegate| delegate.reason.is_unfinished());
+        unfinished.map_or(outcome, |delegate| Outcome::failure(format!("delegate_{}", delegate.reason.as_str())))
     }
 
     fn end(self: Box<Self>, mut ending: LevelEnding<'_>) {
         let (Self { target, delegate }, agent) = (*self, ending.span.outer.agent());
         ending.notes.facts.set(names::AGENT_NAME, agent.cloned());
-        ending.measure(&[]);
-        ending.end_span(|attributes, ending| {
+        ending.report(&[], |attributes, ending| {
             attributes.put_some(names::AGENT_NAME, agent.cloned());
             attributes.put_some(names::MCP_METHOD_NAME, ending.notes.facts.mcp.as_ref().map(|mcp| mcp.method.clone()));
             attributes.put_some(names::TRANSFER_TARGET_NAME, target);
-            attributes.put_some(names::DELEGATION_FINISH_REASON, delegate.map(|delegate| delegate.finish_reason));
+            attributes
+                .put_some(names::DELEGATION_FINISH_REASON, delegate.map(|delegate| delegate.reason.word().clone()));
         });
     }
 }

@@ -117,8 +117,7 @@ impl LevelState for WorkflowState {
     }
 
     fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        ending.measure(&[]);
-        ending.end_span(|attributes, LevelEnding { span, statement, outcome, notes, .. }| {
+        ending.report(&[], |attributes, LevelEnding { span, statement, outcome, notes, .. }| {
             let has_run_id = notes.facts.get(names::WORKFLOW_RUN_ID).is_some();
             attributes.put_some(names::WORKFLOW_RUN_ID, run_id(span.inner()).filter(|_| !has_run_id));
             attributes.put(names::WORKFLOW_STATUS, run_status(outcome, self.is_suspended));

@@ -69,8 +69,7 @@ pub(crate) trait LevelState: Any + Send {
     }
 
     fn end(self: Box<Self>, ending: LevelEnding<'_>) {
-        ending.measure(&[]);
-        ending.end_span(|_, _| {});
+        ending.report(&[], |_, _| {});
     }
 }
 
@@ -86,15 +85,12 @@ pub(crate) struct LevelEnding<'a> {
 }
 
 impl LevelEnding<'_> {
-    /// Records the level's duration, and `counts` with it.
-    pub(crate) fn measure(&self, counts: &[(&'static Metric, u64)]) {
+    /// Records the level's duration, and `counts` with it. Then it ends the span with its totals, the attributes that
+    /// `put` adds, and its content.
+    pub(crate) fn report(self, counts: &[(&'static Metric, u64)], put: impl FnOnce(&mut Attributes, &Self)) {
         if let Some(instruments) = &self.span.listeners.instruments {
             instruments.record_level(&self.notes.facts, &self.outcome, self.duration, counts);
         }
-    }
-
-    /// Ends the span with its totals, the attributes that `put` adds, and its content.
-    pub(crate) fn end_span(self, put: impl FnOnce(&mut Attributes, &Self)) {
         if !self.span.is_recording {
             return;
         }
