@@ -6,10 +6,11 @@ use super::{
     response::{self, OpenResponse},
 };
 use crate::{
+    config::Settings,
     http::ResponseHead,
     layer::call::INCOMPLETE,
-    model::Outcome,
-    span::{Guard, TracedError, describe_error},
+    model::{Failure, Outcome},
+    span::{Guard, OpenSpan, TracedError, describe_error},
     unwind::contain,
     usage::BudgetExceeded,
     wire::socket::SocketReader,
@@ -94,7 +95,10 @@ impl Connection {
         let Some(conversation) = &mut self.0 else { return };
         match message {
             Payload::Data(data) => _ = contain(|| conversation.reader.received(data, &mut conversation.calls)),
-            Payload::Close(code) => conversation.close(code),
+            Payload::Close(code) => {
+                let fault = code.filter(|code| !ORDERLY_CLOSES.contains(code));
+                conversation.end(|_| fault.map(|code| Failure::new(format!("close_{code}"))));
+            }
             Payload::Other => {}
         }
     }
@@ -103,19 +107,15 @@ impl Connection {
     pub fn send_failed(&mut self, error: &impl TracedError) {
         if let Some(conversation) = &mut self.0 {
             let waiting = contain(|| conversation.reader.abandon_waiting());
-            waiting.into_iter().flatten().for_each(|ended| response::end(ended, |call| failure(call, error)));
+            let failure = |span: &OpenSpan| Outcome::Failure(span.describe(error));
+            waiting.into_iter().flatten().for_each(|ended| response::end(ended, failure));
         }
     }
 
     /// Receiving has failed. This ends every open response.
     pub fn receive_failed(&mut self, error: &impl TracedError) {
         if let Some(conversation) = &mut self.0 {
-            let is_closing = conversation.is_closing;
-            conversation.end_all(|call| if is_closing { Outcome::Interrupted } else { failure(call, error) });
-            if let Some(session) = conversation.calls.session.take() {
-                let failure = (!is_closing).then(|| describe_error(error, &session.settings));
-                session.end(failure.as_ref().map(|failure| &*failure.error_type));
-            }
+            conversation.end(|settings| Some(describe_error(error, settings)));
         }
     }
 
@@ -125,37 +125,29 @@ impl Connection {
     }
 }
 
-fn failure(call: &Guard<OpenResponse>, error: &impl TracedError) -> Outcome {
-    call.get().map_or(Outcome::Interrupted, |response| Outcome::Failure(response.span.describe(error)))
-}
-
 impl Conversation {
-    fn close(&mut self, code: Option<u16>) {
-        let is_closing = self.is_closing;
-        let fault =
-            code.filter(|code| !is_closing && !ORDERLY_CLOSES.contains(code)).map(|code| format!("close_{code}"));
-        self.end_all(|_| match &fault {
-            _ if is_closing => Outcome::Interrupted,
-            Some(fault) => Outcome::failure(fault.clone()),
-            None => Outcome::failure(INCOMPLETE),
-        });
-        self.end_session(fault.as_deref());
-    }
-
-    fn end_session(&mut self, error_type: Option<&str>) {
-        self.calls.session.take().into_iter().for_each(|session| session.end(error_type));
-    }
-
-    fn end_all(&mut self, outcome: impl Fn(&Guard<OpenResponse>) -> Outcome) {
-        self.calls.speech.finish(Outcome::Interrupted);
-        contain(|| self.reader.abandon_all()).into_iter().flatten().for_each(|ended| response::end(ended, &outcome));
+    /// Ends all that is open. `fault` says what went wrong, and is not asked if this side had begun to close.
+    fn end(&mut self, fault: impl Fn(&Settings) -> Option<Failure>) {
+        let Self { reader, calls, is_closing } = self;
+        let unfinished = |span: &OpenSpan| {
+            if *is_closing {
+                return Outcome::Interrupted;
+            }
+            fault(&span.listeners.settings).map_or(Outcome::failure(INCOMPLETE), Outcome::Failure)
+        };
+        calls.speech.finish(Outcome::Interrupted);
+        contain(|| reader.abandon_all()).into_iter().flatten().for_each(|ended| response::end(ended, unfinished));
+        if let Some(session) = calls.session.take() {
+            let failure = if *is_closing { None } else { fault(&session.settings) };
+            session.end(failure);
+        }
     }
 }
 
 impl Drop for Conversation {
     fn drop(&mut self) {
-        self.end_all(|_| Outcome::Interrupted);
-        self.end_session(None);
+        self.is_closing = true;
+        self.end(|_| None);
     }
 }
 

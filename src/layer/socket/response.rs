@@ -22,14 +22,14 @@ pub(super) struct OpenResponse {
 }
 
 /// Finishes a response's call. `unfinished` gives the outcome if its last event never came.
-pub(super) fn end(ended: Ended<Guard<OpenResponse>>, unfinished: impl FnOnce(&Guard<OpenResponse>) -> Outcome) {
+pub(super) fn end(ended: Ended<Guard<OpenResponse>>, unfinished: impl FnOnce(&OpenSpan) -> Outcome) {
     let Ended { call: mut guard, mut response, ending, gap, session_id, charge, was_stopped, .. } = ended;
+    let Some(OpenResponse { span, mut call, chunks }) = guard.0.take().map(|own| *own) else { return };
     let outcome = match ending {
-        Ending::Unfinished => unfinished(&guard),
+        Ending::Unfinished => unfinished(&span),
         _ if was_stopped => Outcome::Interrupted,
         _ => Outcome::Success,
     };
-    let Some(OpenResponse { span, mut call, chunks }) = guard.0.take().map(|own| *own) else { return };
     let how = CallEnding {
         streamed: call.facts.request.stream,
         cut_short: matches!(ending, Ending::Damaged | Ending::Unfinished),

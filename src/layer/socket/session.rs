@@ -11,7 +11,7 @@ use opentelemetry::{
 use crate::{
     config::{EventLogger, SharedSettings},
     conventions::{Attributes, call::put_destination, event_fields, names, scope},
-    model::{Destination, plausible::is_label},
+    model::{Destination, Failure, plausible::is_label},
     span::{Enclosing, Listeners, listeners::any_logger},
     unwind::contain,
 };
@@ -53,9 +53,10 @@ impl Session {
         Some(session)
     }
 
-    pub(super) fn end(mut self, error_type: Option<&str>) {
-        self.attributes.extend(error_type.map(|kind| KeyValue::new(names::ERROR_TYPE, kind.to_owned())));
-        self.emit(ENDED, if error_type.is_some() { Severity::Warn } else { Severity::Info });
+    pub(super) fn end(mut self, failure: Option<Failure>) {
+        let severity = if failure.is_some() { Severity::Warn } else { Severity::Info };
+        self.attributes.extend(failure.map(|failure| KeyValue::new(names::ERROR_TYPE, failure.error_type)));
+        self.emit(ENDED, severity);
     }
 
     fn emit(&self, name: &'static str, severity: Severity) {
