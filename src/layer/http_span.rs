@@ -1,14 +1,16 @@
-use http::{Method, StatusCode};
-use opentelemetry::{Context, trace::SpanKind};
+use opentelemetry::{Context, KeyValue, trace::SpanKind};
 use tower_service::Service;
 
-use super::wrapper::{forward_to_inner, service_of};
+use super::{
+    plain_span::PlainSpan,
+    wrapper::{forward_to_inner, service_of},
+};
 use crate::{
     config::Config,
     conventions::{Attributes, SpanStart, names},
-    http::{RequestHead, ResponseHead, Url, default_port, provider_headers},
+    http::{RequestHead, ResponseHead, default_port, provider_headers},
     model::Outcome,
-    span::{Complete, Enclosing, Finish, Guard, Listeners, OpenSpan, Origin, ResponseFuture, TracedError},
+    span::{Complete, Enclosing, Guard, InFlight, Origin, ResponseFuture, TracedError},
 };
 
 const KNOWN_METHODS: [&str; 9] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
@@ -51,21 +53,16 @@ impl HttpSpanLayer {
 
     /// Starts this layer's part of a call, whether or not the client is a tower service.
     pub(crate) fn open(&self, request: &mut impl RequestHead, parent: &Context) -> HttpSpanCall {
-        let enclosing = Enclosing::of(parent);
-        let is_model_call = enclosing.call.as_ref().is_some_and(|call| {
+        let is_model_call = Enclosing::of(parent).call.as_ref().is_some_and(|call| {
             let url = request.url();
             call.is_to(url.host, url.port)
         });
-        let listeners = (!is_model_call).then(|| Listeners::find(&self.config, parent));
-        let Some(listeners) = listeners.filter(|listeners| listeners.wants_spans) else { return Guard(None) };
-        Guard::start(|| {
-            let mut span = OpenSpan::new(self.config.clone(), listeners, parent, enclosing.clone());
-            let mut start = span_start(request.method(), &request.url(), self.record_path);
-            start.attributes.put_count(names::HTTP_RESEND_COUNT, provider_headers::resend_count(request.headers_mut()));
-            span.start(start);
-            request.replace_context(&span.context);
-            Some(Box::new(PlainCall { span, status: None }))
-        })
+        if is_model_call {
+            return Guard(None);
+        }
+        let call = PlainSpan::start(&self.config, parent, |_| span_start(request, self.record_path));
+        call.context().inspect(|context| request.replace_context(context));
+        call
     }
 }
 
@@ -85,8 +82,8 @@ where
     }
 }
 
-fn span_start(method: &Method, url: &Url<'_>, record_path: bool) -> SpanStart {
-    let method = KNOWN_METHODS.into_iter().find(|&known| known == method.as_str());
+fn span_start(request: &mut impl RequestHead, record_path: bool) -> SpanStart {
+    let (method, url) = (KNOWN_METHODS.into_iter().find(|&known| known == request.method().as_str()), request.url());
     let mut attributes = Attributes::with_capacity(8);
     attributes.put(names::HTTP_REQUEST_METHOD, method.unwrap_or("_OTHER"));
     if !url.host.is_empty() {
@@ -98,33 +95,12 @@ fn span_start(method: &Method, url: &Url<'_>, record_path: bool) -> SpanStart {
         attributes.put_some(names::SERVER_ADDRESS, url.address());
         attributes.put_some(names::SERVER_PORT, url.port.map(i64::from));
     }
+    attributes.put_count(names::HTTP_RESEND_COUNT, provider_headers::resend_count(request.headers_mut()));
     SpanStart { name: method.unwrap_or("HTTP").into(), kind: SpanKind::Client, attributes, has_handle: false }
 }
 
 /// What an [`HttpSpanLayer`] holds during a call.
-pub type HttpSpanCall = Guard<PlainCall>;
-
-#[allow(missing_debug_implementations, reason = "no user can name it")]
-pub struct PlainCall {
-    span: OpenSpan,
-    status: Option<StatusCode>,
-}
-
-impl Finish for PlainCall {
-    fn span(&self) -> &OpenSpan {
-        &self.span
-    }
-
-    fn adopt(&mut self, caller: &Context) {
-        self.span.adopt(caller, Enclosing::of(caller).clone());
-    }
-
-    fn finish(&mut self, outcome: Outcome) {
-        let mut attributes = Attributes::closing();
-        attributes.put_some(names::HTTP_STATUS_CODE, self.status.map(|status| i64::from(status.as_u16())));
-        self.span.end(self.span.started.elapsed(), &outcome, attributes, Vec::new(), |_, _| {});
-    }
-}
+pub type HttpSpanCall = Guard<PlainSpan>;
 
 impl<Res: ResponseHead, E: TracedError> Complete<Result<Res, E>> for HttpSpanCall {
     type Output = Result<Res, E>;
@@ -132,7 +108,8 @@ impl<Res: ResponseHead, E: TracedError> Complete<Result<Res, E>> for HttpSpanCal
     fn complete(mut self, result: Self::Output) -> Self::Output {
         match (&result, &mut self.0) {
             (Ok(response), Some(call)) => {
-                let status = *call.status.insert(response.status());
+                let status = response.status();
+                call.closing = Some(KeyValue::new(names::HTTP_STATUS_CODE, i64::from(status.as_u16())));
                 let failed = status.is_client_error() || status.is_server_error();
                 self.finish(if failed { Outcome::failure(status.as_str().to_owned()) } else { Outcome::Success });
             }

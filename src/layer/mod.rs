@@ -24,6 +24,7 @@ pub(crate) mod mcp;
 pub(crate) mod memory;
 pub(crate) mod model_call;
 pub(crate) mod node;
+mod plain_span;
 pub(crate) mod plan;
 pub(crate) mod propagate;
 pub(crate) mod retrieval;

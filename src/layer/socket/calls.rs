@@ -10,10 +10,13 @@ use opentelemetry::{Context, trace::TraceContextExt};
 use super::{
     response::{self, OpenResponse},
     session::{self, Session},
-    speech::Speech,
 };
 use crate::{
     config::Config,
+    conventions::{
+        level::{LevelFacts, LevelKind},
+        names,
+    },
     http::{
         ResponseHead,
         handshake::{self, Received},
@@ -21,13 +24,16 @@ use crate::{
     layer::{
         call::{Call, INCOMPLETE, billing_duties, count_refusal},
         chunk_clock::ChunkClock,
+        plain_span::PlainSpan,
     },
-    model::{CallFacts, CallKind, Destination, ModelRequest, Outcome},
+    model::{CallFacts, CallKind, Destination, ModelRequest, Outcome, plausible::is_label},
     span::{Enclosing, Guard, Listeners, OpenSpan, Origin, current_context},
     unwind::lock,
     usage::{Answer, BudgetExceeded, CallEvent, Claim, Duties, Sums},
     wire::socket::{Ended, Key, MAX_ENDED, Observer},
 };
+
+const SPEECH: LevelKind = LevelKind::new("user_speech", "CHAIN", None);
 
 pub(super) struct Calls {
     config: Config,
@@ -45,7 +51,8 @@ pub(super) struct Calls {
     unbilled: VecDeque<(Key, Arc<Claim>)>,
     pub(super) session: Option<Session>,
     traces_speech: bool,
-    pub(super) speech: Guard<Speech>,
+    /// The user's utterance, between the server's events for its start and its end.
+    pub(super) speech: Guard<PlainSpan>,
 }
 
 /// Left in the context during a wrapper's first poll, for the wrappers inside it to add their settings to.
@@ -199,8 +206,12 @@ impl Observer for Calls {
     }
 
     fn speech_started(&mut self, session: Option<&str>) {
-        let start = || Speech::start(&self.config, &self.parent(), &self.destination.provider, session).map(Box::new);
-        self.speech = Guard::start(|| self.traces_speech.then(start)?);
+        if self.traces_speech {
+            let mut facts = LevelFacts::new(&SPEECH, None);
+            facts.set_text(names::PROVIDER_NAME, &*self.destination.provider);
+            facts.set_text(names::REALTIME_SESSION_ID, session.filter(|id| is_label(id)));
+            self.speech = PlainSpan::start(&self.config, &self.parent(), |conventions| facts.span_start(conventions));
+        }
     }
 
     fn speech_stopped(&mut self) {

@@ -5,7 +5,6 @@ mod connection;
 mod message;
 mod response;
 mod session;
-mod speech;
 mod tracer;
 mod wrapper;
 
