@@ -1,5 +1,7 @@
 //! Content in the conventions' JSON schemas. Texts are already escaped, so they are spliced in.
 
+use std::mem;
+
 use crate::model::{Document, Json, Media, Message, Modality, Part, Text, ToolDefinition};
 
 /// Where JSON goes: into a string, or into a count of its bytes.
@@ -82,25 +84,41 @@ pub(super) struct Object<'a, S> {
 }
 
 impl<'a, S: Sink> Object<'a, S> {
-    pub(super) fn new(out: &'a mut S) -> Self {
+    fn new(out: &'a mut S) -> Self {
         out.push("{");
         Self { out, is_empty: true }
     }
 
-    fn typed(out: &'a mut S, kind: &str) -> Self {
+    pub(super) fn typed(out: &'a mut S, kind: &str) -> Self {
         Self::new(out).field("type", kind)
     }
 
-    pub(super) fn field(mut self, key: &'static str, value: &(impl ToJson + ?Sized)) -> Self {
-        self.out.push(if self.is_empty { "\"" } else { ",\"" });
+    fn key(&mut self, key: &'static str) -> &mut S {
+        self.out.push(if mem::take(&mut self.is_empty) { "\"" } else { ",\"" });
         self.out.push(key);
         self.out.push("\":");
-        value.write(self.out);
-        self.is_empty = false;
+        self.out
+    }
+
+    fn field(mut self, key: &'static str, value: &(impl ToJson + ?Sized)) -> Self {
+        value.write(self.key(key));
         self
     }
 
-    pub(super) fn optional(self, key: &'static str, value: Option<&(impl ToJson + ?Sized)>) -> Self {
+    /// A field that is an object itself.
+    pub(super) fn nested(mut self, key: &'static str, fields: impl FnOnce(Object<'_, S>) -> Object<'_, S>) -> Self {
+        fields(Object::new(self.key(key))).end();
+        self
+    }
+
+    /// The fields that every schema gives a tool.
+    pub(super) fn tool(self, tool: &ToolDefinition) -> Self {
+        self.field("name", tool.name.as_str())
+            .optional("description", tool.description.as_ref())
+            .optional("parameters", tool.parameters.as_ref())
+    }
+
+    fn optional(self, key: &'static str, value: Option<&(impl ToJson + ?Sized)>) -> Self {
         match value {
             Some(value) => self.field(key, value),
             None => self,
@@ -123,19 +141,6 @@ impl ToJson for Message {
     }
 }
 
-/// The object inside a server tool's part.
-struct ServerTool<'a> {
-    kind: &'a str,
-    key: &'static str,
-    value: Option<&'a Json>,
-}
-
-impl ToJson for ServerTool<'_> {
-    fn write(&self, out: &mut impl Sink) {
-        Object::typed(out, self.kind).optional(self.key, self.value).end();
-    }
-}
-
 impl ToJson for Part {
     fn write(&self, out: &mut impl Sink) {
         match self {
@@ -154,10 +159,14 @@ impl ToJson for Part {
             Self::ServerToolCall { id, name, arguments } => Object::typed(out, "server_tool_call")
                 .optional("id", id.as_deref())
                 .field("name", name.as_str())
-                .field("server_tool_call", &ServerTool { kind: name, key: "arguments", value: arguments.as_ref() }),
+                .nested("server_tool_call", |call| {
+                    call.field("type", name.as_str()).optional("arguments", arguments.as_ref())
+                }),
             Self::ServerToolResult { id, kind, result } => Object::typed(out, "server_tool_call_response")
                 .optional("id", id.as_deref())
-                .field("server_tool_call_response", &ServerTool { kind, key: "result", value: result.as_ref() }),
+                .nested("server_tool_call_response", |response| {
+                    response.field("type", kind.as_str()).optional("result", result.as_ref())
+                }),
             Self::Media { modality, mime_type, source } => match source {
                 Media::Inline => Object::typed(out, "blob").field("content", ""),
                 Media::Uri(uri) => Object::typed(out, "uri").field("uri", uri),
@@ -182,11 +191,7 @@ pub(super) fn modality_name(modality: Modality) -> &'static str {
 
 impl ToJson for ToolDefinition {
     fn write(&self, out: &mut impl Sink) {
-        Object::typed(out, &self.kind)
-            .field("name", self.name.as_str())
-            .optional("description", self.description.as_ref())
-            .optional("parameters", self.parameters.as_ref())
-            .end();
+        Object::typed(out, &self.kind).tool(self).end();
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     conventions::{
         Attributes, CallContent,
         content::{PreparedLevel, list, plain},
-        json::{Object, Sink, ToJson, modality_name},
+        json::{Object, ToJson, modality_name},
         masks::REDACTED,
     },
     model::{Document, Json, Media, Message, Modality, Operation, Part, ToolDefinition},
@@ -191,28 +191,10 @@ fn messages(message: &Message) -> Vec<Fields> {
 }
 
 /// A definition in OpenAI's shape, which is the one that Phoenix can replay.
-struct Tool<'a>(&'a ToolDefinition);
-
-impl ToJson for Tool<'_> {
-    fn write(&self, out: &mut impl Sink) {
-        Object::new(out).field("type", &*self.0.kind).field("function", &Function(self.0)).end();
-    }
-}
-
-struct Function<'a>(&'a ToolDefinition);
-
-impl ToJson for Function<'_> {
-    fn write(&self, out: &mut impl Sink) {
-        Object::new(out)
-            .field("name", self.0.name.as_str())
-            .optional("description", self.0.description.as_ref())
-            .optional("parameters", self.0.parameters.as_ref())
-            .end();
-    }
-}
-
 fn tool(definition: &ToolDefinition) -> Fields {
-    vec![("tool.json_schema".into(), Tool(definition).to_json().into())]
+    let mut json = String::new();
+    Object::typed(&mut json, &definition.kind).nested("function", |function| function.tool(definition)).end();
+    vec![("tool.json_schema".into(), json.into())]
 }
 
 fn document(document: &Document) -> Fields {
