@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{Attributes, capture::Capture, json::ToJson, names::*, openinference};
+use super::{Attributes, capture::Capture, json::ToJson, names::*, openinference::ContentWriter};
 use crate::{
     config::{ContentKind, Masks, Settings},
     model::{CallFacts, Document, FinishReason, Input, Json, Message, ModelResponse, Operation, Part, Text},
@@ -76,16 +76,9 @@ impl CallContent {
             attributes.put_some(RERANK_OUTPUT_DOCUMENTS, list(&self.documents));
         }
         if settings.conventions.openinference {
-            openinference::call_content(attributes, limit, self, operation, settings.masks);
+            ContentWriter { attributes, limit, masks: settings.masks }.call(self, operation);
         }
     }
-}
-
-/// The content of a level, prepared in the same way.
-pub(super) struct PreparedLevel {
-    pub(super) texts: CallContent,
-    pub(super) arguments: Option<Json>,
-    pub(super) result: Option<Json>,
 }
 
 /// The content that a level was given, as the user gave it.
@@ -141,7 +134,7 @@ impl LevelContent {
             attributes.put_some(TOOL_CALL_RESULT, result.as_ref().map(ToJson::to_json));
         }
         if settings.conventions.openinference {
-            openinference::level_content(attributes, limit, &PreparedLevel { texts, arguments, result }, masks);
+            ContentWriter { attributes, limit, masks }.level(&texts, arguments, result);
         }
     }
 }

@@ -6,11 +6,11 @@ use crate::{
     config::Masks,
     conventions::{
         Attributes, CallContent,
-        content::{PreparedLevel, list, plain},
+        content::{list, plain},
         json::{Object, ToJson, modality_name},
         masks::REDACTED,
     },
-    model::{Document, Json, Media, Message, Modality, Operation, Part, ToolDefinition},
+    model::{Document, Input, Json, Media, Message, Modality, Operation, Part, ToolDefinition},
 };
 
 const TEXT: &str = "text/plain";
@@ -19,84 +19,102 @@ const JSON: &str = "application/json";
 /// One item's attributes, without the list's prefix and the item's index.
 type Fields = Vec<(Cow<'static, str>, opentelemetry::Value)>;
 
-pub(in crate::conventions) fn call_content(
-    attributes: &mut Attributes,
-    limit: usize,
-    content: &CallContent,
-    operation: Operation,
-    masks: Masks,
-) {
-    let CallContent { input, output, documents, .. } = content;
-    let query = input.query.as_ref().map(|query| (plain(query), TEXT));
-    put_input(attributes, query.or_else(|| conversation(&input.messages)), masks);
-    put_output(attributes, conversation(output).or_else(|| Some((list(documents)?, JSON))), masks);
-    match operation {
-        Operation::Embeddings => {
-            let texts = input.messages.iter().filter_map(only_text);
-            put_items(
-                attributes,
-                limit,
-                "embedding.embeddings",
-                texts.map(|text| vec![("embedding.text".into(), text.into())]),
-            );
-        }
-        Operation::Rerank => {
-            attributes.put_some("reranker.query", input.query.as_ref().map(plain));
-            put_items(
-                attributes,
-                halfway(attributes, limit),
-                "reranker.output_documents",
-                documents.iter().map(document),
-            );
-            put_items(attributes, limit, "reranker.input_documents", input.documents.iter().map(document));
-        }
-        _ => {
-            put_items(attributes, halfway(attributes, limit), "llm.output_messages", output.iter().flat_map(messages));
-            put_items(attributes, halfway(attributes, limit), "llm.tools", input.tools.iter().map(tool));
-            put_input_messages(attributes, limit, &input.system_instructions, &input.messages);
-        }
-    }
-}
-
-pub(in crate::conventions) fn level_content(
-    attributes: &mut Attributes,
-    limit: usize,
-    level: &PreparedLevel,
-    masks: Masks,
-) {
-    let CallContent { input, output, documents, .. } = &level.texts;
-    let json = |json: &Json| (json.as_str().to_owned(), JSON);
-    let query = input.query.as_ref().map(|query| (plain(query), TEXT));
-    put_input(
-        attributes,
-        level.arguments.as_ref().map(json).or(query).or_else(|| conversation(&input.messages)),
-        masks,
-    );
-    put_output(attributes, level.result.as_ref().map(json).or_else(|| conversation(output)), masks);
-    put_items(attributes, limit, "retrieval.documents", documents.iter().map(document));
-}
-
-fn halfway(attributes: &Attributes, limit: usize) -> usize {
-    attributes.len().midpoint(limit)
-}
-
+/// A value and its media type.
 type Typed = Option<(String, &'static str)>;
 
-fn put_input(attributes: &mut Attributes, value: Typed, masks: Masks) {
-    put_value(attributes, ["input.value", "input.mime_type"], value, masks.inputs);
+/// Writes the content of one span.
+pub(in crate::conventions) struct ContentWriter<'a> {
+    pub(in crate::conventions) attributes: &'a mut Attributes,
+    /// The number of attributes at which lists stop.
+    pub(in crate::conventions) limit: usize,
+    pub(in crate::conventions) masks: Masks,
 }
 
-fn put_output(attributes: &mut Attributes, value: Typed, masks: Masks) {
-    put_value(attributes, ["output.value", "output.mime_type"], value, masks.outputs);
-}
-
-fn put_value(attributes: &mut Attributes, [value_name, type_name]: [&'static str; 2], value: Typed, hidden: bool) {
-    if hidden {
-        attributes.put(value_name, REDACTED);
-    } else if let Some((value, mime_type)) = value {
-        attributes.put(value_name, value);
-        attributes.put(type_name, mime_type);
+impl ContentWriter<'_> {
+    pub(in crate::conventions) fn call(mut self, content: &CallContent, operation: Operation) {
+        let CallContent { input, output, documents, .. } = content;
+        self.values(asked(input), conversation(output).or_else(|| Some((list(documents)?, JSON))));
+        match operation {
+            Operation::Embeddings => {
+                let texts = input.messages.iter().filter_map(only_text);
+                self.items("embedding.embeddings", texts.map(|text| vec![("embedding.text".into(), text.into())]));
+            }
+            Operation::Rerank => {
+                self.attributes.put_some("reranker.query", input.query.as_ref().map(plain));
+                self.half().items("reranker.output_documents", documents.iter().map(document));
+                self.items("reranker.input_documents", input.documents.iter().map(document));
+            }
+            _ => {
+                self.half().items("llm.output_messages", output.iter().flat_map(messages));
+                self.half().items("llm.tools", input.tools.iter().map(tool));
+                self.input_messages(&input.system_instructions, &input.messages);
+            }
+        }
     }
+
+    pub(in crate::conventions) fn level(
+        mut self,
+        content: &CallContent,
+        arguments: Option<Json>,
+        result: Option<Json>,
+    ) {
+        let CallContent { input, output, documents, .. } = content;
+        let typed = |json: Json| (json.to_json(), JSON);
+        self.values(arguments.map(typed).or_else(|| asked(input)), result.map(typed).or_else(|| conversation(output)));
+        self.items("retrieval.documents", documents.iter().map(document));
+    }
+
+    /// A writer with half of the room that is left.
+    fn half(&mut self) -> ContentWriter<'_> {
+        ContentWriter {
+            limit: self.attributes.len().midpoint(self.limit),
+            attributes: self.attributes,
+            masks: self.masks,
+        }
+    }
+
+    fn values(&mut self, input: Typed, output: Typed) {
+        for (value_name, type_name, value, is_hidden) in [
+            ("input.value", "input.mime_type", input, self.masks.inputs),
+            ("output.value", "output.mime_type", output, self.masks.outputs),
+        ] {
+            if is_hidden {
+                self.attributes.put(value_name, REDACTED);
+            } else if let Some((value, mime_type)) = value {
+                self.attributes.put(value_name, value);
+                self.attributes.put(type_name, mime_type);
+            }
+        }
+    }
+
+    fn items(&mut self, prefix: &str, items: impl Iterator<Item = Fields>) {
+        for (index, fields) in items.enumerate() {
+            if self.attributes.len() + fields.len() > self.limit {
+                break;
+            }
+            let item = format!("{prefix}.{index}.");
+            fields.into_iter().for_each(|(name, value)| self.attributes.put([&*item, &name].concat(), value));
+        }
+    }
+
+    /// The instructions, then the latest messages that fit.
+    fn input_messages(&mut self, instructions: &[Part], history: &[Message]) {
+        let system = Message { role: "system".into(), parts: instructions.to_vec(), ..Message::default() };
+        let system = if instructions.is_empty() { Vec::new() } else { messages(&system) };
+        let mut used = self.attributes.len() + system.iter().map(Vec::len).sum::<usize>();
+        let fits = |fields: &Fields| {
+            used += fields.len();
+            used <= self.limit
+        };
+        let latest: Vec<_> =
+            history.iter().rev().flat_map(|message| messages(message).into_iter().rev()).take_while(fits).collect();
+        self.items("llm.input_messages", system.into_iter().chain(latest.into_iter().rev()));
+    }
+}
+
+/// The query, or else the messages.
+fn asked(input: &Input) -> Typed {
+    input.query.as_ref().map(|query| (plain(query), TEXT)).or_else(|| conversation(&input.messages))
 }
 
 /// A lone text reads better as itself.
@@ -112,30 +130,6 @@ fn only_text(message: &Message) -> Option<String> {
         [Part::Text(text) | Part::Transcription(text)] => Some(plain(text)),
         _ => None,
     }
-}
-
-fn put_items(attributes: &mut Attributes, limit: usize, prefix: &str, items: impl Iterator<Item = Fields>) {
-    for (index, fields) in items.enumerate() {
-        if attributes.len() + fields.len() > limit {
-            break;
-        }
-        let item = format!("{prefix}.{index}.");
-        fields.into_iter().for_each(|(name, value)| attributes.put([&*item, &name].concat(), value));
-    }
-}
-
-/// The instructions, then the latest messages that fit.
-fn put_input_messages(attributes: &mut Attributes, limit: usize, instructions: &[Part], history: &[Message]) {
-    let system = Message { role: "system".into(), parts: instructions.to_vec(), ..Message::default() };
-    let system = if instructions.is_empty() { Vec::new() } else { messages(&system) };
-    let mut used = attributes.len() + system.iter().map(Vec::len).sum::<usize>();
-    let fits = |fields: &Fields| {
-        used += fields.len();
-        used <= limit
-    };
-    let latest: Vec<_> =
-        history.iter().rev().flat_map(|message| messages(message).into_iter().rev()).take_while(fits).collect();
-    put_items(attributes, limit, "llm.input_messages", system.into_iter().chain(latest.into_iter().rev()));
 }
 
 /// Each tool result is a message of its own here.

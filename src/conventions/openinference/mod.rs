@@ -5,7 +5,7 @@ mod vendor;
 
 use std::collections::BTreeMap;
 
-pub(super) use content::{call_content, level_content};
+pub(super) use content::ContentWriter;
 use opentelemetry::KeyValue;
 use serde_json::{Map, json};
 
