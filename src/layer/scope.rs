@@ -3,13 +3,12 @@ use std::{marker::PhantomData, sync::Arc};
 use futures_core::Stream;
 use http_body::Body;
 use opentelemetry::{Context, Key, KeyValue, Value};
-use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
     entering::{ContextChange, Entering},
     level::{Frames, Items, Streamed, Whole},
-    wrapper::{forward_to_inner, inner_accessors},
+    wrapper::{forward_to_inner, service_of},
 };
 use crate::{
     config::{Config, note_level_listens},
@@ -48,6 +47,8 @@ pub struct Scope<M = Whole> {
     budgets: Budgets,
     mode: PhantomData<fn() -> M>,
 }
+
+service_of!(Scope<M = Whole> => Scoped);
 
 impl Scope {
     /// An empty scope.
@@ -207,25 +208,6 @@ impl<B: Body, E> Complete<Result<http::Response<B>, E>> for Entering<Scope<Frame
     }
 }
 
-/// The service that a [`Scope`] makes.
-#[derive(Clone, Debug)]
-pub struct Scoped<S, M = Whole> {
-    inner: S,
-    scope: Scope<M>,
-}
-
-impl<S, M> Scoped<S, M> {
-    inner_accessors!();
-}
-
-impl<S, M: Clone> Layer<S> for Scope<M> {
-    type Service = Scoped<S, M>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        Scoped { inner, scope: self.clone() }
-    }
-}
-
 impl<S: Service<R>, R, M: Clone, Res> Service<R> for Scoped<S, M>
 where
     Entering<Scope<M>>: Complete<Result<S::Response, S::Error>, Output = Result<Res, S::Error>>,
@@ -236,6 +218,6 @@ where
     forward_to_inner!();
 
     fn call(&mut self, request: R) -> Self::Future {
-        self.scope.clone().calling(|| self.inner.call(request))
+        self.layer.clone().calling(|| self.inner.call(request))
     }
 }

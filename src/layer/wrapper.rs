@@ -22,20 +22,20 @@ macro_rules! inner_accessors {
 
 /// Defines the service that a layer makes, which holds the inner service and a clone of the layer.
 macro_rules! service_of {
-    ($layer:ident => $service:ident) => {
+    ($layer:ident $(<$mode:ident = $default:ty>)? => $service:ident) => {
         #[doc = concat!("The service that [`", stringify!($layer), "`] makes.")]
         #[derive(Clone, Debug)]
-        pub struct $service<S> {
+        pub struct $service<S $(, $mode = $default)?> {
             inner: S,
-            layer: $layer,
+            layer: $layer $(<$mode>)?,
         }
 
-        impl<S> $service<S> {
+        impl<S $(, $mode)?> $service<S $(, $mode)?> {
             $crate::layer::wrapper::inner_accessors!();
         }
 
-        impl<S> tower_layer::Layer<S> for $layer {
-            type Service = $service<S>;
+        impl<S $(, $mode: Clone)?> tower_layer::Layer<S> for $layer $(<$mode>)? {
+            type Service = $service<S $(, $mode)?>;
 
             fn layer(&self, inner: S) -> Self::Service {
                 $service { inner, layer: self.clone() }
