@@ -7,67 +7,41 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 
 use crate::model::{HeaderFacts, plausible::is_label};
 
-#[derive(Clone, Copy)]
-enum Meaning {
-    RequestId,
-    /// Proxies set this header too, so a provider's own outranks it.
-    CommonRequestId,
-    RemainingTokens,
-    TokenLimit,
-    RemainingRequests,
-    RequestLimit,
-    RetryAfter,
-    RetryAfterMilliseconds,
-}
-
-fn meaning(header: &str) -> Option<Meaning> {
-    Some(match header {
-        "request-id" | "x-amzn-requestid" | "apim-request-id" | "mistral-correlation-id" => Meaning::RequestId,
-        "x-request-id" => Meaning::CommonRequestId,
-        "x-ratelimit-remaining-tokens"
-        | "x-ratelimit-remaining-tokens-minute"
-        | "x-ratelimitbysize-remaining-minute"
-        | "anthropic-ratelimit-tokens-remaining" => Meaning::RemainingTokens,
-        "x-ratelimit-limit-tokens"
-        | "x-ratelimit-limit-tokens-minute"
-        | "x-ratelimitbysize-limit-minute"
-        | "anthropic-ratelimit-tokens-limit" => Meaning::TokenLimit,
-        "x-ratelimit-remaining-requests"
-        | "x-ratelimit-remaining-req-10-second"
-        | "x-ratelimit-remaining-req-minute"
-        | "x-ratelimit-remaining"
-        | "anthropic-ratelimit-requests-remaining" => Meaning::RemainingRequests,
-        "x-ratelimit-limit-requests"
-        | "x-ratelimit-limit-req-10-second"
-        | "x-ratelimit-limit-req-minute"
-        | "x-ratelimit-limit"
-        | "anthropic-ratelimit-requests-limit" => Meaning::RequestLimit,
-        "retry-after" => Meaning::RetryAfter,
-        "retry-after-ms" => Meaning::RetryAfterMilliseconds,
-        _ => return None,
-    })
-}
-
 /// A value that cannot be what its header means, such as Azure's quota of -1, is left out.
 pub(crate) fn read_response(headers: &HeaderMap, facts: &mut HeaderFacts) {
     let mut request_id = None;
     for (name, value) in headers {
-        let Some(meaning) = meaning(name.as_str()) else { continue };
-        let bytes = value.as_bytes().trim_ascii();
-        let text = || str::from_utf8(bytes).ok().filter(|text| text.is_ascii()).unwrap_or_default();
+        let bytes = || value.as_bytes().trim_ascii();
+        let text = || str::from_utf8(bytes()).ok().filter(|text| text.is_ascii()).unwrap_or_default();
         let id = || Some(text()).filter(|id| !id.is_empty() && is_label(id));
-        let count = |earlier: Option<u64>| whole_number(bytes).or(earlier);
-        match meaning {
-            Meaning::RequestId => request_id = id().or(request_id),
-            Meaning::CommonRequestId => request_id = request_id.or_else(id),
-            Meaning::RemainingTokens => facts.tokens.remaining = count(facts.tokens.remaining),
-            Meaning::TokenLimit => facts.tokens.limit = count(facts.tokens.limit),
-            Meaning::RemainingRequests => facts.requests.remaining = count(facts.requests.remaining),
-            Meaning::RequestLimit => facts.requests.limit = count(facts.requests.limit),
-            Meaning::RetryAfter => {
-                facts.retry_after = facts.retry_after.or_else(|| pause(text(), 1.0).or(until(text())))
+        let read_count = |count: &mut Option<u64>| *count = whole_number(bytes()).or(*count);
+        match name.as_str() {
+            "request-id" | "x-amzn-requestid" | "apim-request-id" | "mistral-correlation-id" => {
+                request_id = id().or(request_id);
             }
-            Meaning::RetryAfterMilliseconds => facts.retry_after = pause(text(), 1000.0).or(facts.retry_after),
+            // Proxies set this header too, so a provider's own outranks it.
+            "x-request-id" => request_id = request_id.or_else(id),
+            "x-ratelimit-remaining-tokens"
+            | "x-ratelimit-remaining-tokens-minute"
+            | "x-ratelimitbysize-remaining-minute"
+            | "anthropic-ratelimit-tokens-remaining" => read_count(&mut facts.tokens.remaining),
+            "x-ratelimit-limit-tokens"
+            | "x-ratelimit-limit-tokens-minute"
+            | "x-ratelimitbysize-limit-minute"
+            | "anthropic-ratelimit-tokens-limit" => read_count(&mut facts.tokens.limit),
+            "x-ratelimit-remaining-requests"
+            | "x-ratelimit-remaining-req-10-second"
+            | "x-ratelimit-remaining-req-minute"
+            | "x-ratelimit-remaining"
+            | "anthropic-ratelimit-requests-remaining" => read_count(&mut facts.requests.remaining),
+            "x-ratelimit-limit-requests"
+            | "x-ratelimit-limit-req-10-second"
+            | "x-ratelimit-limit-req-minute"
+            | "x-ratelimit-limit"
+            | "anthropic-ratelimit-requests-limit" => read_count(&mut facts.requests.limit),
+            "retry-after" => facts.retry_after = facts.retry_after.or_else(|| pause(text(), 1.0).or(until(text()))),
+            "retry-after-ms" => facts.retry_after = pause(text(), 1000.0).or(facts.retry_after),
+            _ => {}
         }
     }
     facts.request_id = request_id.map(str::to_owned);
