@@ -1,6 +1,6 @@
 use std::{
     any::Any,
-    fmt, mem,
+    mem,
     pin::Pin,
     task::{Context, Poll, Waker, ready},
 };
@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
 use super::{
-    Witness,
+    Witness, as_data,
     inspector::{Feeder, Inspector},
 };
 
@@ -28,25 +28,22 @@ pub struct RequestBody<B: Body> {
 #[pin_project(project = RelayProjection)]
 enum Relay<B: Body> {
     Passed(#[pin] B),
-    Observed(Observed<B>),
+    Observed(Pin<Box<Observed<B>>>),
     /// For the moment between the two.
     Taken,
 }
 
+#[pin_project]
 struct Observed<B: Body> {
     /// What the body gave when it was asked whether it is in memory, and its length before that.
-    first: Option<(First<B>, u64)>,
-    rest: Pin<Box<B>>,
+    first: Option<(Polled<B>, u64)>,
+    #[pin]
+    rest: B,
     tee: Option<Feeder>,
     witness: Option<Witness>,
 }
 
 type Polled<B> = Option<Result<Frame<<B as Body>::Data>, <B as Body>::Error>>;
-
-enum First<B: Body> {
-    Data(B::Data),
-    Other(Box<Polled<B>>),
-}
 
 impl<B: Body> RequestBody<B> {
     /// Wraps a body without reading it, for calling a client whose type is fixed to this body.
@@ -71,27 +68,25 @@ impl<B: Body<Data: 'static>> RequestBody<B> {
         if body.is_end_stream() {
             return Self::new(body);
         }
-        let mut rest = Box::pin(body);
-        let length = rest.size_hint().exact().filter(|_| !headers.contains_key(EXPECT));
-        let mut first: Option<(First<B>, u64)> =
-            length.and_then(|length| match rest.as_mut().poll_frame(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(Some(Ok(frame))) if frame.is_data() => Some((First::Data(frame.into_data().ok()?), length)),
-                Poll::Ready(other) => Some((First::Other(Box::new(other)), length)),
-                Poll::Pending => None,
-            });
-        let tee = match &mut first {
-            Some((First::Data(data), length)) if data.chunk().len() as u64 == *length => {
-                let can_replace = (&*data as &dyn Any).is::<Bytes>();
-                let replacement = inspector.read_whole(headers, data.chunk(), can_replace);
-                if let (Some(replacement), Some(data)) = (replacement, (data as &mut dyn Any).downcast_mut()) {
-                    *length = replacement.len() as u64;
-                    *data = replacement;
-                }
-                None
+        let mut observed = Box::pin(Observed { first: None, rest: body, tee: None, witness: inspector.witness.take() });
+        let body = observed.as_mut().project();
+        if let Some(length) = body.rest.size_hint().exact().filter(|_| !headers.contains_key(EXPECT))
+            && let Poll::Ready(polled) = body.rest.poll_frame(&mut Context::from_waker(Waker::noop()))
+        {
+            *body.first = Some((polled, length));
+        }
+        if let Some((Some(Ok(frame)), length)) = body.first
+            && let Some(data) = frame.data_mut().filter(|data| data.chunk().len() as u64 == *length)
+        {
+            let can_replace = (&*data as &dyn Any).is::<Bytes>();
+            if let Some(replacement) = inspector.read_whole(headers, data.chunk(), can_replace).and_then(as_data) {
+                *data = replacement;
+                *length = data.remaining() as u64;
             }
-            _ => Some(inspector.tee(headers)),
-        };
-        Self { relay: Relay::Observed(Observed { first, rest, tee, witness: inspector.witness.take() }) }
+        } else {
+            *body.tee = Some(inspector.tee(headers));
+        }
+        Self { relay: Relay::Observed(observed) }
     }
 }
 
@@ -100,22 +95,21 @@ impl<B: Body> Body for RequestBody<B> {
     type Error = B::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled<B>> {
-        let body = match self.project().relay.project() {
+        let mut body = match self.project().relay.project() {
             RelayProjection::Passed(body) => return body.poll_frame(cx),
-            RelayProjection::Observed(body) => body,
+            RelayProjection::Observed(body) => body.as_mut().project(),
             RelayProjection::Taken => return Poll::Ready(None),
         };
         body.witness.take().inspect(Witness::note_read);
         let frame = match body.first.take() {
-            Some((First::Data(data), _)) => Some(Ok(Frame::data(data))),
-            Some((First::Other(other), _)) => *other,
+            Some((polled, _)) => polled,
             None => ready!(body.rest.as_mut().poll_frame(cx)),
         };
-        if let Some(tee) = &body.tee {
+        if let Some(tee) = body.tee {
             let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
             data.inspect(|&data| tee.feed(data));
             if data.is_none() || body.rest.is_end_stream() {
-                body.tee = None;
+                *body.tee = None;
             }
         }
         Poll::Ready(frame)
@@ -132,8 +126,10 @@ impl<B: Body> Body for RequestBody<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.relay {
             Relay::Passed(body) => body.size_hint(),
-            Relay::Observed(Observed { first: Some((_, length)), .. }) => SizeHint::with_exact(*length),
-            Relay::Observed(body) => body.rest.size_hint(),
+            Relay::Observed(body) => match body.first {
+                Some((_, length)) => SizeHint::with_exact(length),
+                None => body.rest.size_hint(),
+            },
             Relay::Taken => SizeHint::with_exact(0),
         }
     }
@@ -142,25 +138,24 @@ impl<B: Body> Body for RequestBody<B> {
 /// For a retry layer beneath. The copy is not read a second time.
 impl<B: Body<Data: Clone, Error: Clone> + Clone> Clone for RequestBody<B> {
     fn clone(&self) -> Self {
-        let clone_first = |first: &First<B>| match first {
-            First::Data(data) => First::Data(data.clone()),
-            First::Other(other) => First::Other(Box::new(Option::as_ref(other).map(|result| match result {
-                Ok(frame) => Ok(Frame::trailers(frame.trailers_ref().cloned().unwrap_or_default())),
-                Err(error) => Err(error.clone()),
-            }))),
-        };
         let relay = match &self.relay {
             Relay::Passed(body) => Relay::Passed(body.clone()),
             Relay::Taken => Relay::Taken,
-            Relay::Observed(body) => Relay::Observed(Observed {
-                first: body.first.as_ref().map(|(first, length)| (clone_first(first), *length)),
+            Relay::Observed(body) => Relay::Observed(Box::pin(Observed {
+                first: body.first.as_ref().map(|(polled, length)| (polled.as_ref().map(clone_frame), *length)),
                 rest: body.rest.clone(),
                 tee: None,
                 witness: body.witness.clone(),
-            }),
+            })),
         };
         Self { relay }
     }
+}
+
+fn clone_frame<D: Clone, E: Clone>(frame: &Result<Frame<D>, E>) -> Result<Frame<D>, E> {
+    let frame = frame.as_ref().map_err(E::clone)?;
+    let trailers = || Frame::trailers(frame.trailers_ref().cloned().unwrap_or_default());
+    Ok(frame.data_ref().cloned().map_or_else(trailers, Frame::data))
 }
 
 impl<B: Body + Default> Default for RequestBody<B> {
@@ -169,8 +164,4 @@ impl<B: Body + Default> Default for RequestBody<B> {
     }
 }
 
-impl<B: Body> fmt::Debug for RequestBody<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RequestBody").finish_non_exhaustive()
-    }
-}
+crate::model::opaque_debug!(RequestBody<B: Body>);
