@@ -73,8 +73,8 @@ impl<'a> Inspector<'a> {
 
     pub(super) fn tee(&mut self, headers: &HeaderMap) -> Feeder {
         let reader = contain(|| RequestReader::new(self.call, headers, self.detail));
-        let inspection =
-            Arc::new(Mutex::new(reader.map_or_else(|| Inspection::Read(Findings::of(None)), Inspection::Reading)));
+        let findings = if reader.is_some() { Findings::default() } else { Findings::of(None) };
+        let inspection = Arc::new(Mutex::new(Inspection { reader, findings }));
         self.tee = Some((Tee(Arc::clone(&inspection)), content_length(headers).unwrap_or(0)));
         Feeder(inspection)
     }
@@ -108,16 +108,18 @@ impl Findings {
 }
 
 /// Shared by a request body, which the client may send on another task, and the span.
-enum Inspection {
-    Reading(RequestReader),
-    Read(Findings),
+struct Inspection {
+    /// `None` once there are findings.
+    reader: Option<RequestReader>,
+    findings: Findings,
 }
 
 impl Inspection {
-    fn settle(&mut self) {
-        if let Self::Reading(reader) = self {
-            *self = Self::Read(Findings::of(contain(|| reader.finish())));
+    fn settle(&mut self) -> &mut Findings {
+        if let Some(mut reader) = self.reader.take() {
+            self.findings = Findings::of(contain(|| reader.finish()));
         }
+        &mut self.findings
     }
 }
 
@@ -131,12 +133,7 @@ impl Tee {
     }
 
     pub(crate) fn finish(self) -> Findings {
-        let mut inspection = lock(&self.0);
-        inspection.settle();
-        match &mut *inspection {
-            Inspection::Read(findings) => mem::take(findings),
-            Inspection::Reading(_) => Findings::default(),
-        }
+        mem::take(lock(&self.0).settle())
     }
 }
 
@@ -146,10 +143,10 @@ pub(super) struct Feeder(Arc<Mutex<Inspection>>);
 impl Feeder {
     pub(super) fn feed(&self, data: &impl Buf) {
         let mut inspection = lock(&self.0);
-        if let Inspection::Reading(reader) = &mut *inspection
+        if let Some(reader) = &mut inspection.reader
             && contain(|| for_each_slice(data, |bytes| reader.feed(bytes))) != Some(true)
         {
-            *inspection = Inspection::Read(Findings::of(None));
+            *inspection = Inspection { reader: None, findings: Findings::of(None) };
         }
     }
 }

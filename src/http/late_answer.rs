@@ -84,7 +84,7 @@ impl<D: Buf + 'static> AnswerWriter<D> {
     fn trailers(&mut self, mut trailers: HeaderMap) -> Frame<D> {
         self.has_sent_trailer = true;
         // A gateway with its telemetry off passes on what the next one says.
-        let further = trailers.remove(&ANSWER).map(|list| parse(list.as_bytes()));
+        let further = take_from_trailers(&mut trailers);
         let answer = self.caller.answer().into_iter().chain(further).reduce(Answer::followed_by);
         if let Some(list) = answer.and_then(|answer| words(answer, None).try_into().ok()) {
             _ = trailers.try_insert(&ANSWER, list);
