@@ -4,7 +4,6 @@ use std::mem;
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, StatusCode};
-use opentelemetry::Context;
 use reqwest::{Body, Request, Response, ResponseBuilderExt, redirect::Policy};
 
 use crate::{
@@ -32,11 +31,6 @@ impl RequestHead for Request {
 
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
-    }
-
-    /// reqwest keeps a request's extensions private.
-    fn context_mut(&mut self) -> Option<&mut Context> {
-        None
     }
 }
 

@@ -60,8 +60,10 @@ pub trait RequestHead {
 
     fn headers_mut(&mut self) -> &mut HeaderMap;
 
-    /// The context that the caller put in the request's extensions.
-    fn context_mut(&mut self) -> Option<&mut Context>;
+    /// The context that the caller put in the request's extensions. reqwest keeps those private, and the AWS SDK's have none.
+    fn context_mut(&mut self) -> Option<&mut Context> {
+        None
+    }
 
     /// Replaces that context, if there is one, with that of a span which has just started.
     fn replace_context(&mut self, context: &Context) {

@@ -6,7 +6,6 @@ use aws_smithy_runtime_api::http::{Headers, Request, Response};
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use opentelemetry::Context;
 
 use crate::{
     http::{HttpRequest, Inspect, Inspector, RequestBody, RequestHead, ResponseHead, Url},
@@ -47,10 +46,6 @@ impl RequestHead for AwsRequest {
 
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.head.headers_mut()
-    }
-
-    fn context_mut(&mut self) -> Option<&mut Context> {
-        None
     }
 }
 
