@@ -2,9 +2,8 @@
 #![allow(deprecated, reason = "peers still send what the protocol has deprecated")]
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResult, ClientNotification, ClientRequest, ClientResult, GetExtensions, JsonObject,
-    NotificationMetaObject, ProtocolVersion, RequestId, RequestMetaObject, RequestParamsMeta, ServerNotification,
-    ServerRequest, ServerResult,
+    CallToolRequestParams, ClientNotification, ClientRequest, GetExtensions, JsonObject, NotificationMetaObject,
+    RequestId, RequestMetaObject, RequestParamsMeta, ServerNotification, ServerRequest,
 };
 
 /// A request or a notification.
@@ -110,28 +109,5 @@ impl Message for ServerNotification {
             Self::ResourceUpdatedNotification(updated) => Some(Topic::Resource(&updated.params.uri)),
             _ => None,
         }
-    }
-}
-
-/// A request's result.
-pub(crate) trait Reply {
-    fn tool_result(&self) -> Option<&CallToolResult> {
-        None
-    }
-
-    fn agreed_version(&self) -> Option<&ProtocolVersion> {
-        None
-    }
-}
-
-impl Reply for ClientResult {}
-
-impl Reply for ServerResult {
-    fn tool_result(&self) -> Option<&CallToolResult> {
-        if let Self::CallToolResult(result) = self { Some(result) } else { None }
-    }
-
-    fn agreed_version(&self) -> Option<&ProtocolVersion> {
-        if let Self::InitializeResult(result) = self { Some(&result.protocol_version) } else { None }
     }
 }

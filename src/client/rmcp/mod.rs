@@ -14,10 +14,7 @@ use rmcp::{
     transport::{IntoTransport, Transport},
 };
 
-use self::{
-    message::{Message, Reply},
-    transport::TracedTransport,
-};
+use self::{message::Message, transport::TracedTransport};
 use crate::{
     layer::mcp::Mcp,
     span::{Enclosing, current_context},
@@ -34,7 +31,7 @@ impl Mcp {
     #[allow(private_bounds, reason = "both of rmcp's roles meet them")]
     pub fn wrap<R, T, E, A>(&self, transport: T) -> impl Transport<R, Error = E> + use<R, T, E, A>
     where
-        R: ServiceRole<Req: Message, Not: Message, Resp: Reply, PeerReq: Message, PeerNot: Message, PeerResp: Reply>,
+        R: ServiceRole<Req: Message, Not: Message, PeerReq: Message, PeerNot: Message>,
         T: IntoTransport<R, E, A>,
         E: std::error::Error + Send + Sync + 'static,
     {

@@ -1,6 +1,7 @@
 //! Opening a span for each message on a transport, and ending it with its reply.
 
 use std::{
+    any::Any,
     borrow::Cow,
     convert::Infallible,
     sync::{Arc, Mutex},
@@ -8,14 +9,14 @@ use std::{
 
 use opentelemetry::{Context, trace::TraceContextExt};
 use rmcp::{
-    model::{JsonObject, JsonRpcMessage, RequestId},
+    model::{JsonObject, JsonRpcMessage, RequestId, ServerResult},
     service::{RequestHandle, RoleClient, RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
     transport::Transport,
 };
 
 use super::{
     TICKET, has_span_or_scope,
-    message::{Message, Reply, Topic},
+    message::{Message, Topic},
     open::{OpenMessage, Unanswered},
 };
 use crate::{
@@ -113,15 +114,19 @@ impl<T> TracedTransport<T> {
         Some(open)
     }
 
-    fn read_reply(&mut self, open: &OpenMessage, reply: &impl Reply) {
-        if let Some(version) = reply.agreed_version() {
-            self.learn_version(version.as_str());
-            self.has_agreed = true;
-            // A client whose discovery failed may go on to the older handshake.
-            lock(&self.session).outcome = Outcome::Success;
-            open.call.edit(|facts| facts.connection.clone_from(&self.mcp.connection));
+    /// Only a server's results have anything to record.
+    fn read_reply(&mut self, open: &OpenMessage, reply: &dyn Any) {
+        match reply.downcast_ref() {
+            Some(ServerResult::InitializeResult(result)) => {
+                self.learn_version(result.protocol_version.as_str());
+                self.has_agreed = true;
+                // A client whose discovery failed may go on to the older handshake.
+                lock(&self.session).outcome = Outcome::Success;
+                open.call.edit(|facts| facts.connection.clone_from(&self.mcp.connection));
+            }
+            Some(ServerResult::CallToolResult(result)) => open.note_result(result),
+            _ => {}
         }
-        reply.tool_result().inspect(|result| open.note_result(result));
     }
 
     /// rmcp also accepts a reply that has its request's number as a string.
@@ -133,7 +138,7 @@ impl<T> TracedTransport<T> {
 
 impl<R, T: Transport<R>> Transport<R> for TracedTransport<T>
 where
-    R: ServiceRole<Req: Message, Not: Message, Resp: Reply, PeerReq: Message, PeerNot: Message, PeerResp: Reply>,
+    R: ServiceRole<Req: Message, Not: Message, PeerReq: Message, PeerNot: Message>,
 {
     type Error = T::Error;
 
@@ -145,7 +150,9 @@ where
         let is_handshake = match &item {
             JsonRpcMessage::Request(message) => HANDSHAKE.contains(&message.request.method()),
             JsonRpcMessage::Notification(message) => HANDSHAKE.contains(&message.notification.method()),
-            JsonRpcMessage::Response(reply) => reply.result.agreed_version().is_some(),
+            JsonRpcMessage::Response(reply) => {
+                matches!(<dyn Any>::downcast_ref(&reply.result), Some(ServerResult::InitializeResult(_)))
+            }
             JsonRpcMessage::Error(_) => false,
         };
         let session = is_handshake.then(|| Arc::clone(&self.session));
