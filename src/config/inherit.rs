@@ -48,15 +48,10 @@ impl Deref for SharedSettings {
 impl Chosen {
     fn settings(&self) -> &Settings {
         let installed = INSTALLED.get();
-        self.resolved[usize::from(installed.is_some())].get_or_init(|| self.resolve(installed))
-    }
-
-    fn resolve(&self, installed: Option<&(Choices, Settings)>) -> Settings {
-        let environment = self.environment.as_deref();
-        match installed {
-            Some((of_process, usual)) => self.choices.or(of_process).over(environment.unwrap_or(usual)),
-            None => self.choices.over(environment.unwrap_or_else(|| &FROM_ENV)),
-        }
+        self.resolved[usize::from(installed.is_some())].get_or_init(|| match installed {
+            Some((of_process, usual)) => self.choices.or(of_process).over(self.environment.as_deref().unwrap_or(usual)),
+            None => self.choices.over(self.environment.as_deref().unwrap_or_else(|| &FROM_ENV)),
+        })
     }
 }
 
