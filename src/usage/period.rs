@@ -70,29 +70,3 @@ pub(super) fn now_ms() -> i64 {
 pub(super) fn time_of(milliseconds: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(milliseconds.unsigned_abs())
 }
-
-#[cfg(test)]
-mod tests {
-    use super::{Period::*, *};
-
-    #[test]
-    fn a_period_follows_the_calendar_of_its_zone() {
-        let ms = |time: &str| time.parse::<Timestamp>().unwrap().as_millisecond();
-        for (period, zone, moment, start, end) in [
-            (Month, "UTC", "2027-01-31T23:59:59.999Z", "2027-01-01T00:00Z", "2027-02-01T00:00Z"),
-            (Month, "UTC", "2027-12-31T12:00Z", "2027-12-01T00:00Z", "2028-01-01T00:00Z"),
-            (Month, "UTC", "2028-02-29T00:00Z", "2028-02-01T00:00Z", "2028-03-01T00:00Z"),
-            (Month, "Europe/Oslo", "2027-02-28T23:00Z", "2027-03-01T00:00+01", "2027-04-01T00:00+02"),
-            (Day, "Europe/Oslo", "2027-03-28T12:00Z", "2027-03-28T00:00+01", "2027-03-29T00:00+02"),
-            (Day, "Europe/Oslo", "2027-10-31T22:30Z", "2027-10-31T00:00+02", "2027-11-01T00:00+01"),
-            // This day has no midnight.
-            (Day, "America/Sao_Paulo", "2018-11-04T12:00Z", "2018-11-04T01:00-02", "2018-11-05T00:00-02"),
-            (Hour, "Europe/Oslo", "2027-10-31T02:30+01", "2027-10-31T02:00+01", "2027-10-31T03:00+01"),
-            (Hour, "Asia/Kolkata", "2027-01-01T00:10Z", "2026-12-31T23:30Z", "2027-01-01T00:30Z"),
-            (Minute, "UTC", "2027-01-01T00:10:59Z", "2027-01-01T00:10Z", "2027-01-01T00:11Z"),
-        ] {
-            let calendar = Calendar { period: Some(period), zone: TimeZone::get(zone).unwrap() };
-            assert_eq!(calendar.bounds(ms(moment)), Some((ms(start), ms(end))), "{moment}");
-        }
-    }
-}

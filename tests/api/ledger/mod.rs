@@ -7,6 +7,7 @@ mod estimates;
 mod holds;
 #[cfg(feature = "tokio")]
 mod late_usage;
+mod periods;
 mod random_runs;
 #[cfg(feature = "reqwest-middleware")]
 mod read_ahead;
