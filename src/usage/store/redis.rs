@@ -1,6 +1,6 @@
 //! Redis and Valkey as a backend.
 
-use std::{error::Error, sync::Arc};
+use std::{error::Error, sync::LazyLock};
 
 use redis::{
     Client, ConnectionAddr, ConnectionInfo, ConnectionLike, RedisResult, Script, Value, cluster::ClusterClient,
@@ -25,7 +25,6 @@ const VERSION: &str = "v1";
 pub struct Redis {
     client: Client,
     prefix: String,
-    script: Arc<Script>,
     connection: Option<AnyConnection>,
     /// The nodes of a cluster, any of which will do if the URL's is down.
     nodes: Vec<ConnectionInfo>,
@@ -52,8 +51,7 @@ impl Redis {
         // rustls panics if an application has turned on two providers and chosen neither.
         #[cfg(feature = "redis-tls")]
         is_tls.then(|| rustls::crypto::aws_lc_rs::default_provider().install_default());
-        let script = Script::new(include_str!("exchange.lua")).into();
-        Ok(Self { client, prefix: String::new(), script, connection: None, nodes: Vec::new() }.namespace("tower-genai"))
+        Ok(Self { client, prefix: String::new(), connection: None, nodes: Vec::new() }.namespace("tower-genai"))
     }
 
     /// Keeps these budgets apart from those of other applications. The default is `tower-genai`.
@@ -101,8 +99,8 @@ impl Backend for Redis {
     }
 
     fn exchange(&mut self, request: &Request) -> Result<Response, Box<dyn Error + Send + Sync>> {
-        let script = Arc::clone(&self.script);
-        let mut call = script.key(format!("{}process:{}", self.prefix, request.process));
+        static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
+        let mut call = SCRIPT.key(format!("{}process:{}", self.prefix, request.process));
         request.budgets.iter().for_each(|budget| _ = call.key(format!("{}budget:{}", self.prefix, budget.key)));
         call.arg(serde_json::to_vec(request)?);
         // A server may have closed an idle connection. A request is safe to repeat, so it gets a new one at once.
