@@ -8,7 +8,7 @@ use super::{Attributes, SpanStart, names::*, openinference};
 use crate::{
     config::{Conventions, Settings},
     model::{
-        CallEnding, CallFacts, Destination, HeaderFacts, ModelResponse, Operation, Outcome, OutputType, Usage,
+        CallEnding, CallFacts, Destination, Gap, HeaderFacts, ModelResponse, Operation, Outcome, OutputType, Usage,
         UsageOwner,
     },
     usage::{CostSource, Estimate, UsageItem, UsageRecord},
@@ -172,7 +172,7 @@ pub(super) fn gen_ai_response(attributes: &mut Attributes, call: &FinishedCall<'
     attributes.put_flag(CONVERSATION_COMPACTED, response.compacted);
     attributes.put_flag(RESPONSE_PENDING, response.pending);
     attributes.put_some(HTTP_STATUS_CODE, ending.error_status.map(i64::from));
-    attributes.put_some(UNREAD, ending.gap);
+    attributes.put_some(UNREAD, ending.gap.map(Gap::as_str));
 }
 
 /// The response's attributes that are text, which [`put_response`] leaves out. They are moved out of `response`.

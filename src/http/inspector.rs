@@ -13,13 +13,10 @@ use http::{
 
 use super::{Witness, content_length, for_each_slice, signature};
 use crate::{
-    model::ModelRequest,
+    model::{Gap, ModelRequest},
     unwind::{contain, lock},
     wire::{Detail, Endpoint, RequestReader, RequestReading, StreamOptions, read_request, with_stream_usage},
 };
-
-/// The gap left by a format that panicked, or by a frame whose bytes cannot be seen.
-pub(crate) const UNREADABLE: &str = "unreadable";
 
 #[allow(missing_debug_implementations)]
 pub struct Inspector<'a> {
@@ -37,7 +34,7 @@ pub struct Inspector<'a> {
 /// A request as far as it is known when it is handed on.
 pub(crate) struct Inspected {
     pub(crate) request: Box<ModelRequest>,
-    pub(crate) gap: Option<&'static str>,
+    pub(crate) gap: Option<Gap>,
     pub(crate) has_shape: bool,
     pub(crate) has_added_usage: bool,
     /// Where the rest will come from, if the body is streamed.
@@ -92,17 +89,15 @@ impl<'a> Inspector<'a> {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) request: Option<Box<ModelRequest>>,
-    pub(crate) gap: Option<&'static str>,
+    pub(crate) gap: Option<Gap>,
     pub(crate) has_shape: bool,
 }
 
 impl Findings {
     fn of(reading: Option<RequestReading>) -> Self {
         match reading {
-            Some(RequestReading { request, gap, has_shape, .. }) => {
-                Self { request: Some(request), gap: gap.map(|gap| gap.as_str()), has_shape }
-            }
-            None => Self { request: None, gap: Some(UNREADABLE), has_shape: false },
+            Some(RequestReading { request, gap, has_shape, .. }) => Self { request: Some(request), gap, has_shape },
+            None => Self { request: None, gap: Some(Gap::Unreadable), has_shape: false },
         }
     }
 }

@@ -16,7 +16,7 @@ mod usage_chunk;
 mod witness;
 
 pub(crate) use frames::{as_data, for_each_slice};
-pub(crate) use inspector::{Inspected, Inspector, Tee, UNREADABLE};
+pub(crate) use inspector::{Inspected, Inspector, Tee};
 pub(crate) use message::{HttpRequest, Inspect, RequestHead, ResponseHead, Url, content_length, default_port};
 pub use request_body::RequestBody;
 pub(crate) use usage_chunk::UsageChunkFilter;

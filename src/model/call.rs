@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use super::{Hosts, ModelRequest};
+use super::{Gap, Hosts, ModelRequest};
 
 /// What is known of a model call before its reply.
 #[derive(Clone, Debug)]
@@ -81,7 +81,7 @@ pub(crate) struct CallEnding {
     pub(crate) cut_short: bool,
     pub(crate) time_to_first_chunk: Option<Duration>,
     /// Why a body was not read to its end.
-    pub(crate) gap: Option<&'static str>,
+    pub(crate) gap: Option<Gap>,
     /// The output since the last count. `None` if the provider went on with a reply that was not seen.
     pub(crate) output: Option<OutputSize>,
 }

@@ -14,6 +14,7 @@
 mod bounded;
 mod call;
 pub(crate) mod config_error;
+mod gap;
 mod headers;
 pub(crate) mod hosts;
 mod memo;
@@ -35,6 +36,7 @@ pub(crate) use bounded::bounded;
 pub use call::OutputSize;
 pub(crate) use call::{CallEnding, CallFacts, CallKind, Destination, UsageOwner};
 pub(crate) use config_error::ConfigError;
+pub(crate) use gap::Gap;
 pub(crate) use headers::{HeaderFacts, Quota};
 pub(crate) use hosts::{Hosts, without_brackets};
 pub(crate) use memo::{Memo, MemoKey};

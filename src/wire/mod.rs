@@ -21,7 +21,6 @@ mod endpoint;
 mod form;
 mod formats;
 mod framing;
-mod gap;
 mod json;
 mod provider_paths;
 mod providers;
@@ -38,13 +37,14 @@ pub(crate) use batch::{BatchReader, BatchResult, BatchSource, ResultId, creates_
 pub use custom::{EventKind, Format};
 pub(crate) use endpoint::Endpoint;
 pub use formats::BuiltIn;
-pub(crate) use gap::Gap;
 pub(crate) use json::without_media;
 pub(crate) use request::{RequestReader, RequestReading, read_request};
 pub(crate) use response::{End, ResponseReader};
 pub use route::Route;
 pub(crate) use router::{Router, Target};
 pub(crate) use stream_usage::{StreamOptions, is_usage_chunk, takes_stream_usage, with_stream_usage};
+
+use crate::model::Gap;
 
 /// How much of a call to read.
 #[derive(Clone, Copy, Debug, Default)]

@@ -7,7 +7,7 @@ use opentelemetry::trace::{SpanContext, TraceContextExt};
 use super::Call;
 use crate::{
     model::{
-        CallEnding, CallFacts, CallKind, Failure, FinishReason, ModelResponse, Outcome, OutputSize, UsageOwner,
+        CallEnding, CallFacts, CallKind, Failure, FinishReason, Gap, ModelResponse, Outcome, OutputSize, UsageOwner,
         plausible::is_word,
     },
     span::OpenSpan,
@@ -15,7 +15,6 @@ use crate::{
         Answer, BudgetExceeded, CallOutcome, Duties, Estimate, Fingerprint, RecordId, ReportedBy, Settled, UsageRecord,
         View,
     },
-    wire::Gap,
 };
 
 /// The statuses by which a proxy says that it gave up waiting. The provider behind it may still have billed the call.
@@ -49,7 +48,7 @@ impl Call {
     ) -> Settlement {
         let (facts, duration, payer) = (&self.facts, span.started.elapsed(), span.inner());
         if !response.keep_plausible() {
-            ending.gap = Some(Gap::Malformed.as_str());
+            ending.gap = Some(Gap::Malformed);
         }
         response.settle_model(facts.request.model.as_deref());
         self.line.as_ref().unwrap_or(self.shared_claim()).share_window(&mut response.completion_window);

@@ -9,16 +9,16 @@ use http::{
 
 use super::usage_option::{self, Reaction};
 use crate::{
-    http::{Inspect, Inspected, Inspector, Tee, UNREADABLE, Witness},
+    http::{Inspect, Inspected, Inspector, Tee, Witness},
     layer::{
         call::{Call, INCOMPLETE},
         chunk_clock::ChunkClock,
     },
-    model::{CallEnding, CallFacts, CallKind, Destination, ModelResponse, Outcome, OutputSize},
+    model::{CallEnding, CallFacts, CallKind, Destination, Gap, ModelResponse, Outcome, OutputSize},
     span::{Listeners, OpenSpan},
     unwind::contain,
     usage::Claim,
-    wire::{Detail, End, Endpoint, Gap, ResponseReader},
+    wire::{Detail, End, Endpoint, ResponseReader},
 };
 
 /// A request that is known by its URL to be a model call.
@@ -176,7 +176,7 @@ impl Inference {
         let reading = self.reader.as_mut().and_then(|(reader, chunks)| {
             ending.time_to_first_chunk = chunks.time_to_first;
             let reading = end.and_then(|end| contain(|| reader.finish(end)));
-            ending.gap = reading.as_ref().map_or(Some(UNREADABLE), |read| read.gap.map(Gap::as_str).or(ending.gap));
+            ending.gap = reading.as_ref().map_or(Some(Gap::Unreadable), |read| read.gap.or(ending.gap));
             reading
         });
         let Some(reading) = reading else {

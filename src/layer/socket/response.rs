@@ -9,10 +9,7 @@ use crate::{
     span::{Finish, Guard, OpenSpan},
     unwind::contain,
     usage::Answer,
-    wire::{
-        Gap,
-        socket::{Ended, Ending},
-    },
+    wire::socket::{Ended, Ending},
 };
 
 pub(super) struct OpenResponse {
@@ -34,7 +31,7 @@ pub(super) fn end(ended: Ended<Guard<OpenResponse>>, unfinished: impl FnOnce(&Op
         streamed: call.facts.request.stream,
         cut_short: matches!(ending, Ending::Damaged | Ending::Unfinished),
         time_to_first_chunk: chunks.time_to_first,
-        gap: gap.map(Gap::as_str),
+        gap,
         output: Some(OutputSize { chunks: chunks.count, bytes: 0 }),
         error_status: if let Ending::Rejected(status) = ending { status } else { None },
     };

@@ -26,7 +26,7 @@ use crate::model::{ModelResponse, Operation};
 #[derive(Debug)]
 pub(crate) enum BatchResult<'a> {
     Read { id: ResultId, operation: Operation, format_provider: &'static str, response: &'a mut ModelResponse },
-    Damaged { id: ResultId, gap: Gap },
+    Damaged(ResultId),
 }
 
 /// How a download of batch results ended.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     model::Operation,
     wire::{
-        Detail, Endpoint, Gap,
+        Detail, Endpoint,
         formats::Codec,
         json::{Parser, Value},
         reply::Interpreter,
@@ -170,6 +170,6 @@ impl Results {
 
     fn missed(&self, position: u64) -> BatchResult<'static> {
         // Its id is not that of the result, which a later download may bring whole.
-        BatchResult::Damaged { id: self.id_at(position).with(&[b"damaged"]), gap: Gap::Malformed }
+        BatchResult::Damaged(self.id_at(position).with(&[b"damaged"]))
     }
 }

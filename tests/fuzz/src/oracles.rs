@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
 use serde_json::Value;
 
 use crate::{
-    model::{Json, ModelRequest, ModelResponse, Part, Text},
-    wire::{Detail, End, Endpoint, EventKind, Format, Gap, RequestReader, ResponseReader, Route, Router, Target},
+    model::{Gap, Json, ModelRequest, ModelResponse, Part, Text},
+    wire::{Detail, End, Endpoint, EventKind, Format, RequestReader, ResponseReader, Route, Router, Target},
     wire::{read_request, with_stream_usage},
 };
 

@@ -8,12 +8,11 @@ use http::{HeaderMap, StatusCode};
 
 use self::spans::ModelSpans;
 use crate::{
-    http::UNREADABLE,
     layer::call::{Call, INCOMPLETE, billing_duties},
-    model::{CallEnding, ModelResponse, Outcome, Usage},
+    model::{CallEnding, Gap, ModelResponse, Outcome, Usage},
     span::OpenSpan,
     usage::{Duties, RecordId},
-    wire::{BatchReader, BatchResult, BatchSource, End, Gap, ResultId},
+    wire::{BatchReader, BatchResult, BatchSource, End, ResultId},
 };
 
 pub(super) struct Download {
@@ -61,7 +60,7 @@ impl Download {
                     outcome = Outcome::failure(INCOMPLETE);
                 }
                 keeper.call.line = Some(memory.line_or_new(rest.0));
-                let gap = ending.gap.map(Gap::as_str).or(end.is_none().then_some(UNREADABLE));
+                let gap = ending.gap.or(end.is_none().then_some(Gap::Unreadable));
                 let ending = CallEnding { gap, cut_short: true, ..CallEnding::default() };
                 keeper.enter((RecordId::derived(rest), duties), &mut ModelResponse::default(), ending, outcome.clone());
             }
@@ -89,7 +88,7 @@ impl Bookkeeper<'_> {
                 }
                 (id, response, None)
             }
-            BatchResult::Damaged { id, gap } => (id, &mut none, Some(gap.as_str())),
+            BatchResult::Damaged(id) => (id, &mut none, Some(Gap::Malformed)),
         };
         self.call.line = Some(Arc::default());
         let ending = CallEnding { gap, ..CallEnding::default() };

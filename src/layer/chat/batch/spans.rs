@@ -10,7 +10,7 @@ use crate::{
         call::{self, FinishedCall},
         names,
     },
-    model::{CallEnding, CallFacts, ModalityTokens, ModelResponse, Outcome, UsageOwner},
+    model::{CallEnding, CallFacts, Gap, ModalityTokens, ModelResponse, Outcome, UsageOwner},
     span::OpenSpan,
     usage::{Estimate, UsageItem, UsageRecord},
 };
@@ -29,7 +29,7 @@ struct ModelSpan {
     results: u64,
     missed: u64,
     replaced: Option<Estimate>,
-    gap: Option<&'static str>,
+    gap: Option<Gap>,
     /// Whether it stands for what the download did not get to, and so ends as the download did.
     has_rest: bool,
 }

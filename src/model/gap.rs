@@ -17,6 +17,8 @@ pub(crate) enum Gap {
     DepthLimit,
     /// A document, an event or the captured content is too large.
     SizeLimit,
+    /// A format panicked, or a frame's bytes could not be seen.
+    Unreadable,
 }
 
 impl Gap {
@@ -31,6 +33,7 @@ impl Gap {
             Self::UnknownFormat => "unknown_format",
             Self::DepthLimit => "depth_limit",
             Self::SizeLimit => "size_limit",
+            Self::Unreadable => "unreadable",
         }
     }
 }
