@@ -165,7 +165,7 @@ impl Origin {
     }
 
     fn parent_in(&self, ambient: Context) -> Context {
-        parent_context(self.explicit.as_deref(), &ambient).into_owned()
+        self.explicit.as_ref().map(|given| overriding(given, &ambient)).unwrap_or(ambient)
     }
 }
 
