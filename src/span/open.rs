@@ -238,11 +238,14 @@ impl OpenSpan {
         }
     }
 
-    /// Records a whole span beneath this one, for the same time and in the same scope.
+    /// A span beneath this one and in the same scope, which has yet to be started.
+    pub(crate) fn child(&self) -> Self {
+        Self::new(self.config.clone(), self.listeners.clone(), &self.context, self.outer.clone())
+    }
+
+    /// Records a whole child, for the same time as this span.
     pub(crate) fn record_child(&self, start: SpanStart, duration: Duration) {
-        let (config, listeners) = (self.config.clone(), self.listeners.clone());
-        let mut child = Self::new(config, listeners, &self.context, self.outer.clone());
-        child.started_at = self.started_at;
+        let mut child = Self { started_at: self.started_at, ..self.child() };
         child.start(start);
         child.end(duration, &Outcome::Success, Attributes::default(), Vec::new(), |_, _| {});
     }

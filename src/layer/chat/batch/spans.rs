@@ -84,8 +84,7 @@ impl ModelSpan {
         let mut start = call::span_start(&facts, item.model.as_deref());
         call::put_operation(&mut start.attributes, &facts, settings.conventions);
         call::put_request(&mut start.attributes, &facts, settings);
-        let (config, listeners) = (download.config.clone(), download.listeners.clone());
-        let mut span = OpenSpan::new(config, listeners, &download.context, download.outer.clone());
+        let mut span = download.child();
         span.start(start);
         let sum = UsageRecord { response_id: None, estimate: None, items: vec![item.clone()], ..call.record.clone() };
         Self { span, facts, sum, results: 0, missed: 0, replaced: None, gap: None, has_rest: false }
