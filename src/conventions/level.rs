@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::Conventions,
-    model::{Destination, Outcome, without_brackets},
+    model::{Destination, Outcome, server_address},
     usage::{Spend, Sums},
 };
 
@@ -113,7 +113,7 @@ impl LevelFacts {
     /// The level's work is done by a provider or another service, so its span is a client span.
     pub(crate) fn set_remote(&mut self, provider: &str, host: &str, port: u16) {
         let mut attributes = Attributes::default();
-        put_destination(&mut attributes, &Destination::named(provider, None));
+        put_destination(&mut attributes, &Destination::named(provider));
         attributes.into_iter().for_each(|attribute| upsert(&mut self.attributes, attribute));
         self.set_server(host, port);
     }
@@ -143,13 +143,6 @@ impl LevelFacts {
         conventions.openinference.then(|| openinference::level_start(&mut attributes, openinference_kind));
         SpanStart { name: span_name(self), kind: self.span_kind.clone(), attributes, has_handle: true }
     }
-}
-
-/// The value of `server.address` for a host that the user names. It is spelled as that of an HTTP call to the same host.
-pub(crate) fn server_address(host: &str) -> Arc<str> {
-    let mut address = Arc::<str>::from(without_brackets(host));
-    Arc::make_mut(&mut address).make_ascii_lowercase();
-    address
 }
 
 impl Instruments {

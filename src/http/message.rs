@@ -7,7 +7,7 @@ use http_body::Body;
 use opentelemetry::Context;
 
 use super::{Inspector, RequestBody};
-use crate::model::{Destination, without_brackets};
+use crate::model::{Destination, server_address, without_brackets};
 
 /// Where a request goes. It has no user information, so that none can be recorded.
 #[allow(missing_debug_implementations)]
@@ -31,11 +31,11 @@ impl Url<'_> {
         // A thread mostly calls one host, so the calls share its name.
         let shared = LATEST.try_with(|latest| {
             if **latest.borrow() != *host {
-                latest.replace(host.to_ascii_lowercase().into());
+                latest.replace(server_address(host));
             }
             latest.borrow().clone()
         });
-        Some(shared.unwrap_or_else(|_| host.to_ascii_lowercase().into()))
+        Some(shared.unwrap_or_else(|_| server_address(host)))
     }
 
     /// The host as the provider that is `named` for it, or else as the one that made its format.

@@ -9,11 +9,11 @@ use crate::{
     config::Config,
     conventions::{
         SpanStart,
-        level::{LevelFacts, LevelKind, server_address},
+        level::{LevelFacts, LevelKind},
     },
     model::{
         CallEnding, CallFacts, CallKind, Destination, Input, ModelRequest, ModelResponse, Operation, Outcome,
-        OutputSize, OutputType,
+        OutputSize, OutputType, server_address,
     },
     span::{Enclosing, OpenSpan},
     usage::{Account, BudgetExceeded},
@@ -68,7 +68,7 @@ impl ModelCall {
     /// A call with all of its settings.
     pub fn new(provider: impl AsRef<str>, request: ModelRequest) -> Self {
         load_prices(&Config::new());
-        let (destination, request) = (Destination::named(provider.as_ref(), None), Box::new(request));
+        let (destination, request) = (Destination::named(provider.as_ref()), Box::new(request));
         Self(Description::new(&KIND, None), CallFacts { destination, request, kind: CallKind::Described })
     }
 

@@ -60,10 +60,9 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    /// A provider that the user names, at a server or in this process.
-    pub(crate) fn named(provider: &str, server: Option<(&str, u16)>) -> Self {
-        let (address, port) = server.map(|(host, port)| (host.into(), port)).unzip();
-        Self { provider: provider.to_owned().into(), is_named: true, address, port, routed_to: None }
+    /// A provider that the user names, with no server yet.
+    pub(crate) fn named(provider: &str) -> Self {
+        Self { provider: provider.to_owned().into(), is_named: true, address: None, port: None, routed_to: None }
     }
 
     pub(crate) fn is_in(&self, hosts: &Hosts) -> bool {

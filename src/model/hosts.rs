@@ -1,6 +1,7 @@
 use std::{
     net::{IpAddr, Ipv6Addr},
     str::FromStr,
+    sync::Arc,
 };
 
 use super::ConfigError;
@@ -65,6 +66,11 @@ impl Pattern {
 /// URLs put an IPv6 address in brackets.
 pub(crate) fn without_brackets(host: &str) -> &str {
     host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
+}
+
+/// A host as `server.address` spells it.
+pub(crate) fn server_address(host: &str) -> Arc<str> {
+    without_brackets(host).to_ascii_lowercase().into()
 }
 
 impl FromStr for Hosts {

@@ -38,7 +38,7 @@ pub(crate) use call::{CallEnding, CallFacts, CallKind, Destination, UsageOwner};
 pub(crate) use config_error::ConfigError;
 pub(crate) use gap::Gap;
 pub(crate) use headers::{HeaderFacts, Quota};
-pub(crate) use hosts::{Hosts, without_brackets};
+pub(crate) use hosts::{Hosts, server_address, without_brackets};
 pub(crate) use memo::{Memo, MemoKey};
 pub use message::{Document, Media, Message, Modality, Part, ToolDefinition};
 pub(crate) use outcome::{Failure, Outcome};

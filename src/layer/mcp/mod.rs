@@ -26,12 +26,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    conventions::{
-        level::server_address,
-        mcp::{CALL_TOOL, McpConnection, McpFacts},
-    },
+    conventions::mcp::{CALL_TOOL, McpConnection, McpFacts},
     http::meta,
-    model::{ConfigError, plausible::is_label},
+    model::{ConfigError, plausible::is_label, server_address},
     span::{Enclosing, TracedError, current_context},
 };
 
