@@ -92,8 +92,9 @@ pub use client::redirect_policy;
 pub use config::{Config, ContentKind, ContentMode, Conventions};
 pub use layer::{
     a2a::{A2a, A2aRequest, A2aRequestLayer},
-    agent::{Agent, AgentFinish, AgentLayer},
+    agent::{Agent, AgentLayer},
     agent_creation::{AgentCreation, AgentCreationLayer},
+    agent_finish::AgentFinish,
     attempt::Attempt,
     budget::BudgetLayer,
     carry::CarryContextLayer,

@@ -3,6 +3,7 @@
 pub(crate) mod a2a;
 pub(crate) mod agent;
 pub(crate) mod agent_creation;
+pub(crate) mod agent_finish;
 #[cfg(feature = "sdk")]
 pub(crate) mod ancestry;
 pub(crate) mod attempt;

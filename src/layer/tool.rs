@@ -3,7 +3,7 @@ use std::{borrow::Cow, sync::Arc};
 use serde::Serialize;
 
 use super::{
-    agent::AgentFinish,
+    agent_finish::AgentFinish,
     level::{Description, Handle, LevelEnding, LevelLayer, LevelState, Whole, level_methods, text_setters},
 };
 use crate::{
