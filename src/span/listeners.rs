@@ -47,16 +47,17 @@ impl Listeners {
     #[inline]
     pub(crate) fn find(config: &Config, parent: &Context) -> Self {
         let enclosing = Enclosing::of(parent);
-        let settings = config.beneath(&enclosing.settings);
+        let shared = config.beneath(&enclosing.settings);
+        let settings = &*shared;
         let is_on = settings.enabled && !parent.is_telemetry_suppressed();
         let has_tracer =
             || settings.tracer.is_some() || GLOBAL_TRACER_WORKS.load(Ordering::Relaxed) || global_tracer_is_set();
         Self {
             wants_spans: is_on && has_tracer(),
-            instruments: is_on.then(|| instruments(&settings)).flatten(),
-            logger: is_on.then(|| logger(&settings)).flatten(),
+            instruments: is_on.then(|| instruments(settings)).flatten(),
+            logger: is_on.then(|| logger(settings)).flatten(),
             wants_usage: enclosing.account.is_some() || !enclosing.budgets.is_empty() || settings.asks_for_counting(),
-            settings,
+            settings: shared,
         }
     }
 
