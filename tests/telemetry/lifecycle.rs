@@ -1,9 +1,9 @@
 //! Flushing and shutting down, on any runtime and against any backend.
 
-use std::{env, net::TcpListener, time::Duration};
+use std::{env, net::TcpListener, sync::Arc, thread, time::Duration};
 
 use http::StatusCode;
-use opentelemetry::{global, trace::Tracer};
+use opentelemetry::{KeyValue, global, trace::TraceContextExt, trace::Tracer};
 use tokio::runtime::{Builder, Runtime};
 use tower::BoxError;
 use tower_genai::{
@@ -36,6 +36,24 @@ fn a_collector_on_the_same_thread_can_answer() {
                 tokio::spawn(telemetry.shutdown()).await.unwrap().unwrap();
                 assert!(collector.names().contains(&"last".to_owned()));
             });
+        });
+    }
+}
+
+#[test]
+fn an_idle_process_frees_the_spans_that_it_has_exported() {
+    for delay in ["0", "20"] {
+        app::run_quietly(&[("OTEL_BSP_SCHEDULE_DELAY", delay)], || {
+            let collector = Collector::start(Answer::Accept);
+            let telemetry = app::exporting_to(&collector).install().unwrap();
+            let prompt = Arc::<str>::from("Hello");
+            let attribute = KeyValue::new("prompt", Arc::clone(&prompt));
+            global::tracer("app").in_span("work", |context| context.span().set_attribute(attribute));
+            telemetry.blocking_flush().unwrap();
+            assert_eq!(app::spans_with(&collector, "prompt"), 1);
+
+            let mut waits = (0..3_000).map(|_| thread::sleep(Duration::from_millis(10)));
+            assert!(waits.any(|()| Arc::strong_count(&prompt) == 1));
         });
     }
 }

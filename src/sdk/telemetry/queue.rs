@@ -92,7 +92,8 @@ impl<T: Item> Processor<T> {
         let (items, delay) = match variables::milliseconds(&name("SCHEDULE_DELAY")) {
             // Someone is watching.
             _ if link.place == CONSOLE => (ENOUGH.0, Duration::from_millis(100)),
-            Some(Duration::ZERO) => (1, Duration::MAX),
+            // Each item starts an export, and the timer only frees the last one.
+            Some(Duration::ZERO) => (1, Duration::from_secs(1)),
             delay => (ENOUGH.0, delay.unwrap_or(Duration::from_secs(if link.signal == LOGS { 1 } else { 5 }))),
         };
         let enough = (items.min(batch).min(max_items.div_ceil(2)), ENOUGH.1.min(max_bytes / 4));
@@ -126,7 +127,9 @@ impl<T: Item> Queue<T> {
         if !had_enough && self.has_enough(&backlog) {
             self.changed.notify_all();
         }
-        backlog.spent.pop();
+        let spent = backlog.spent.pop();
+        // The lock goes first, so that no other call waits while the item is freed.
+        drop((backlog, spent));
     }
 
     /// Gives up content first, and then the least valuable items.
