@@ -6,7 +6,7 @@ use super::{
     Detail, Endpoint, Gap,
     decode::Decoder,
     formats::Replies,
-    framing::{EventStream, Lines, Word},
+    framing::{EventStream, Lines, Sink, Word},
     json::Parser,
     reply::Interpreter,
 };

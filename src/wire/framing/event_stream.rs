@@ -5,8 +5,8 @@ use std::mem;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use memchr::memchr;
 
-use super::release;
-use crate::wire::{Gap, reply::Interpreter};
+use super::{Sink, release};
+use crate::wire::Gap;
 
 /// The total length, the length of the headers, and a checksum of those two.
 const PRELUDE: usize = 12;
@@ -34,21 +34,21 @@ impl EventStream {
     }
 
     /// A message within one frame is never copied.
-    pub(in crate::wire) fn feed(&mut self, mut input: &[u8], interpreter: &mut Interpreter) {
-        while !self.is_lost && !interpreter.is_complete() {
+    pub(in crate::wire) fn feed(&mut self, mut input: &[u8], sink: &mut impl Sink) {
+        while !self.is_lost && !sink.is_complete() {
             let skipped = self.to_skip.min(input.len());
             (self.to_skip, input) = (self.to_skip - skipped, &input[skipped..]);
             let known = if self.held.is_empty() { input } else { &self.held };
             // Until its prelude has come, a message is taken to be the shortest that there can be.
             let (total, headers) = known.first_chunk().map_or((PRELUDE + CHECKSUM, 0), lengths);
             if total < headers.saturating_add(PRELUDE + CHECKSUM) {
-                interpreter.gap(Gap::Malformed);
+                sink.gap(Gap::Malformed);
                 self.is_lost = true;
             } else if total > MAX_MESSAGE {
-                interpreter.gap(Gap::SizeLimit);
+                sink.gap(Gap::SizeLimit);
                 self.to_skip = total - mem::take(&mut self.held).len();
             } else if let Some(message) = known.get(..total) {
-                read_message(message, headers, &mut self.decoded, interpreter);
+                read_message(message, headers, &mut self.decoded, sink);
                 input = &input[total - self.held.len()..];
                 self.held.clear();
             } else if input.is_empty() {
@@ -71,20 +71,18 @@ fn lengths(prelude: &[u8; PRELUDE]) -> (usize, usize) {
     (length(0), length(1))
 }
 
-fn read_message(message: &[u8], headers_len: usize, decoded: &mut Vec<u8>, interpreter: &mut Interpreter) {
+fn read_message(message: &[u8], headers_len: usize, decoded: &mut Vec<u8>, sink: &mut impl Sink) {
     let (mut headers, payload) = message[PRELUDE..message.len() - CHECKSUM].split_at(headers_len);
     while let Some((name, value)) = next_header(&mut headers) {
         match (name, value) {
-            (b":exception-type" | b":error-code", code) => return interpreter.exception(code, payload),
-            (b":event-type", b"chunk") if unwrap_chunk(payload, decoded).is_some() => {
-                return interpreter.event(b"", decoded);
-            }
+            (b":exception-type" | b":error-code", code) => return sink.exception(code, payload),
+            (b":event-type", b"chunk") if unwrap_chunk(payload, decoded).is_some() => return sink.event(b"", decoded),
             (b":event-type", b"chunk") => break,
-            (b":event-type", event) => return interpreter.event(event, payload),
+            (b":event-type", event) => return sink.event(event, payload),
             _ => {}
         }
     }
-    interpreter.gap(Gap::Malformed);
+    sink.gap(Gap::Malformed);
 }
 
 fn next_header<'a>(headers: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {

@@ -3,8 +3,7 @@ use std::mem;
 use fearless_simd::{Level, dispatch};
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::{MAX_HELD, Word, release, sample::Sample};
-use crate::wire::reply::Interpreter;
+use super::{MAX_HELD, Sink, Word, release, sample::Sample};
 
 const MAX_NAME: usize = 63;
 const HEAD: usize = "event: ".len() + MAX_NAME;
@@ -41,7 +40,7 @@ enum Line {
 #[derive(Clone, Copy, Default)]
 struct Event {
     has_data: bool,
-    /// Its data outgrew the buffer, and goes straight to the interpreter.
+    /// Its data outgrew the buffer, and goes straight to the sink.
     is_long: bool,
     /// It is JSON with no field names, as some servers write an error in the middle of a stream.
     is_bare: bool,
@@ -59,16 +58,16 @@ impl Lines {
         self.is_recognised
     }
 
-    pub(in crate::wire) fn feed(&mut self, input: &[u8], interpreter: &mut Interpreter) {
-        let rest = self.sift(input, interpreter);
+    pub(in crate::wire) fn feed(&mut self, input: &[u8], sink: &mut impl Sink) {
+        let rest = self.sift(input, sink);
         if !rest.is_empty() {
-            self.read_lines(rest, interpreter);
+            self.read_lines(rest, sink);
         }
     }
 
     /// Reads the line that the body ended in.
-    pub(in crate::wire) fn end(&mut self, interpreter: &mut Interpreter) {
-        self.read_line(&[], true, interpreter);
+    pub(in crate::wire) fn end(&mut self, sink: &mut impl Sink) {
+        self.read_line(&[], true, sink);
     }
 
     /// The name and the held data of an event that the body ended in.
@@ -78,9 +77,9 @@ impl Lines {
 
     /// Passes over the whole events at the start of `input` that the sieve lets through, without framing them.
     #[inline(never)]
-    pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], interpreter: &mut Interpreter) -> &'a [u8] {
+    pub(in crate::wire) fn sift<'a>(&mut self, input: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
         let is_between_events = self.is_at_line_start() && !self.event.has_data && self.name.len == 0;
-        let Some(sieve) = interpreter.sieve().filter(|_| is_between_events) else { return input };
+        let Some(sieve) = sink.sieve().filter(|_| is_between_events) else { return input };
         let window = &input[..input.len().min(MAX_HELD)];
         let found = dispatch!(Level::new(), simd => self.sample.find(simd, sieve, window));
         let mut dull = &window[..found.unwrap_or(window.len())];
@@ -95,8 +94,8 @@ impl Lines {
         };
         // The usual frame is too short for two events, and so needs no search for its lines.
         match dull.len().saturating_sub(usize::from(self.lead) + line_ends) {
-            length if length < interpreter.meter.wrapping * 3 / 2 => interpreter.meter.pass_over(length),
-            _ => measure_events(dull, interpreter),
+            length if length < sink.usual_length() * 3 / 2 => sink.pass_over(length),
+            _ => measure_events(dull, sink),
         }
         // A line feed that completes the last line end would be an empty line, which does nothing here.
         self.after_return = false;
@@ -107,8 +106,8 @@ impl Lines {
         self.line == Line::Unknown && self.head.len == 0
     }
 
-    fn read_lines(&mut self, mut input: &[u8], interpreter: &mut Interpreter) {
-        while !input.is_empty() && !interpreter.is_complete() {
+    fn read_lines(&mut self, mut input: &[u8], sink: &mut impl Sink) {
+        while !input.is_empty() && !sink.is_complete() {
             if mem::take(&mut self.after_return) && input[0] == b'\n' {
                 input = &input[1..];
                 continue;
@@ -116,23 +115,23 @@ impl Lines {
             let end = if matches!(input[0], b'\n' | b'\r') { Some(0) } else { memchr2(b'\n', b'\r', input) };
             let (text, rest) = input.split_at(end.unwrap_or(input.len()));
             let is_blank = self.is_at_line_start() && text.is_empty();
-            let data = self.read_line(text, !rest.is_empty(), interpreter);
+            let data = self.read_line(text, !rest.is_empty(), sink);
             let ends_event = match rest {
                 [] => false,
                 [b'\n', b'\n' | b'\r', ..] | [b'\r', b'\r', ..] | [b'\r', b'\n', b'\r' | b'\n', ..] => true,
                 _ => is_blank || self.is_json,
             };
             if !ends_event {
-                self.hold(data, interpreter);
+                self.hold(data, sink);
             }
             let Some((&line_end, rest)) = rest.split_first() else { break };
             (self.line, self.after_return, input) = (Line::Unknown, line_end == b'\r', rest);
             if ends_event {
-                self.dispatch(data, interpreter);
+                self.dispatch(data, sink);
                 let len = input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count();
                 input = &input[len..];
-                if !input.is_empty() && !interpreter.is_complete() {
-                    input = self.sift(input, interpreter);
+                if !input.is_empty() && !sink.is_complete() {
+                    input = self.sift(input, sink);
                 }
             }
         }
@@ -142,26 +141,26 @@ impl Lines {
     }
 
     /// Reads more of the current line, and returns the part that is data.
-    fn read_line<'a>(&mut self, mut text: &'a [u8], has_ended: bool, interpreter: &mut Interpreter) -> &'a [u8] {
+    fn read_line<'a>(&mut self, mut text: &'a [u8], has_ended: bool, sink: &mut impl Sink) -> &'a [u8] {
         if self.is_at_line_start() && (has_ended || text.len() >= HEAD) {
-            return self.start_line(text, interpreter);
+            return self.start_line(text, sink);
         }
         if self.line == Line::Unknown {
             text = self.head.extend(text);
             if has_ended || !text.is_empty() {
                 let head = mem::take(&mut self.head);
-                let data = self.start_line(head.get(), interpreter);
-                self.hold(data, interpreter);
+                let data = self.start_line(head.get(), sink);
+                self.hold(data, sink);
             }
         }
         if self.line == Line::Data { text } else { &[] }
     }
 
     /// Reads a line, or its head at least, and returns the part that is data.
-    fn start_line<'a>(&mut self, text: &'a [u8], interpreter: &mut Interpreter) -> &'a [u8] {
+    fn start_line<'a>(&mut self, text: &'a [u8], sink: &mut impl Sink) -> &'a [u8] {
         let Some(&first) = text.first() else { return text };
         if self.is_json || self.event.is_bare || (first == b'{' && !self.event.has_data) {
-            self.start_data(interpreter);
+            self.start_data(sink);
             self.event.is_bare = true;
             return text;
         }
@@ -171,19 +170,19 @@ impl Lines {
         self.is_recognised |= matches!(field, b"data" | b"event" | b"error" | b"id" | b"retry" | b"");
         self.line = Line::Ignored;
         match field {
-            b"data" => self.start_data(interpreter),
+            b"data" => self.start_data(sink),
             b"event" => {
                 if self.name.len > 0 {
-                    self.end_whole_event(interpreter);
+                    self.end_whole_event(sink);
                 }
                 (self.name.len, self.event.has_late_name) = (0, self.event.has_data);
                 self.name.extend(value);
             }
             // llama.cpp writes a failure in a field of this name.
             b"error" => {
-                self.dispatch(&[], interpreter);
+                self.dispatch(&[], sink);
                 self.name.extend(b"error");
-                self.start_data(interpreter);
+                self.start_data(sink);
             }
             _ => {}
         }
@@ -191,53 +190,53 @@ impl Lines {
     }
 
     /// Some servers leave out the blank line between events. Data that is a whole document already ends its event.
-    fn end_whole_event(&mut self, interpreter: &mut Interpreter) {
-        if self.event.has_data && !self.event.is_bare && interpreter.is_whole_event(&self.data) {
+    fn end_whole_event(&mut self, sink: &mut impl Sink) {
+        if self.event.has_data && !self.event.is_bare && sink.is_whole_event(&self.data) {
             let next_name = if self.event.has_late_name { mem::take(&mut self.name.len) } else { 0 };
-            self.dispatch(&[], interpreter);
+            self.dispatch(&[], sink);
             self.name.len = next_name;
         }
     }
 
-    fn start_data(&mut self, interpreter: &mut Interpreter) {
-        self.end_whole_event(interpreter);
+    fn start_data(&mut self, sink: &mut impl Sink) {
+        self.end_whole_event(sink);
         self.line = Line::Data;
         if mem::replace(&mut self.event.has_data, true) {
-            self.hold(b"\n", interpreter);
+            self.hold(b"\n", sink);
         }
     }
 
-    fn hold(&mut self, data: &[u8], interpreter: &mut Interpreter) {
+    fn hold(&mut self, data: &[u8], sink: &mut impl Sink) {
         if !self.event.is_long && self.data.len() + data.len() > MAX_HELD {
             self.event.is_long = true;
-            interpreter.parse(&self.data);
+            sink.part(&self.data);
             release(&mut self.data);
         }
-        if self.event.is_long { _ = interpreter.parse(data) } else { self.data.extend_from_slice(data) }
+        if self.event.is_long { sink.part(data) } else { self.data.extend_from_slice(data) }
     }
 
     /// Ends the event, of which `last` is the data not yet held. An event within one frame is never copied.
-    fn dispatch(&mut self, mut last: &[u8], interpreter: &mut Interpreter) {
+    fn dispatch(&mut self, mut last: &[u8], sink: &mut impl Sink) {
         if !self.data.is_empty() {
-            self.hold(last, interpreter);
+            self.hold(last, sink);
             last = &[];
         }
-        if self.event.has_data && !interpreter.is_complete() {
-            interpreter.event(self.name.get(), if self.data.is_empty() { last } else { &self.data });
+        if self.event.has_data && !sink.is_complete() {
+            sink.event(self.name.get(), if self.data.is_empty() { last } else { &self.data });
         }
         let name = if self.name.len == 0 { 0 } else { "event: \n".len() as u8 + self.name.len };
         self.lead = if self.event.is_bare { 0 } else { "data: ".len() as u8 + name };
         // Once there has been output, lines may be skipped unseen, so they cannot be left to show what this is.
-        self.is_recognised |= interpreter.sieve().is_some();
+        self.is_recognised |= sink.sieve().is_some();
         self.data.clear();
         (self.event, self.name.len) = (Event::default(), 0);
     }
 }
 
-fn measure_events(mut events: &[u8], interpreter: &mut Interpreter) {
+fn measure_events(mut events: &[u8], sink: &mut impl Sink) {
     while let Some(start) = memchr(b'{', events) {
         let length = memchr2(b'\n', b'\r', &events[start..]).unwrap_or(events.len() - start);
-        interpreter.meter.pass_over(length);
+        sink.pass_over(length);
         events = &events[start + length..];
     }
 }

@@ -1,5 +1,4 @@
 //! Cuts streams into events: server-sent events, lines of JSON, and AWS's binary messages.
-//! The framers give what they find to an [`Interpreter`](super::reply::Interpreter).
 
 mod event_stream;
 mod lines;
@@ -12,8 +11,38 @@ pub(super) use event_stream::EventStream;
 pub(super) use lines::Lines;
 pub(super) use sieve::Sieve;
 
+use super::Gap;
+
 /// The most of a text event that a framer holds. A longer one is passed on in parts, and is never sieved.
 pub(super) const MAX_HELD: usize = 16 << 10;
+
+/// Takes what a framer finds.
+pub(super) trait Sink {
+    /// Tells the events that matter from those that may be left out, when some may.
+    fn sieve(&self) -> Option<&'static Sieve>;
+
+    /// Data of an event that is too long to hold. [`event`](Self::event) follows, with the rest.
+    fn part(&mut self, data: &[u8]);
+
+    fn event(&mut self, name: &[u8], data: &[u8]);
+
+    /// An event with this much data, which the sieve let through.
+    fn pass_over(&mut self, length: usize);
+
+    /// The length of the data of a usual event that the sieve lets through.
+    fn usual_length(&self) -> usize;
+
+    /// Whether the parts so far and `held` make a whole document, so that no later line can belong to it.
+    fn is_whole_event(&self, held: &[u8]) -> bool;
+
+    /// A failure that the framing itself reports. Nothing follows it.
+    fn exception(&mut self, code: &[u8], payload: &[u8]);
+
+    fn gap(&mut self, gap: Gap);
+
+    /// Whether the last event has passed.
+    fn is_complete(&self) -> bool;
+}
 
 /// The first bytes of a short text.
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use crate::{
         Detail, Endpoint, EventKind, Gap,
         endpoint::Dialect,
         formats::{Repeats, error, headers, unwrapped},
-        framing::{MAX_HELD, Sieve},
+        framing::{MAX_HELD, Sieve, Sink},
         json::{self, Parser, Shape, Value},
     },
 };
@@ -305,20 +305,24 @@ impl Interpreter {
         }
         &mut reply.response
     }
+}
 
-    /// Tells the events that matter from those that may be left out, when some may.
-    pub(in crate::wire) fn sieve(&self) -> Option<&'static Sieve> {
+impl Sink for Interpreter {
+    fn sieve(&self) -> Option<&'static Sieve> {
         // After an event that was put off, the next most likely has usage too, and no search would pass over it.
         self.sieve.filter(|_| !self.repeated.is_unread)
     }
 
-    /// Reads an event. Of one that was too long to hold, `data` is what has not been [parsed](Self::parse) yet.
-    pub(in crate::wire) fn event(&mut self, name: &[u8], data: &[u8]) {
+    fn part(&mut self, data: &[u8]) {
+        self.parse(data);
+    }
+
+    fn event(&mut self, name: &[u8], data: &[u8]) {
         if !self.is_parsing() && data.len() <= MAX_HELD {
             let is_dull = |sieve: &Sieve| name != b"error" && sieve.find(data).is_none();
             match data.trim_ascii() {
                 END_MARKER => return self.reply.is_complete = true,
-                _ if self.sieve().is_some_and(is_dull) => return self.meter.pass_over(data.len()),
+                _ if self.sieve().is_some_and(is_dull) => return self.pass_over(data.len()),
                 text if name == b"error" && !text.starts_with(b"{") => return error::read_text(text, &mut self.reply),
                 b"" => return,
                 _ if self.puts_off(name, data) => return,
@@ -328,28 +332,33 @@ impl Interpreter {
         self.parse_event(name, data);
     }
 
-    /// Whether the parts so far and `held` make a whole document, so that no later line can belong to it.
-    pub(in crate::wire) fn is_whole_event(&self, held: &[u8]) -> bool {
+    fn pass_over(&mut self, length: usize) {
+        self.meter.pass_over(length);
+    }
+
+    fn usual_length(&self) -> usize {
+        self.meter.wrapping
+    }
+
+    fn is_whole_event(&self, held: &[u8]) -> bool {
         if self.is_parsing() || !matches!(held.trim_ascii_end().last(), Some(b'}' | b']')) {
             return self.is_whole();
         }
         json::parse(held, &Shape::Skip, false, |_, is_whole| is_whole)
     }
 
-    /// A failure that the framing itself reports. Nothing follows it.
-    pub(in crate::wire) fn exception(&mut self, code: &[u8], payload: &[u8]) {
+    fn exception(&mut self, code: &[u8], payload: &[u8]) {
         error::set_code(code, &mut self.reply);
         self.parse(payload);
         self.with_parsed(|this, payload| _ = error::read(payload, true, &mut this.reply));
         self.reply.is_complete = true;
     }
 
-    pub(in crate::wire) fn gap(&mut self, gap: Gap) {
+    fn gap(&mut self, gap: Gap) {
         self.gap.get_or_insert(gap);
     }
 
-    /// Whether the last event has passed.
-    pub(in crate::wire) fn is_complete(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.reply.is_complete
     }
 }

@@ -11,7 +11,7 @@ const DOCUMENT_WRAPPING: u64 = 300;
 pub(in crate::wire) struct OutputMeter {
     pub(in crate::wire) size: OutputSize,
     /// What an event with output has beside its text, as the last one that was parsed showed.
-    pub(in crate::wire) wrapping: usize,
+    pub(super) wrapping: usize,
     /// The bytes of the document or event that is being parsed.
     pub(super) parsed: usize,
     counted_output: u64,
@@ -36,7 +36,7 @@ impl OutputMeter {
     }
 
     /// An event that was not parsed. One far shorter than the wrapping is a ping or the like.
-    pub(in crate::wire) fn pass_over(&mut self, length: usize) {
+    pub(super) fn pass_over(&mut self, length: usize) {
         if length >= self.wrapping / 2 {
             self.add(length.saturating_sub(self.wrapping).min(LONGEST_DELTA));
         }

@@ -16,6 +16,7 @@ use crate::{
     wire::{
         Detail, Endpoint, Gap,
         formats::{Codec, error, openai_realtime::CANCELLATIONS},
+        framing::Sink,
         json::Shape,
         reply::{Interpreter, Reply},
     },
