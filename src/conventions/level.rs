@@ -154,7 +154,11 @@ impl Instruments {
         duration: Duration,
         counts: &[(&'static Metric, u64)],
     ) {
-        self.record_mcp_operation(facts, outcome, duration);
+        if let Some(mcp) = facts.mcp.as_ref().filter(|mcp| !mcp.is_evicted) {
+            // A tool's name is that of its level, and an operation has it as an attribute.
+            let tool = facts.name().map(|tool| Cow::from(&**tool)).or(facts.text(TOOL_NAME));
+            self.record_mcp_operation(mcp, tool.as_deref(), facts.text(PROMPT_NAME).as_deref(), outcome, duration);
+        }
         let standing = facts.mcp.as_ref().map_or_else(|| Standing::of(outcome), |mcp| mcp.standing(outcome));
         let (Some(metric), mut labels) = (facts.kind.duration, Labels::new(standing)) else { return };
         labels.put_in(Places::Unneeded, OPERATION_NAME, Some(facts.kind.operation));

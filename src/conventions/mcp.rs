@@ -1,7 +1,6 @@
 //! The attributes and metrics of the Model Context Protocol.
 
 use std::{
-    borrow::Cow,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -9,7 +8,6 @@ use std::{
 use super::{
     Attributes, Instruments,
     labels::{Labels, Places, Standing},
-    level::LevelFacts,
     metrics,
     names::*,
 };
@@ -88,15 +86,19 @@ impl McpFacts {
 }
 
 impl Instruments {
-    /// Records nothing for a level that stands for no MCP message.
-    pub(super) fn record_mcp_operation(&self, level: &LevelFacts, outcome: &Outcome, duration: Duration) {
-        let Some(facts) = level.mcp.as_ref().filter(|facts| !facts.is_evicted) else { return };
+    pub(super) fn record_mcp_operation(
+        &self,
+        facts: &McpFacts,
+        tool: Option<&str>,
+        prompt: Option<&str>,
+        outcome: &Outcome,
+        duration: Duration,
+    ) {
         let mut labels = labels(&facts.connection, facts.is_served, outcome, facts.standing(outcome));
         labels.put_in(places_beside(METHODS, &facts.method), MCP_METHOD_NAME, Some(&*facts.method));
         labels.put_in(Places::Unneeded, OPERATION_NAME, (*facts.method == *CALL_TOOL).then_some("execute_tool"));
-        // A tool's name is that of its level, and an operation has it as an attribute.
-        labels.put(TOOL_NAME, level.name().map(|tool| Cow::from(&**tool)).or(level.text(TOOL_NAME)));
-        labels.put(PROMPT_NAME, level.text(PROMPT_NAME));
+        labels.put(TOOL_NAME, tool);
+        labels.put(PROMPT_NAME, prompt);
         labels.put_in(Places::OfErrors, RPC_STATUS_CODE, facts.status_code.map(|code| code.to_string()));
         let metric = if facts.is_served { &metrics::MCP_SERVER_OPERATION } else { &metrics::MCP_CLIENT_OPERATION };
         self.series(&labels).record(metric, duration.as_secs_f64());
