@@ -41,9 +41,9 @@ fn a_collector_on_the_same_thread_can_answer() {
 }
 
 #[test]
-fn an_idle_process_frees_the_spans_that_it_has_exported() {
-    for delay in ["0", "20"] {
-        app::run_quietly(&[("OTEL_BSP_SCHEDULE_DELAY", delay)], || {
+fn exported_spans_are_freed_when_the_process_is_idle_and_at_shutdown() {
+    for (delay, shuts_down) in [("0", "no"), ("20", "no"), ("3600000", "yes")] {
+        app::run_quietly(&[("OTEL_BSP_SCHEDULE_DELAY", delay), ("SHUTS_DOWN", shuts_down)], || {
             let collector = Collector::start(Answer::Accept);
             let telemetry = app::exporting_to(&collector).install().unwrap();
             let prompt = Arc::<str>::from("Hello");
@@ -52,6 +52,11 @@ fn an_idle_process_frees_the_spans_that_it_has_exported() {
             telemetry.blocking_flush().unwrap();
             assert_eq!(app::spans_with(&collector, "prompt"), 1);
 
+            // The application's clone keeps the queue alive.
+            let _provider = telemetry.tracer_provider().cloned();
+            if env::var("SHUTS_DOWN").unwrap() == "yes" {
+                telemetry.blocking_shutdown().unwrap();
+            }
             let mut waits = (0..3_000).map(|_| thread::sleep(Duration::from_millis(10)));
             assert!(waits.any(|()| Arc::strong_count(&prompt) == 1));
         });

@@ -174,6 +174,7 @@ impl<T: Item> Queue<T> {
             let _unfreed = mem::replace(&mut lock(&self.backlog).spent, items);
             self.changed.notify_all();
         }
+        lock(&self.backlog).spent.clear();
     }
 
     /// Waits until it is time for an export. There is none once the queue is closed.
