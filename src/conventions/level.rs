@@ -131,15 +131,11 @@ impl LevelFacts {
     }
 
     pub(crate) fn span_start(&self, conventions: Conventions) -> SpanStart {
-        let LevelKind { operation, is_standard, span_name, openinference_kind, is_agent, .. } = *self.kind;
+        let LevelKind { operation, is_standard, span_name, openinference_kind, .. } = *self.kind;
         let mut attributes = Attributes::with_capacity(16);
         attributes.put_some(OPERATION_NAME, is_standard.then_some(operation));
         attributes.extend(self.name.clone().map(|(key, name)| KeyValue::new(key, name)));
         attributes.extend(self.attributes.iter().cloned());
-        if is_agent && self.is_streamed {
-            attributes.put(AGENT_STREAMED, true);
-            attributes.put_flag(REQUEST_STREAM, self.span_kind == SpanKind::Client);
-        }
         conventions.openinference.then(|| openinference::level_start(&mut attributes, openinference_kind));
         SpanStart { name: span_name(self), kind: self.span_kind.clone(), attributes, has_handle: true }
     }

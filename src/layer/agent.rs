@@ -11,11 +11,12 @@ use super::{
 };
 use crate::{
     conventions::{
+        SpanStart,
         level::{LevelFacts, LevelKind, put_spend},
         metrics, names,
     },
     model::{FinishReason, Outcome},
-    span::Enclosing,
+    span::{Enclosing, OpenSpan},
     usage::BudgetExceeded,
 };
 
@@ -124,6 +125,13 @@ fn edit_delegating_tool(outer: &Enclosing, edit: impl FnOnce(&mut ToolState)) {
 impl LevelState for AgentState {
     fn place(&mut self, facts: &mut LevelFacts, outer: &Enclosing, _: &mut Enclosing) {
         edit_delegating_tool(outer, |tool| tool.delegate_started(facts));
+    }
+
+    fn span_start(&mut self, facts: &LevelFacts, span: &OpenSpan) -> SpanStart {
+        let mut start = facts.span_start(span.listeners.settings.conventions);
+        start.attributes.put_flag(names::AGENT_STREAMED, facts.is_streamed);
+        start.attributes.put_flag(names::REQUEST_STREAM, facts.is_streamed && facts.span_kind == SpanKind::Client);
+        start
     }
 
     fn judge(&self, outcome: Outcome) -> Outcome {
