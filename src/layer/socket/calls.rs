@@ -207,10 +207,12 @@ impl Observer for Calls {
 
     fn speech_started(&mut self, session: Option<&str>) {
         if self.traces_speech {
-            let mut facts = LevelFacts::new(&SPEECH, None);
-            facts.set_text(names::PROVIDER_NAME, &*self.destination.provider);
-            facts.set_text(names::REALTIME_SESSION_ID, session.filter(|id| is_label(id)));
-            self.speech = PlainSpan::start(&self.config, &self.parent(), |conventions| facts.span_start(conventions));
+            self.speech = PlainSpan::start(&self.config, &self.parent(), |conventions| {
+                let mut facts = LevelFacts::new(&SPEECH, None);
+                facts.set_text(names::PROVIDER_NAME, &*self.destination.provider);
+                facts.set_text(names::REALTIME_SESSION_ID, session.filter(|id| is_label(id)));
+                facts.span_start(conventions)
+            });
         }
     }
 
